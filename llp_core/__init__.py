@@ -1,0 +1,1 @@
+"""The mathematics of learning from label proportions, and its trainers."""

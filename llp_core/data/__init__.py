@@ -1,0 +1,1 @@
+"""Encoded rows, bag totals, and the records that store them."""

@@ -1,0 +1,62 @@
+"""Rows as the model sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class FeatureSpace:
+    """The model's input: `slots` one-hot positions, then the plain values, then the item's vector."""
+
+    id_columns: int = 0
+    slots: int = 0
+    value_columns: int = 0
+    ordered: tuple[tuple[int, int], ...] = ()
+    """Half-open runs of slots that are consecutive buckets of one numeric column."""
+    item_table: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+    """Vectors that many rows share (a movie's genome), stored once: [items, scores]."""
+
+    @property
+    def item_columns(self) -> int:
+        return 1 if self.item_table.size else 0
+
+    @property
+    def width(self) -> int:
+        return self.slots + self.value_columns + self.item_table.shape[1]
+
+    @property
+    def id_dtype(self) -> np.dtype:
+        return np.dtype("<u2" if self.slots <= 1 << 16 else "<i4")
+
+    @property
+    def row_bytes(self) -> int:
+        return self.id_columns * self.id_dtype.itemsize + 4 * (self.value_columns + self.item_columns)
+
+
+@dataclass(frozen=True)
+class Features:
+    """Encoded rows. Each array is [rows, columns], and a kind that is not in use has no columns."""
+
+    ids: np.ndarray
+    """The slot that each categorical or bucketed column switches on."""
+    values: np.ndarray
+    items: np.ndarray
+    """The row's position in the item table."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: np.ndarray | slice) -> Features:
+        return Features(self.ids[rows], self.values[rows], self.items[rows])
+
+    @staticmethod
+    def concatenate(parts: Sequence[Features]) -> Features:
+        return Features(
+            np.concatenate([part.ids for part in parts]),
+            np.concatenate([part.values for part in parts]),
+            np.concatenate([part.items for part in parts]),
+        )

@@ -1,0 +1,105 @@
+"""The two kinds of tf.Example in a run folder: a bag, and a chunk of rows.
+
+Both hold `size` (int64) and the packed features of that many rows: `ids`, `values` and `items`, each one
+bytes value with a little-endian, row-major [size, columns] array. Rows stand in a seeded random order.
+
+A bag adds `bag` (its position in the bag table), `bag_size` (more than `size` where it spans records) and
+`counts` (float, one for each class, of the whole bag). It never holds a row's label.
+
+A chunk adds `bags` (packed int32 [size, overlap]: the bags that each row is in, padded with -1) or, for
+evaluation and the supervised baseline only, `labels` (packed int32 [size]).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from llp_core.data.examples import decode_examples, encode_examples
+from llp_core.data.features import Features, FeatureSpace
+from llp_core.data.tfrecord import read_records
+
+CHUNK_ROWS = 1024
+_BYTES_PER_READ = 16 << 20
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The content of consecutive records."""
+
+    features: Features
+    bags: np.ndarray | None = None
+    labels: np.ndarray | None = None
+
+
+def encode_bags(
+    features: Features, sizes: np.ndarray, bags: np.ndarray, bag_sizes: np.ndarray, histograms: np.ndarray
+) -> list[bytes]:
+    """One record for each of `sizes`, which cut `features` into consecutive runs."""
+    numbers = {
+        "bag": bags.astype(np.int64),
+        "bag_size": bag_sizes.astype(np.int64),
+        "counts": histograms.astype(np.float32),
+    }
+    return _encode(vars(features), sizes, numbers)
+
+
+def encode_chunks(rows: Rows) -> list[bytes]:
+    sizes = np.diff(np.r_[0 : len(rows.features) : CHUNK_ROWS, len(rows.features)])
+    extras = {"bags": rows.bags, "labels": rows.labels}
+    packed = {name: array.astype("<i4") for name, array in extras.items() if array is not None}
+    return _encode(vars(rows.features) | packed, sizes, {})
+
+
+def read_rows(file: IO[bytes], name: str, space: FeatureSpace) -> Iterator[Rows]:
+    """A file of bags or of chunks, some megabytes at a time. A bag's rows come with `bags` [rows, 1]."""
+    records: list[bytes] = []
+    pending = 0
+    for record in read_records(file, name):
+        records.append(record)
+        pending += len(record)
+        if pending >= _BYTES_PER_READ:
+            yield _decode(records, space)
+            records, pending = [], 0
+    if records:
+        yield _decode(records, space)
+
+
+def _encode(
+    packed: Mapping[str, np.ndarray], sizes: np.ndarray, numbers: Mapping[str, np.ndarray]
+) -> list[bytes]:
+    if not len(sizes):
+        return []
+    ends = np.r_[0, np.cumsum(sizes)].astype(np.int64)
+    columns = {name: pa.array(array.ravel()) for name, array in {"size": np.diff(ends), **numbers}.items()}
+    for name, array in packed.items():
+        offsets = ends * (array.nbytes // len(array))
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(array).reshape(-1))]
+        columns[name] = pa.Array.from_buffers(pa.large_binary(), len(sizes), buffers)
+    starts = np.arange(len(sizes) + 1)
+    lists = {
+        name: pa.LargeListArray.from_arrays(starts * (len(values) // len(sizes)), values)
+        for name, values in columns.items()
+    }
+    return encode_examples(pa.record_batch(lists))
+
+
+def _decode(records: list[bytes], space: FeatureSpace) -> Rows:
+    batch = decode_examples(records)
+    sizes = batch["size"].flatten().to_numpy()
+    rows = int(sizes.sum())
+
+    def unpack(name: str, dtype: np.dtype | str) -> np.ndarray:
+        packed = np.frombuffer(b"".join(batch[name].flatten().to_pylist()), dtype)
+        return packed.reshape(rows, len(packed) // rows)
+
+    features = Features(unpack("ids", space.id_dtype), unpack("values", "<f4"), unpack("items", "<i4"))
+    if "bag" in batch.column_names:
+        return Rows(features, bags=np.repeat(batch["bag"].flatten().to_numpy(), sizes)[:, None])
+    if "labels" in batch.column_names:
+        return Rows(features, labels=unpack("labels", "<i4")[:, 0])
+    return Rows(features, bags=unpack("bags", "<i4"))

@@ -1,0 +1,37 @@
+"""What `prepare` hands to the trainer."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from llp_core.data.features import FeatureSpace
+from llp_core.data.records import Rows, read_rows
+from llp_core.data.totals import Totals
+
+
+@dataclass(frozen=True)
+class StoredBags:
+    """Local TFRecord files, with the little that is kept in memory beside them."""
+
+    space: FeatureSpace
+    totals: Totals
+    """Records name a bag by its position here."""
+    held_out: np.ndarray
+    """Per bag: kept for evaluation, so that neither training nor model selection may look at its total."""
+    bag_files: Sequence[Sequence[str]]
+    """For each distribution, the files of its training bags, which stand in random order."""
+    row_files: Sequence[str]
+    """Chunks that hold each row of any bag once, with the bags that it is in, held out or not."""
+    rows: int
+    overlap: int
+    """The most bags that one row can be in."""
+    labelled_files: Sequence[str] = ()
+    """Chunks of training rows with their labels: only where the supervised baseline was asked for."""
+    labelled_rows: int = 0
+
+    def read(self, files: Sequence[str]) -> Iterator[Rows]:
+        for path in files:
+            with Path(path).open("rb") as file:
+                yield from read_rows(file, path, self.space)

@@ -1,0 +1,56 @@
+"""What is known of each bag's labels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Totals:
+    """One entry per bag.
+
+    `low` and `high` are [bags, outputs]. Two classes have one output, the count of the second (positive)
+    class; more classes have one output each. A published count has `low == high` and, under noise, may be
+    fractional, negative or above the size. A hidden count is a range.
+    """
+
+    sizes: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    variance: np.ndarray
+    """Of the Gaussian noise on each count, with the error of holding only a sample of the bag's rows."""
+    laplace: np.ndarray
+    """Scale of the Laplace noise on each count, or 0."""
+    grouping: np.ndarray
+    """Which report, or way of grouping the rows, the bag belongs to."""
+    distribution: np.ndarray
+    """Which bag distribution it belongs to, numbered from 0 across all groupings."""
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def outputs(self) -> int:
+        return self.low.shape[1]
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The published count, or the middle of a hidden one's range."""
+        return (self.low + self.high) / 2
+
+    @property
+    def histograms(self) -> np.ndarray:
+        """`counts` with a column for every class, also when there are two."""
+        counts = self.counts
+        return np.column_stack([self.sizes - counts[:, 0], counts]) if self.outputs == 1 else counts
+
+    def take(self, bags: np.ndarray) -> Totals:
+        return Totals(*(getattr(self, column.name)[bags] for column in fields(self)))
+
+    @staticmethod
+    def exact(sizes: np.ndarray, counts: np.ndarray) -> Totals:
+        """Noiseless `counts` [bags, outputs] of one grouping and one distribution."""
+        zeros = np.zeros(len(sizes))
+        return Totals(sizes, counts, counts, zeros, zeros, zeros.astype(np.int32), zeros.astype(np.int32))

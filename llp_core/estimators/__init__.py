@@ -1,0 +1,1 @@
+"""scikit-learn-style estimators for data that fits in memory."""

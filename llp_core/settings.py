@@ -1,0 +1,68 @@
+"""Settings of the solver, the model and the trainer: the `solve`, `model` and `train` config sections.
+
+Imports nothing numerical, so that a mistake in a config is reported at once.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+Method = Literal[
+    "auto",
+    "genbags",
+    "genbags_l1",
+    "bag_l2",
+    "bag_l1",
+    "bag_kl",
+    "random_l2",
+    "random_l1",
+    "joint",
+    "count",
+    "easy_llp",
+    "centred_square",
+    "mean_map",
+    "supervised",
+]
+
+
+class Settings(BaseModel):
+    """Checked when built: unknown keys, NaN and infinity are refused."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class SolveSettings(Settings):
+    mode: Literal["auto", "exact", "relaxed"] = "auto"
+    """`auto` takes the exact SDP where it is feasible and the relaxed one otherwise."""
+    balance: bool = True
+    """Keep every diagonal entry of W within twice the smallest, so that no distribution is ignored."""
+    diagonal_penalty: float | None = Field(None, gt=0)
+    """Cost of a diagonal miss in the relaxed SDP. Unset: twice the number of proxies, plus one."""
+    off_diagonal_penalty: float = Field(1.0, ge=0)
+    """Cost of an off-diagonal miss in the relaxed SDP."""
+
+
+class ModelSettings(Settings):
+    type: Literal["linear", "mlp"] = "linear"
+    """A logistic model, or a network with ReLU layers."""
+    hidden: tuple[PositiveInt, ...] = Field((64,), min_length=1, max_length=16)
+    """Widths of the hidden layers of an `mlp`."""
+
+
+class TrainSettings(Settings):
+    method: Method = "auto"
+    """The loss; `auto` chooses one on held-out bags. `supervised` is the baseline on row labels."""
+    penalty: float | None = Field(None, ge=0)
+    """L2 penalty. Unset: `auto` chooses it, and other methods take their default."""
+    weights: Literal["gaussian", "decomposition", "exact"] = "exact"
+    """How generalized bags are weighted: drawn from N(0, W), drawn from W's factors, or in expectation."""
+    tuples: PositiveInt = 8
+    """Tuples in a minibatch; a tuple holds one bag from each distribution."""
+    draws: PositiveInt = 25
+    """Weight vectors drawn for each tuple."""
+    epochs: PositiveInt = 20
+    """Passes over the bags."""
+    min_steps: int = Field(3000, ge=0)
+    """Epochs are lengthened until training takes this many steps, so that small tables converge."""
+    learning_rate: float | None = Field(None, gt=0)
+    """A constant step size. Unset: a schedule that suits the model."""

@@ -1,0 +1,1 @@
+"""From bag moments to the weights that combine bags into generalized bags."""

@@ -1,0 +1,1 @@
+"""Sources, Beam transforms, the stage driver and the command line."""
