@@ -1,0 +1,41 @@
+"""The semidefinite programme that both solvers work on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from llp_core.weights.moments import Moments
+
+BALANCE = 2.0
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Over positive semidefinite W, minimise tr W + sum_uv costs_uv |M(W) - I|_uv."""
+
+    moments: Moments
+    costs: np.ndarray
+    """[proxies, proxies]. A miss off the diagonal is counted twice, so each carries half of its penalty."""
+    balance: bool
+    """No diagonal entry of W above `BALANCE` times the smallest."""
+
+    @property
+    def distributions(self) -> int:
+        return len(self.moments.means)
+
+    @property
+    def coefficients(self) -> int:
+        """Size of the map from W's upper triangle to M's."""
+        proxies = len(self.costs)
+        return self.distributions * (self.distributions + 1) * proxies * (proxies + 1) // 4
+
+    @property
+    def unit(self) -> float:
+        """The natural size of W's entries, in which the solvers measure it. Large counts make it tiny."""
+        return 1 / float(np.einsum("iuu->u", self.moments.second_moments).mean())
+
+    def misses(self, weights: np.ndarray) -> np.ndarray:
+        return self.moments.combine(weights) - np.eye(len(self.costs))
+
+    def objective(self, weights: np.ndarray) -> float:
+        return float(np.trace(weights) + np.sum(self.costs * np.abs(self.misses(weights))))
