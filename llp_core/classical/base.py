@@ -1,0 +1,116 @@
+"""What the classical estimators share: limits, the kernel, and the prior of the rows to be scored."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from llp_core.classical.catalogue import check_size
+from llp_core.classical.kernel import GaussianFeatures
+from llp_core.classical.objective import Linear
+from llp_core.data.problem import Matrix, Problem
+from llp_core.data.totals import Totals
+from llp_core.errors import InputError
+from llp_core.estimators.base import BagClassifier
+
+
+def proportions(totals: Totals) -> np.ndarray:
+    """[bags, classes]. Noise can put a count outside its bag, and these methods have no model of noise."""
+    counts = totals.histograms.clip(1e-300)
+    return counts / counts.sum(axis=1, keepdims=True)
+
+
+def pooled_prior(totals: Totals) -> np.ndarray:
+    return np.average(proportions(totals), axis=0, weights=totals.sizes)
+
+
+def averaging(problem: Problem) -> sparse.csr_array:
+    """[bags, rows]: takes the design to the bags' means."""
+    membership, sizes = problem.membership, problem.totals.sizes
+    return sparse.csr_array(
+        (np.repeat(1 / sizes, sizes), membership.indices, membership.indptr), membership.shape
+    )
+
+
+def as_logits(shares: np.ndarray) -> np.ndarray:
+    """From positive multiples of the classes' probabilities, [..., classes] to [..., outputs]."""
+    logs = np.log(shares.clip(1e-12))
+    return logs[..., 1:] - logs[..., :1] if shares.shape[-1] == 2 else logs
+
+
+def check_choice(name: str, value: Any, *choices: str) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}. Use {' or '.join(map(repr, choices))}.")
+
+
+def check_positive(**values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and not 0 < value < np.inf:
+            raise InputError(f"{name} is {value!r}. Give a number above 0.")
+
+
+class ClassicalClassifier(BagClassifier):
+    """A row that is in several bags counts once for each, as in the methods' published code."""
+
+    kernel: str = "linear"
+    width: float = 1.0
+    """Of the Gaussian kernel, as a multiple of the median distance between rows."""
+    prior: Sequence[float] | None = None
+    """The classes' shares among the rows to be scored. Unset: their shares in the bags."""
+    random_state: int = 0
+
+    @property
+    @abstractmethod
+    def _method(self) -> str:
+        """The name under which the catalogue holds its limits."""
+
+    @abstractmethod
+    def _learn(self, problem: Problem, rng: np.random.Generator) -> Any:
+        """A model with `logits(design)`, for rows that are mixed as in the bags."""
+
+    def _fit(self, problem: Problem) -> None:
+        check_choice("kernel", self.kernel, "linear", "rbf")
+        check_positive(width=self.width)
+        classes = len(self.classes_)
+        check_size(self._method, rows=problem.membership.nnz, bags=len(problem.totals), classes=classes)
+        pooled = pooled_prior(problem.totals)
+        self.prior_ = pooled if self.prior is None else _checked_prior(self.prior, classes)
+        self.shift_ = as_logits(self.prior_) - as_logits(pooled)
+        problem, rng = problem.covered(), np.random.default_rng(self.random_state)
+        self.features_ = (
+            GaussianFeatures.fit(problem.design, self.width, rng) if self.kernel == "rbf" else None
+        )
+        self.model_ = self._learn(replace(problem, design=self._features(problem.design)), rng)
+
+    def _logits(self, design: Matrix) -> np.ndarray:
+        return self.model_.logits(self._features(design)) + self.shift_
+
+    def _features(self, design: Matrix) -> Matrix:
+        return design if self.features_ is None else self.features_.transform(design)
+
+
+class Majority(ClassicalClassifier):
+    """Gives every row the prior, and so predicts the commonest class."""
+
+    _method = "majority"
+
+    def __init__(self, prior: Sequence[float] | None = None) -> None:
+        self.prior = prior
+
+    def _learn(self, problem: Problem, rng: np.random.Generator) -> Linear:
+        coefficients = np.zeros((problem.design.shape[1], problem.totals.outputs))
+        return Linear(coefficients, as_logits(pooled_prior(problem.totals)))
+
+
+def _checked_prior(prior: Sequence[float], classes: int) -> np.ndarray:
+    shares = np.asarray(prior, np.float64)
+    if shares.shape != (classes,) or not (shares > 0).all() or abs(shares.sum() - 1) > 1e-3:
+        raise InputError(
+            f"prior is {prior!r}. Give {classes} shares above 0, one per class, that add up to 1."
+        )
+    return shares / shares.sum()
