@@ -56,13 +56,15 @@ class TrainSettings(Settings):
     """L2 penalty. Unset: `auto` chooses it, and other methods take their default."""
     weights: Literal["gaussian", "decomposition", "exact"] = "exact"
     """How generalized bags are weighted: drawn from N(0, W), drawn from W's factors, or in expectation."""
-    tuples: PositiveInt = 8
-    """Tuples in a minibatch; a tuple holds one bag from each distribution."""
+    tuples: PositiveInt | None = None
+    """Tuples in a minibatch; a tuple holds one bag from each distribution. Unset: about 8,000 rows' worth."""
     draws: PositiveInt = 25
     """Weight vectors drawn for each tuple."""
     epochs: PositiveInt = 20
     """Passes over the bags."""
-    min_steps: int = Field(3000, ge=0)
+    min_steps: int = Field(2000, ge=0)
     """Epochs are lengthened until training takes this many steps, so that small tables converge."""
     learning_rate: float | None = Field(None, gt=0)
     """A constant step size. Unset: a schedule that suits the model."""
+    optimiser: Literal["auto", "streaming"] = "auto"
+    """`auto` fits a small linear likelihood in memory, to convergence. `streaming` always takes minibatches."""

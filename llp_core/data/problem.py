@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from llp_core.data.totals import Totals
 
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 
 def dense(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-def membership_of(bags: np.ndarray, count: int) -> sparse.csr_array:
+def membership_of(bags: np.ndarray, count: int) -> sparse.csc_array:
     """The 0/1 matrix [count, rows], from each row's bags [rows, overlap], padded with -1."""
     rows, columns = np.nonzero(bags >= 0)
-    return sparse.csr_array((np.ones(len(rows)), (bags[rows, columns], rows)), (count, len(bags)))
+    starts = np.r_[0, np.cumsum(np.bincount(rows, minlength=len(bags)))]
+    return sparse.csc_array((np.ones(len(rows)), bags[rows, columns], starts), (count, len(bags)))
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Problem:
     totals: Totals
     ordered: tuple[tuple[int, int], ...] = ()
     """Half-open runs of columns that are consecutive buckets of one number."""
+    sources: np.ndarray | None = None
+    """[width]: which column of the user's table each column encodes."""
 
     def take(self, bags: np.ndarray) -> Problem:
         """These bags alone, over the same rows."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -45,6 +45,36 @@ class Totals:
         """`counts` with a column for every class, also when there are two."""
         counts = self.counts
         return np.column_stack([self.sizes - counts[:, 0], counts]) if self.outputs == 1 else counts
+
+    @property
+    def rate(self) -> np.ndarray:
+        """[outputs]: the overall share of each class, kept off 0 and 1."""
+        shares = np.maximum(self.histograms.sum(axis=0), 0) + 0.5
+        return (shares / shares.sum())[-self.outputs :]
+
+    @property
+    def noise(self) -> np.ndarray:
+        """Variance of all the noise on each count."""
+        return self.variance + 2 * self.laplace**2
+
+    def hiding(self, bags: np.ndarray) -> Totals:
+        """With the counts of the masked `bags` replaced by what the others' rate would give."""
+        guess = self.sizes[:, None] * self.take(~bags).rate
+        hidden = bags[:, None]
+        return replace(self, low=np.where(hidden, guess, self.low), high=np.where(hidden, guess, self.high))
+
+    def shared(self, sizes: np.ndarray) -> Totals:
+        """What is known of a random `sizes` of each bag's rows."""
+        share = sizes / self.sizes
+        sampling = sizes * (1 - share) * np.mean(self.rate * (1 - self.rate))
+        return replace(
+            self,
+            sizes=sizes,
+            low=self.low * share[:, None],
+            high=self.high * share[:, None],
+            variance=self.variance * share**2 + sampling,
+            laplace=self.laplace * share,
+        )
 
     def take(self, bags: np.ndarray) -> Totals:
         return Totals(*(getattr(self, column.name)[bags] for column in fields(self)))

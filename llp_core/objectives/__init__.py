@@ -1,0 +1,1 @@
+"""The losses and the penalty, each written once for NumPy and TensorFlow."""

@@ -1,0 +1,1 @@
+"""Judging and choosing models from bag totals alone."""

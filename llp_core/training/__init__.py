@@ -1,0 +1,1 @@
+"""The optimisers: full-batch in memory, and minibatches streamed from TFRecords."""

@@ -1,0 +1,62 @@
+"""How bag sums respond to a linear model's weights, and the preconditioner that follows from it."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg, sparse
+
+from llp_core.data.problem import Matrix, Problem, dense
+from llp_core.objectives.penalty import Penalty
+from llp_core.objectives.tilts import scale_columns
+
+MOST_FACTORED = 2500
+"""The side of the largest dense matrix that is worth factoring."""
+_INTERCEPT_SCALE = 10.0
+_DENSE_SHARE = 0.05
+_BLOCK_ENTRIES = 1 << 22
+
+
+def response(problem: Problem, variances: np.ndarray, root: sparse.csr_array) -> sparse.csr_array:
+    """[bags, width + 1]: the slope of each bag's sum in u, where (weights, intercept) = `root` u."""
+    weighted = scale_columns(problem.membership, variances)
+    slopes = [sparse.csr_array(weighted @ problem.design), sparse.csr_array(weighted.sum(axis=1)[:, None])]
+    return sparse.hstack(slopes, format="csr") @ root
+
+
+def root_with_intercept(penalty: Penalty) -> sparse.csr_array:
+    return sparse.block_diag([penalty.root(), sparse.csr_array([[_INTERCEPT_SCALE]])], format="csr")
+
+
+def gram(matrix: Matrix) -> np.ndarray:
+    """matrix matrix', with the well-filled columns multiplied by BLAS."""
+    columns = sparse.csc_array(matrix)
+    side = columns.shape[0]
+    filled = np.diff(columns.indptr) > _DENSE_SHARE * side
+    thin = columns[:, ~filled]
+    product = dense(thin @ thin.T)
+    for part in np.array_split(np.flatnonzero(filled), 1 + filled.sum() * side // _BLOCK_ENTRIES):
+        block = columns[:, part].toarray()
+        product += block @ block.T
+    return product
+
+
+def gauss_newton(
+    problem: Problem, variances: np.ndarray, curvature: np.ndarray, root: sparse.csr_array
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The inverse of J' diag(curvature) J + penalty, on [width + 1, outputs]; its diagonal's where large."""
+    slopes = sparse.diags_array(np.sqrt(curvature)) @ response(problem, variances, root)
+    if min(slopes.shape) > MOST_FACTORED:
+        diagonal = 1 + slopes.power(2).sum(axis=0)[:, None]
+        return lambda gradient: root @ (root.T @ gradient / diagonal)
+    by_bags = slopes.shape[0] < slopes.shape[1]
+    system = gram(slopes if by_bags else slopes.T)
+    system[np.diag_indices_from(system)] += 1 + 1e-12 * system.max()
+    factor = linalg.cho_factor(system, overwrite_a=True, check_finite=False)
+
+    def solve(gradient: np.ndarray) -> np.ndarray:
+        white = root.T @ gradient
+        if by_bags:
+            return root @ (white - slopes.T @ linalg.cho_solve(factor, slopes @ white, check_finite=False))
+        return root @ linalg.cho_solve(factor, white, check_finite=False)
+
+    return solve

@@ -1,0 +1,112 @@
+"""TFRecords to padded minibatches, through tf.data. The order depends on the seed alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from llp_core.data.features import FeatureSpace
+from llp_core.data.records import CHUNK_ROWS
+from llp_core.data.stored import StoredBags
+from llp_core.objectives.batch import Array
+from llp_core.training.framework import tf
+from llp_core.training.plan import Plan
+
+_SHUFFLE_BYTES = 128 << 20
+_MOST_SHUFFLED = 20_000
+_READ_BYTES = 128 << 10
+_GROWTH = 1.25
+
+
+class Minibatch(NamedTuple):
+    """Rows are padded to one of a few lengths, since XLA compiles a step for each shape."""
+
+    ids: Array
+    values: Array
+    items: Array
+    """The distinct items, padded too."""
+    item_of_row: Array
+    segments: Array
+    """Each row's record, or its label in the supervised baseline. Padding has the next number after those."""
+    bags: Array
+    """Each record's position in the bag table."""
+    sizes: Array
+
+
+def minibatches(stored: StoredBags, plan: Plan, seed: int, skip: int = 0, labelled: bool = False) -> Any:
+    """An endless dataset of `Minibatch`, less the first `skip`. Records stand in order of distribution."""
+    space = stored.space
+    sources = [stored.labelled_files] if labelled else stored.bag_files
+    record_rows = (
+        CHUNK_ROWS if labelled else np.average(stored.totals.sizes, weights=stored.totals.sizes**0.5)
+    )
+    buffer = int(np.clip(_SHUFFLE_BYTES / len(sources) / (record_rows * space.row_bytes), 2, _MOST_SHUFFLED))
+    seeds = np.random.default_rng(seed).integers(1 << 31, size=len(sources) + 1).tolist()
+    streams = tuple(
+        _records(files, buffer, stream_seed).batch(quota, drop_remainder=True)
+        for files, quota, stream_seed in zip(sources, plan.quotas, seeds, strict=False)
+        if quota
+    )
+    labels = max(stored.totals.outputs, 2) if labelled else None
+
+    def assemble(step: Array, records: tuple[Array, ...]) -> Minibatch:
+        return _assemble(tf.concat(records, 0), space, plan, labels, tf.stack([seeds[-1], step]))
+
+    options = tf.data.Options()
+    options.deterministic = True
+    options.autotune.enabled = False
+    options.threading.max_intra_op_parallelism = 1
+    return tf.data.Dataset.zip(streams).enumerate().skip(skip).map(assemble).prefetch(4).with_options(options)
+
+
+def _records(files: Sequence[str], buffer: int, seed: int) -> Any:
+    paths = tf.data.Dataset.from_tensor_slices([str(path) for path in files]).shuffle(len(files), seed)
+    records = paths.interleave(lambda path: tf.data.TFRecordDataset(path, buffer_size=_READ_BYTES), 4)
+    return records.shuffle(buffer, seed).repeat()
+
+
+def _assemble(records: Array, space: FeatureSpace, plan: Plan, classes: int | None, seed: Array) -> Minibatch:
+    layouts = {
+        "ids": (space.id_columns, tf.as_dtype(space.id_dtype)),
+        "values": (space.value_columns, tf.float32),
+        "items": (space.item_columns, tf.int32),
+        "labels": (1 if classes else 0, tf.int32),
+    }
+    packed = {name: tf.io.FixedLenFeature([], tf.string) for name, (width, _) in layouts.items() if width}
+    numbers = {name: tf.io.FixedLenFeature([], tf.int64, 0) for name in ("size", "bag")}
+    parsed = tf.io.parse_example(records, packed | numbers)
+    sizes = tf.minimum(parsed["size"], plan.window)
+    slack = parsed["size"] - sizes
+    starts = tf.random.stateless_uniform(sizes.shape, seed, 0, 1 << 40, tf.int64) % (slack + 1)
+    rows = tf.reduce_sum(sizes)
+    length = _rung(rows, plan.rows, _GROWTH)
+
+    def unpack(name: str) -> Array:
+        width, dtype = layouts[name]
+        if not width:
+            return tf.zeros([length, 0], dtype)
+        stride = width * dtype.size
+        windows = tf.strings.substr(parsed[name], starts * stride, sizes * stride)
+        whole = tf.strings.reduce_join(windows)
+        flat = tf.io.decode_raw(whole, dtype, fixed_length=tf.cast(length * stride, tf.int32))
+        return tf.reshape(flat, [-1, width])
+
+    positions = tf.range(length)
+    if classes:
+        segments = tf.where(positions < rows, unpack("labels")[:, 0], classes)
+    else:
+        segments = tf.searchsorted(tf.cumsum(sizes), positions, "right")
+    items = item_of_row = tf.zeros([0], tf.int32)
+    if space.item_columns:
+        items, item_of_row = tf.unique(unpack("items")[:, 0])
+        capacity = tf.minimum(_rung(tf.size(items), 256, _GROWTH), len(space.item_table))
+        items = tf.pad(items, [[0, tf.cast(capacity, tf.int32) - tf.size(items)]])
+    return Minibatch(unpack("ids"), unpack("values"), items, item_of_row, segments, parsed["bag"], sizes)
+
+
+def _rung(needed: Array, lowest: int, growth: float) -> Array:
+    """The first of lowest, lowest x growth, ... that holds `needed`."""
+    ladder = tf.constant(np.ceil(lowest * growth ** np.arange(80)), tf.int64)
+    return ladder[tf.searchsorted(ladder, [tf.cast(needed, tf.int64)])[0]]

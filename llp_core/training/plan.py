@@ -1,0 +1,88 @@
+"""The size and number of the minibatches, and the step size."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from llp_core.data.records import CHUNK_ROWS
+from llp_core.data.stored import StoredBags
+from llp_core.objectives.methods import Objective
+from llp_core.settings import ModelSettings, TrainSettings
+
+_TYPICAL_ROWS = 8192
+_MOST_ROWS = 1 << 18
+_MOST_BYTES = 128 << 20
+_SMALLEST_WINDOW = 2560
+
+
+@dataclass(frozen=True)
+class Plan:
+    quotas: np.ndarray
+    """Records in a minibatch, from each distribution."""
+    weights: np.ndarray
+    """For each distribution, the weight that makes a minibatch's loss an estimate of the mean over all bags."""
+    units: int
+    """How many bags, or labelled rows, that mean is over."""
+    window: int
+    """The most rows that one record gives to a minibatch."""
+    rows: int
+    """Few minibatches have more rows than this."""
+    epochs: int
+    steps_per_epoch: int
+    learning_rate: float
+    anneal: bool
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.steps_per_epoch
+
+    @staticmethod
+    def of(stored: StoredBags, objective: Objective, model: ModelSettings, train: TrainSettings) -> Plan:
+        if objective.method == "supervised":
+            units, window = stored.labelled_rows, CHUNK_ROWS
+            quotas, weights = np.array([min(_TYPICAL_ROWS, units + window - 1) // window]), np.ones(1)
+            rows = min(quotas[0] * window, units)
+            steps = math.ceil(units / rows)
+        else:
+            totals = stored.totals.take(~stored.held_out)
+            units, bags = len(totals), np.bincount(totals.distribution, minlength=len(stored.bag_files))
+            shares = (bags > 0) * 1.0 if objective.factor is not None else bags / bags[bags > 0].mean()
+            per_bag = shares / np.maximum(bags, 1)
+            rows_in_tuple = per_bag[totals.distribution] @ totals.sizes
+            tuples = train.tuples or min(max(round(_TYPICAL_ROWS / rows_in_tuple), 4), bags.max())
+            quotas = np.where(bags > 0, np.maximum(np.rint(tuples * shares), 1), 0).astype(int)
+            weights = bags / units / np.maximum(quotas, 1)
+            if objective.factor is not None:
+                weights = np.full(len(bags), 1 / tuples)
+            most_rows = min(_MOST_ROWS, _MOST_BYTES // stored.space.row_bytes)
+            window = max(most_rows // int(quotas.sum()), _SMALLEST_WINDOW)
+            rows = _usual_rows(np.minimum(totals.sizes, window), totals.distribution, quotas)
+            steps = math.ceil(units / quotas.sum())
+        steps = max(steps, math.ceil(train.min_steps / train.epochs))
+        rate = train.learning_rate or _learning_rate(stored, model, steps * train.epochs)
+        return Plan(
+            quotas, weights, units, window, int(rows), train.epochs, steps, rate, not train.learning_rate
+        )
+
+
+def _usual_rows(sizes: np.ndarray, distribution: np.ndarray, quotas: np.ndarray) -> int:
+    bags = np.maximum(np.bincount(distribution, minlength=len(quotas)), 1)
+    means, squares = (
+        np.bincount(distribution, sizes ** float(power), len(quotas)) / bags for power in (1, 2)
+    )
+    return math.ceil(quotas @ means + np.sqrt(max(quotas @ (squares - means**2), 0)) / 2)
+
+
+def _learning_rate(stored: StoredBags, model: ModelSettings, steps: int) -> float:
+    """Adam moves every weight by about the rate, so the more inputs a row has, the smaller it must be."""
+    space = stored.space
+    reach = (
+        space.id_columns
+        + space.value_columns
+        + np.abs(space.item_table).sum() / max(len(space.item_table), 1)
+    )
+    rate = min(0.05, 0.5 / float(reach)) * min(1, math.sqrt(5000 / steps))
+    return rate if model.type == "linear" else rate / 5

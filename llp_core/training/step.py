@@ -1,0 +1,147 @@
+"""One compiled step of Adam for a whole minibatch."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from llp_core.data.features import FeatureSpace
+from llp_core.data.totals import Totals
+from llp_core.models.network import Network
+from llp_core.objectives.batch import Array, Batch, Counts
+from llp_core.objectives.methods import Objective
+from llp_core.objectives.penalty import Penalty
+from llp_core.settings import TrainSettings
+from llp_core.training.framework import TENSORFLOW, tf
+from llp_core.training.minibatches import Minibatch
+from llp_core.training.plan import Plan
+
+_MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.999, 1e-8
+
+
+def bag_table(totals: Totals, plan: Plan, ignored: np.ndarray) -> tuple[Counts, Array]:
+    """What `Stepper.step` looks up by bag: the totals of a window of its rows, and its weight."""
+    counts = Counts.of(totals.shared(np.minimum(totals.sizes, plan.window)))
+    weight = np.where(ignored, 0, plan.weights.take(totals.distribution, mode="clip"))[:, None]
+    return tf.nest.map_structure(TENSORFLOW.constant, (counts, weight))
+
+
+class Stepper:
+    """Holds the model and Adam's state. `step` takes one minibatch, and `run` many from an iterator."""
+
+    def __init__(
+        self,
+        start: Network,
+        space: FeatureSpace,
+        objective: Objective,
+        penalty: Penalty,
+        plan: Plan,
+        train: TrainSettings,
+        seed: int,
+    ) -> None:
+        self._space, self._objective, self._penalty = space, objective, penalty
+        self._plan, self._train, self._seed = plan, train, seed % (1 << 31)
+        self._kernels = [tf.Variable(kernel, dtype=tf.float32) for kernel in start.kernels]
+        self._biases = [tf.Variable(bias, dtype=tf.float32) for bias in start.biases]
+        self._weights = self._kernels + self._biases
+        self._means = [tf.Variable(tf.zeros_like(weight)) for weight in self._weights]
+        self._squares = [tf.Variable(tf.zeros_like(weight)) for weight in self._weights]
+        self._steps = tf.Variable(0, dtype=tf.int32)
+        self._item_table = tf.Variable(space.item_table, dtype=tf.float32)  # a constant would be compiled in
+        self.variables = [*self._weights, *self._means, *self._squares, self._steps]
+        self.step = tf.function(self._step, jit_compile=True, autograph=False)
+        self.run = tf.function(self._run, autograph=False)
+
+    def network(self) -> Network:
+        return Network(*(tuple(part.numpy() for part in parts) for parts in (self._kernels, self._biases)))
+
+    def _run(self, iterator: Any, table: tuple[Counts, Array], steps: int) -> tuple[Array, Array]:
+        """The mean loss, and the rows seen."""
+
+        def advance(done: Array, loss: Array, rows: Array) -> tuple[Array, Array, Array]:
+            minibatch = iterator.get_next()
+            return done + 1, loss + self.step(minibatch, table), rows + tf.reduce_sum(minibatch.sizes)
+
+        start = (0, 0.0, tf.constant(0, tf.int64))
+        _, loss, rows = tf.while_loop(lambda done, *_: done < steps, advance, start, parallel_iterations=1)
+        return loss / steps, rows
+
+    def _step(self, minibatch: Minibatch, table: tuple[Counts, Array]) -> Array:
+        with tf.GradientTape() as tape:
+            logits = self._logits(minibatch)
+        labelled = self._objective.method == "supervised"
+        batch = _rows(minibatch, logits.shape[1]) if labelled else self._bags(minibatch, table)
+        loss, slope = self._objective.loss(batch, logits)
+        gradients = tape.gradient(logits, self._weights, slope / self._objective.unit)
+        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
+        if self._penalty.strength:
+            for layer, pull in enumerate(self._penalty.slopes(TENSORFLOW, self._kernels)):
+                gradients[layer] += pull / self._plan.units
+        self._adam(gradients)
+        return loss / self._objective.unit
+
+    def _logits(self, minibatch: Minibatch) -> Array:
+        space = self._space
+        widths = [space.slots, space.value_columns, space.item_table.shape[1]]
+        by_slot, by_value, by_score = tf.split(self._kernels[0], widths)
+        units = tf.identity(self._biases[0])
+        if space.id_columns:
+            units += tf.reduce_sum(tf.gather(by_slot, tf.cast(minibatch.ids, tf.int32)), axis=1)
+        if space.value_columns:
+            units += minibatch.values @ by_value
+        if space.item_columns:
+            units += tf.gather(tf.gather(self._item_table, minibatch.items) @ by_score, minibatch.item_of_row)
+        for kernel, bias in zip(self._kernels[1:], self._biases[1:], strict=True):
+            units = tf.nn.relu(units) @ kernel + bias
+        return units
+
+    def _bags(self, minibatch: Minibatch, table: tuple[Counts, Array]) -> Batch:
+        counts, weight = tf.nest.map_structure(lambda column: tf.gather(column, minibatch.bags), table)
+        # The last record of a bag that spans several may be shorter than a window.
+        sizes = tf.cast(minibatch.sizes, tf.float32)[:, None]
+        low, high = (tf.where(sizes < counts.sizes, end * sizes / counts.sizes, end) for end in counts[1:3])
+        bags, segments = int(self._plan.quotas.sum()), minibatch.segments
+        tuples = draws = None
+        if (factor := self._objective.factor) is not None:
+            tuples = tf.constant(np.arange(bags).reshape(len(factor), -1).T)
+            draws = self._draws([tuples.shape[0], self._train.draws, factor.shape[1]])
+        return Batch(
+            TENSORFLOW,
+            total=lambda rows: tf.math.unsorted_segment_sum(rows, segments, bags + 1)[:bags],
+            spread=lambda values: tf.gather(tf.pad(values, [[0, 1], [0, 0]]), segments),
+            counts=counts._replace(sizes=sizes, low=low, high=high),
+            weight=weight,
+            tuples=tuples,
+            draws=draws,
+        )
+
+    def _draws(self, shape: list[int]) -> Array:
+        if self._train.weights == "exact":
+            return None
+        normal = tf.random.stateless_normal(shape, tf.stack([self._seed, self._steps]))
+        if self._train.weights == "gaussian":
+            return normal
+        return math.sqrt(shape[-1]) * tf.one_hot(tf.argmax(normal, axis=-1), shape[-1])
+
+    def _adam(self, gradients: list[Array]) -> None:
+        step = tf.cast(self._steps.assign_add(1), tf.float32)
+        rate = self._plan.learning_rate * tf.sqrt(1 - _MEMORY**step) / (1 - _MOMENTUM**step)
+        if self._plan.anneal:
+            progress = step / (self._plan.steps + 1)
+            rate *= tf.minimum(50 * progress, (1 + tf.cos(math.pi * progress)) / 2)
+        for weight, mean, square, gradient in zip(
+            self._weights, self._means, self._squares, gradients, strict=True
+        ):
+            mean.assign_add((1 - _MOMENTUM) * (gradient - mean))
+            square.assign_add((1 - _MEMORY) * (gradient**2 - square))
+            weight.assign_sub(rate * mean / (tf.sqrt(square) + _EPSILON))
+
+
+def _rows(minibatch: Minibatch, outputs: int) -> Batch:
+    """Labelled rows as bags of one."""
+    labels = tf.one_hot(minibatch.segments, max(outputs, 2))
+    real = tf.reduce_sum(labels, axis=1, keepdims=True)
+    counts = Counts(real, labels[:, -outputs:], labels[:, -outputs:], None, None)
+    return Batch(TENSORFLOW, tf.identity, tf.identity, counts, real / tf.reduce_sum(real))

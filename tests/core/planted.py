@@ -1,0 +1,82 @@
+"""Synthetic rows with a planted label model, stored as `prepare` would store them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from llp_core.data.features import Features, FeatureSpace
+from llp_core.data.problem import membership_of
+from llp_core.data.records import Rows, encode_bags, encode_chunks
+from llp_core.data.stored import StoredBags
+from llp_core.data.tfrecord import write_records
+from llp_core.data.totals import Totals
+from llp_core.models.network import Network, probabilities
+
+
+@dataclass
+class Planted:
+    space: FeatureSpace
+    features: Features
+    logits: np.ndarray
+    labels: np.ndarray
+    bags: np.ndarray
+    totals: Totals
+
+    def miss(self, network):
+        """The mean distance of the model's chances from the true ones, as a share of the constant's."""
+        truth = probabilities(self.logits)
+        predicted = probabilities(network.logits(self.features, self.space))
+        return np.abs(predicted - truth).mean() / np.abs(truth.mean(axis=0) - truth).mean()
+
+
+def plant(rows=6000, bags=100, reports=3, outputs=1, columns=2, levels=6, items=0, seed=0, sorting=1.0):
+    """Each report sorts the rows by a noisy random score of their features, and cuts them into `bags`."""
+    random = np.random.default_rng(seed)
+    table = random.normal(size=(items, 2 if items else 0)).astype(np.float32)
+    space = FeatureSpace(columns, columns * levels, 1, ((0, levels),), table)
+    features = Features(
+        (random.integers(levels, size=(rows, columns)) + levels * np.arange(columns)).astype(space.id_dtype),
+        random.normal(size=(rows, 1)).astype(np.float32),
+        random.integers(max(items, 1), size=(rows, space.item_columns)).astype(np.int32),
+    )
+
+    def score(width):
+        kernel = random.normal(size=(space.width, width)) * np.sqrt(3 / (columns + 1))
+        return Network((kernel,), (np.zeros(width),)).logits(features, space)
+
+    logits = score(outputs) - 0.7
+    every_class = np.column_stack([0 * logits, logits]) if outputs == 1 else logits
+    labels = (every_class + random.gumbel(size=every_class.shape)).argmax(axis=1)
+    ranks = (sorting * score(reports) + random.normal(size=(rows, reports))).argsort(axis=0).argsort(axis=0)
+    members = ranks * bags // rows + bags * np.arange(reports)
+    membership = membership_of(members, bags * reports).tocsr()
+    counts = membership @ np.eye(max(outputs, 2))[labels, -outputs:]
+    report = np.repeat(np.arange(reports, dtype=np.int32), bags)
+    totals = replace(Totals.exact(np.diff(membership.indptr), counts), grouping=report, distribution=report)
+    return Planted(space, features, logits, labels, members, totals)
+
+
+def store(planted, folder, held_out=None, record_rows=1 << 30):
+    totals, random = planted.totals, np.random.default_rng(0)
+    held_out = np.zeros(len(totals), bool) if held_out is None else held_out
+    membership = membership_of(planted.bags, len(totals)).tocsr()
+
+    def write(name, records):
+        with (folder / name).open("wb") as file:
+            write_records(file, records)
+        return [str(folder / name)]
+
+    bag_files = []
+    for distribution in range(totals.distribution.max() + 1):
+        bags = random.permutation(np.flatnonzero((totals.distribution == distribution) & ~held_out))
+        sizes = [np.diff(np.r_[0:size:record_rows, size]) for size in totals.sizes[bags]]
+        owners = np.repeat(bags, [len(parts) for parts in sizes])
+        features = planted.features.take(membership[bags].indices)
+        records = encode_bags(
+            features, np.concatenate([[], *sizes]), owners, totals.sizes[owners], totals.histograms[owners]
+        )
+        bag_files.append(write(f"bags-{distribution}.tfrecord", records) if records else [])
+    rows = write("rows.tfrecord", encode_chunks(Rows(planted.features, bags=planted.bags)))
+    labelled = write("labelled.tfrecord", encode_chunks(Rows(planted.features, labels=planted.labels)))
+    count, overlap = planted.bags.shape
+    return StoredBags(planted.space, totals, held_out, bag_files, rows, count, overlap, labelled, count)
