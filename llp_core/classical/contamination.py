@@ -6,7 +6,8 @@ import numpy as np
 from scipy import optimize, special
 
 from llp_core.classical.base import ClassicalClassifier, averaging, check_positive, pooled_prior, proportions
-from llp_core.classical.objective import Linear, Objective, choose_penalty
+from llp_core.classical.objective import Linear, Objective
+from llp_core.classical.selection import choose_penalty
 from llp_core.data.problem import Problem
 from llp_core.errors import InputError
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from llp_core.classical.base import ClassicalClassifier, averaging, check_choice, check_positive, proportions
 from llp_core.classical.mean_operator import MeanOperatorSums
-from llp_core.classical.objective import Linear, Norm, Objective, choose_penalty
+from llp_core.classical.objective import Linear, Norm, Objective
+from llp_core.classical.selection import choose_penalty
 from llp_core.data.problem import Problem
 
 

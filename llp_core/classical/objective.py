@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 from scipy import optimize, special
 
-from llp_core.data.problem import Matrix, Problem
-from llp_core.data.totals import Totals
-from llp_core.errors import InputError
+from llp_core.data.problem import Matrix
 from llp_core.models.network import probabilities
+from llp_core.training import lbfgs
 
 Norm = Literal["l2", "l1"]
-_MAX_STEPS = 200
-_PENALTIES = 10.0 ** np.arange(3, -3.5, -0.5)
-_FOLDS = 3
+_MAX_STEPS = 100
+_TOLERANCE = 1e-7
+_NARROW = 64
+_FLOOR = 1e-6
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,9 @@ class Linear:
 
     def logits(self, design: Matrix) -> np.ndarray:
         return design @ self.coefficients + self.intercept
+
+    def stacked(self) -> np.ndarray:
+        return np.concatenate([self.coefficients.ravel(), self.intercept])
 
 
 @dataclass(frozen=True)
@@ -51,102 +53,71 @@ class Objective:
         return Objective(design, weights, design.T @ targets[:, None], targets.sum(keepdims=True))
 
     def loss(self, model: Linear) -> float:
-        return self._loss(model, model.logits(self.design))
+        return self._penalised(model.stacked(), ridge=0)[0]
 
     def minimise(self, penalty: float, norm: Norm = "l2", start: Linear | None = None) -> Linear:
         """Add `penalty` times half the coefficients' sum of squares (`l2`) or their absolute sum (`l1`)."""
-        ridge = penalty if norm == "l2" else 0.0
-        # In these units the curvature is near one in every direction, so that L-BFGS needs few steps.
-        units = 1 / np.sqrt(self._curvature + ridge + 1e-9)[:, None]
-        shape = (len(units), len(self.totals))
-        transposed = self.design.T
+        point = np.zeros((len(self.operator) + 1) * len(self.totals)) if start is None else start.stacked()
+        if norm == "l1":
+            return self._model(self._minimise_l1(point, penalty))
+        evaluate, precondition = (
+            partial(method, ridge=penalty) for method in (self._penalised, self._precondition)
+        )
+        tolerance = _TOLERANCE * np.abs(self.weights).sum()
+        return self._model(lbfgs.minimise(evaluate, point, precondition, _MAX_STEPS, tolerance).point)
 
-        def model_at(point: np.ndarray) -> Linear:
-            stacked = units * point.reshape(shape)
-            return Linear(stacked[:-1], stacked[-1])
+    def _model(self, point: np.ndarray) -> Linear:
+        stacked = point.reshape(-1, len(self.totals))
+        return Linear(stacked[:-1], stacked[-1])
 
-        def smooth(point: np.ndarray) -> tuple[float, np.ndarray]:
-            model = model_at(point)
-            logits = model.logits(self.design)
-            expected = self.weights[:, None] * probabilities(logits)
-            gradient = np.empty(shape)
-            gradient[:-1] = transposed @ expected - self.operator + ridge * model.coefficients
-            gradient[-1] = expected.sum(axis=0) - self.totals
-            value = self._loss(model, logits) + ridge / 2 * np.vdot(model.coefficients, model.coefficients)
-            return value, (units * gradient).ravel()
+    def _penalised(self, point: np.ndarray, ridge: float) -> tuple[float, np.ndarray]:
+        model = self._model(point)
+        logits = model.logits(self.design)
+        expected, pull = self.weights[:, None] * probabilities(logits), ridge * model.coefficients
+        partition = (
+            np.logaddexp(0, logits[:, 0]) if logits.shape[1] == 1 else special.logsumexp(logits, axis=1)
+        )
+        labelled = np.vdot(self.operator - pull / 2, model.coefficients) + self.totals @ model.intercept
+        slope = Linear(self.design.T @ expected - self.operator + pull, expected.sum(axis=0) - self.totals)
+        return float(self.weights @ partition - labelled), slope.stacked()
 
-        point = np.zeros(shape) if start is None else np.vstack([start.coefficients, start.intercept]) / units
-        if norm == "l2":
-            return model_at(_descend(smooth, point.ravel()))
-        costs = penalty * units * np.ones(shape)
-        costs[-1] = 0
-        return model_at(_descend_l1(smooth, point.ravel(), costs.ravel()))
+    def _precondition(self, point: np.ndarray, ridge: float) -> lbfgs.Precondition:
+        """The inverse of one output's Hessian where the design is narrow, and else of its diagonal."""
+        outputs = len(self.totals)
+        if not isinstance(self.design, np.ndarray) or self.design.shape[1] > _NARROW:
+            return partial(np.multiply, np.repeat(1 / (self._curvature + ridge), outputs))
+        shares = probabilities(self._model(point).logits(self.design))
+        variances = np.abs(self.weights) * ((shares * (1 - shares)).mean(axis=1) + _FLOOR)
+        design = np.column_stack([self.design, np.ones(len(variances))])
+        hessian = design.T * variances @ design + np.diag(
+            np.r_[np.full(len(self.operator), ridge + _FLOOR), 0]
+        )
+        inverse = np.linalg.inv(hessian)
+        return lambda gradient: (inverse @ gradient.reshape(-1, outputs)).ravel()
 
     @cached_property
     def _curvature(self) -> np.ndarray:
+        """The Hessian's diagonal at zero."""
         sizes = np.abs(self.weights)
-        return np.r_[(self.design**2).T @ sizes, sizes.sum()] / 4
+        return np.r_[(self.design**2).T @ sizes, sizes.sum()] / 4 + _FLOOR
 
-    def _loss(self, model: Linear, logits: np.ndarray) -> float:
-        if logits.shape[1] == 1:
-            partition = np.maximum(logits[:, 0], 0) + np.log1p(np.exp(-np.abs(logits[:, 0])))
-        else:
-            partition = special.logsumexp(logits, axis=1)
-        labelled = np.vdot(self.operator, model.coefficients) + self.totals @ model.intercept
-        return float(self.weights @ partition - labelled)
+    def _minimise_l1(self, start: np.ndarray, penalty: float) -> np.ndarray:
+        """As a difference of two non-negative points, on which the penalty is linear and zeros are exact."""
+        units = np.repeat(self._curvature**-0.5, len(self.totals))
+        costs = penalty * units
+        costs[-len(self.totals) :] = 0
 
+        def evaluate(halves: np.ndarray) -> tuple[float, np.ndarray]:
+            above, below = halves.reshape(2, -1)
+            value, gradient = self._penalised(units * (above - below), ridge=0)
+            return value + costs @ (above + below), np.r_[costs + units * gradient, costs - units * gradient]
 
-def choose_penalty(
-    problem: Problem, pose: Callable[[Problem], Objective], norm: Norm, rng: np.random.Generator
-) -> float:
-    """By cross-validation over rows. Each part of a bag keeps the bag's proportions: no label is needed."""
-    # Dealing the rows out bag by bag gives every part its share of every bag.
-    rows = problem.design.shape[0]
-    a_bag = np.zeros(rows)
-    a_bag[problem.membership.indices] = np.repeat(np.arange(len(problem.totals)), problem.totals.sizes)
-    folds = np.argsort(np.argsort(a_bag + rng.random(rows))) % _FOLDS
-    parts = [(_part(problem, folds != fold), _part(problem, folds == fold)) for fold in range(_FOLDS)]
-    try:
-        splits = [(pose(train), pose(held_out)) for train, held_out in parts]
-    except ValueError as error:
-        raise InputError(
-            f"{rows} rows in these bags are too few to choose a penalty on. Give one."
-        ) from error
-    models: list[Linear | None] = [None] * _FOLDS
-    losses = []
-    for penalty in _PENALTIES:
-        fitted = [
-            train.minimise(penalty, norm, start) for (train, _), start in zip(splits, models, strict=True)
-        ]
-        losses.append(sum(held_out.loss(model) for (_, held_out), model in zip(splits, fitted, strict=True)))
-        models = list(fitted)
-        if len(losses) > 2 and min(losses[-2:]) > min(losses) + 1:
-            break
-    return float(_PENALTIES[np.argmin(losses)])
-
-
-def _part(problem: Problem, rows: np.ndarray) -> Problem:
-    membership = problem.membership[:, rows]
-    sizes = np.diff(membership.indptr)
-    totals = Totals.exact(sizes, problem.totals.counts * (sizes / problem.totals.sizes)[:, None])
-    return Problem(problem.design[rows], membership, totals).take(np.flatnonzero(sizes))
-
-
-Smooth = Callable[[np.ndarray], tuple[float, np.ndarray]]
-
-
-def _descend(function: Smooth, start: np.ndarray, bounds: optimize.Bounds | None = None) -> np.ndarray:
-    options = {"maxiter": _MAX_STEPS, "gtol": 1e-3}
-    return optimize.minimize(function, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-
-
-def _descend_l1(smooth: Smooth, start: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    """As a difference of two non-negative points, on which the L1 penalty is linear and zeros are exact."""
-
-    def split(point: np.ndarray) -> tuple[float, np.ndarray]:
-        above, below = point.reshape(2, -1)
-        value, gradient = smooth(above - below)
-        return value + costs @ (above + below), np.r_[costs + gradient, costs - gradient]
-
-    above, below = _descend(split, np.r_[start, -start].clip(0), optimize.Bounds(0, np.inf)).reshape(2, -1)
-    return above - below
+        found = optimize.minimize(
+            evaluate,
+            np.r_[start / units, -start / units].clip(0),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=optimize.Bounds(0, np.inf),
+            options={"maxiter": _MAX_STEPS},
+        )
+        return units * np.subtract(*found.x.reshape(2, -1))

@@ -7,7 +7,8 @@ import numpy as np
 
 from llp_core.classical.base import ClassicalClassifier, averaging, check_positive, proportions
 from llp_core.classical.mean_operator import MeanOperatorSums
-from llp_core.classical.objective import Linear, Objective, choose_penalty
+from llp_core.classical.objective import Linear, Objective
+from llp_core.classical.selection import choose_penalty
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 

@@ -1,0 +1,49 @@
+"""Choosing the penalty of a method whose objective estimates the log loss of rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from llp_core.classical.objective import Linear, Norm, Objective
+from llp_core.data.problem import Problem
+from llp_core.data.totals import Totals
+from llp_core.errors import InputError
+
+_PENALTIES = 10.0 ** np.arange(3, -3.5, -0.5)
+_FOLDS = 3
+
+
+def choose_penalty(
+    problem: Problem, pose: Callable[[Problem], Objective], norm: Norm, rng: np.random.Generator
+) -> float:
+    """By cross-validation over rows. Each part of a bag keeps the bag's proportions: no label is needed."""
+    # Dealing the rows out bag by bag gives every part its share of every bag.
+    rows = problem.design.shape[0]
+    a_bag = np.zeros(rows)
+    a_bag[problem.membership.indices] = np.repeat(np.arange(len(problem.totals)), problem.totals.sizes)
+    folds = np.argsort(np.argsort(a_bag + rng.random(rows))) % _FOLDS
+    parts = [(_part(problem, folds != fold), _part(problem, folds == fold)) for fold in range(_FOLDS)]
+    try:
+        splits = [(pose(train), pose(held_out)) for train, held_out in parts]
+    except ValueError as error:
+        raise InputError(
+            f"{rows} rows in these bags are too few to choose a penalty on. Give one."
+        ) from error
+    models: list[Linear | None] = [None] * _FOLDS
+    losses = []
+    for penalty in _PENALTIES:
+        fitted = [
+            train.minimise(penalty, norm, start) for (train, _), start in zip(splits, models, strict=True)
+        ]
+        losses.append(sum(held_out.loss(model) for (_, held_out), model in zip(splits, fitted, strict=True)))
+        models = list(fitted)
+        if len(losses) > 2 and min(losses[-2:]) > min(losses) + 1:
+            break
+    return float(_PENALTIES[np.argmin(losses)])
+
+
+def _part(problem: Problem, rows: np.ndarray) -> Problem:
+    membership = problem.membership[:, rows]
+    sizes = np.diff(membership.indptr)
+    totals = Totals.exact(sizes, problem.totals.counts * (sizes / problem.totals.sizes)[:, None])
+    return Problem(problem.design[rows], membership, totals).take(np.flatnonzero(sizes))

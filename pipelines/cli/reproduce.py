@@ -1,0 +1,46 @@
+"""`genbags reproduce`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from llp_core.errors import InputError
+
+
+class Table(StrEnum):
+    SCENARIOS = "scenarios"
+    MEAN_MAP = "mean-map"
+    ADULT = "adult"
+    CRITEO = "criteo"
+    MOVIELENS = "movielens"
+
+
+def reproduce(
+    table: Annotated[Table, typer.Argument(help="The published experiment.")],
+    data: Annotated[Path, typer.Option(help="The folder of public data sets.")],
+    out: Annotated[Path | None, typer.Option(help="Write the table here, as CSV.")] = None,
+    repeats: Annotated[
+        int | None, typer.Option(min=1, help="Repeats, seeds or folds. Unset: as many as were published.")
+    ] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Processes. Unset: one for each core.")] = None,
+) -> None:
+    """Run a published experiment again, and print our figures beside the published ones.
+
+    Example: genbags reproduce scenarios --data data --out table.csv
+    """
+    if out is not None and out.is_dir():
+        raise InputError(f"--out {out} is a folder. Name a file, such as {out / 'table.csv'}.")
+
+    import pyarrow as pa
+
+    from pipelines.reproduce.experiments import EXPERIMENTS
+    from pipelines.storage import files
+    from pipelines.storage.csv_output import csv_bytes
+
+    experiment, run, published_repeats = EXPERIMENTS[table]
+    figures = run(data, repeats or published_repeats, jobs or -1)
+    typer.echo(experiment.render(figures))
+    if out is not None:
+        files.write(files.absolute(out), csv_bytes(pa.Table.from_pandas(figures, preserve_index=False)))

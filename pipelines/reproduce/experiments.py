@@ -1,0 +1,17 @@
+"""Each table by its name on the command line: its description, what runs it, and its published repeats."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from pipelines.reproduce.adult import ADULT, reproduce_adult
+from pipelines.reproduce.mean_map import MEAN_MAP, reproduce_mean_map
+from pipelines.reproduce.scenarios import SCENARIO_TABLES, reproduce_scenarios
+from pipelines.reproduce.table import Experiment
+
+EXPERIMENTS: Mapping[str, tuple[Experiment, Callable[[Path, int, int], pd.DataFrame], int]] = {
+    "scenarios": (SCENARIO_TABLES, reproduce_scenarios, 5),
+    "mean-map": (MEAN_MAP, reproduce_mean_map, 1),
+    "adult": (ADULT, reproduce_adult, 5),
+}
