@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from llp_core.classical.base import ClassicalClassifier, check_choice, check_positive, proportions
+from llp_core.classical.base import ClassicalClassifier, check_choice, check_positive, counted_labels
 from llp_core.classical.laplacian import laplacian_objective
 from llp_core.classical.mean_map import mean_map_objective
 from llp_core.classical.objective import Linear, Objective
@@ -14,9 +14,7 @@ _LEAST_GAIN = 1e-3
 
 def alternate(problem: Problem, model: Linear, penalty: float) -> Linear:
     """Label the top-scoring rows of each bag positive, as many as its count; refit; repeat while it helps."""
-    sizes = problem.totals.sizes
-    ranks = np.arange(sizes.sum()) - np.repeat(problem.membership.indptr[:-1], sizes)
-    labels = (np.repeat(sizes * proportions(problem.totals)[:, 1], sizes) - ranks).clip(0, 1)
+    labels = counted_labels(problem)[:, 0]
     by_row, weights = problem.membership.T.tocsr(), problem.membership.sum(axis=0)
     best = np.inf
     for _ in range(_ROUNDS):

@@ -31,10 +31,15 @@ def pooled_prior(totals: Totals) -> np.ndarray:
 
 def averaging(problem: Problem) -> sparse.csr_array:
     """[bags, rows]: takes the design to the bags' means."""
-    membership, sizes = problem.membership, problem.totals.sizes
-    return sparse.csr_array(
-        (np.repeat(1 / sizes, sizes), membership.indices, membership.indptr), membership.shape
-    )
+    return sparse.diags_array(1 / problem.totals.sizes).tocsr() @ problem.membership
+
+
+def counted_labels(problem: Problem) -> np.ndarray:
+    """[rows in bags, outputs], bag after bag: ones for as many of a bag's first places as its count."""
+    sizes = problem.totals.sizes
+    places = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    counts = sizes[:, None] * proportions(problem.totals)[:, -problem.totals.outputs :]
+    return (np.repeat(counts, sizes, axis=0) - places[:, None]).clip(0, 1)
 
 
 def as_logits(shares: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 from sklearn.utils import gen_batches
 
-from llp_core.classical.base import ClassicalClassifier, as_logits, check_positive, proportions
+from llp_core.classical.base import ClassicalClassifier, as_logits, check_positive, counted_labels
 from llp_core.classical.kernel import BATCH_ROWS
 from llp_core.data.problem import Matrix, Problem, dense
 
@@ -66,7 +66,7 @@ class LabelSampler(ClassicalClassifier):
 
     def _learn(self, problem: Problem, rng: np.random.Generator) -> Posterior:
         check_positive(sweeps=self.sweeps)
-        sizes, members = problem.totals.sizes, problem.membership.indices
+        sizes, members = problem.totals.sizes, problem.membership.tocsr().indices
         features = np.column_stack([dense(problem.design)[members], np.ones(len(members))])
         # On its principal axes the weights are independent given the latent scores.
         spectrum, axes = np.linalg.eigh(features.T @ features)
@@ -74,9 +74,7 @@ class LabelSampler(ClassicalClassifier):
         spectrum, axes = spectrum[informative], axes[:, informative]
         features = features @ axes
         bags = np.repeat(np.arange(len(sizes)), sizes)
-        ranks = np.arange(len(bags)) - problem.membership.indptr[bags]
-        counts = np.round(sizes[:, None] * proportions(problem.totals))[:, -problem.totals.outputs :]
-        starts = (ranks[:, None] < counts[bags])[np.argsort(bags + rng.random(len(bags)))].T.astype(np.int8)
+        starts = counted_labels(problem)[np.argsort(bags + rng.random(len(bags)))].T.round().astype(np.int8)
         chains = [self._chain(features, spectrum, labels, bags, rng) for labels in starts]
         return Posterior(axes @ np.stack(chains, axis=-1))
 

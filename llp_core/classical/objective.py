@@ -60,9 +60,8 @@ class Objective:
         point = np.zeros((len(self.operator) + 1) * len(self.totals)) if start is None else start.stacked()
         if norm == "l1":
             return self._model(self._minimise_l1(point, penalty))
-        evaluate, precondition = (
-            partial(method, ridge=penalty) for method in (self._penalised, self._precondition)
-        )
+        evaluate = partial(self._penalised, ridge=penalty)
+        precondition = partial(self._precondition, ridge=penalty)
         tolerance = _TOLERANCE * np.abs(self.weights).sum()
         return self._model(lbfgs.minimise(evaluate, point, precondition, _MAX_STEPS, tolerance).point)
 

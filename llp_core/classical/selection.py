@@ -19,8 +19,9 @@ def choose_penalty(
     """By cross-validation over rows. Each part of a bag keeps the bag's proportions: no label is needed."""
     # Dealing the rows out bag by bag gives every part its share of every bag.
     rows = problem.design.shape[0]
+    bags, members = problem.membership.nonzero()
     a_bag = np.zeros(rows)
-    a_bag[problem.membership.indices] = np.repeat(np.arange(len(problem.totals)), problem.totals.sizes)
+    a_bag[members] = bags
     folds = np.argsort(np.argsort(a_bag + rng.random(rows))) % _FOLDS
     parts = [(_part(problem, folds != fold), _part(problem, folds == fold)) for fold in range(_FOLDS)]
     try:
@@ -44,6 +45,6 @@ def choose_penalty(
 
 def _part(problem: Problem, rows: np.ndarray) -> Problem:
     membership = problem.membership[:, rows]
-    sizes = np.diff(membership.indptr)
+    sizes = membership.sum(axis=1)
     totals = Totals.exact(sizes, problem.totals.counts * (sizes / problem.totals.sizes)[:, None])
     return Problem(problem.design[rows], membership, totals).take(np.flatnonzero(sizes))

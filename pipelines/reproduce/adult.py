@@ -35,7 +35,7 @@ def reproduce_adult(
 def draw_bags(
     labels: np.ndarray, bounds: tuple[float, float], size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Disjoint bags [bags, size] of rows, and their counts, at proportions drawn uniformly within `bounds`."""
+    """Disjoint bags [bags, size] of rows, and their counts, at proportions uniform within `bounds`."""
     counts = np.round(size * rng.uniform(*bounds, _ROWS // size))
     positive = np.arange(size) < counts[:, None]
     members = np.empty(positive.shape, int)

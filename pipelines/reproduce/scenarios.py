@@ -29,8 +29,8 @@ from pipelines.reproduce.table import Experiment, Score, run_all, weight_scores
 SCENARIO_TABLES = Experiment(
     "scenarios",
     "Test AUC in %, with its standard deviation over repeats of 5 folds. As in the paper, mean_map, lmm,\n"
-    "amm_mm, amm_lmm, lmmcm_rbf and supervised_tuned show the setting with the best test AUC, which flatters\n"
-    "them. No other method is tuned on row labels.",
+    "amm_mm, amm_lmm, lmmcm_rbf and supervised_tuned show the setting with the best test AUC, which\n"
+    "flatters them. No other method is tuned on row labels.",
     across="setting",
 )
 _LABELLED_PENALTY = 1.0

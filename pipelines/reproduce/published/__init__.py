@@ -2,8 +2,8 @@
 
 scenarios, criteo, movielens: "On Combining Bags to Better Learn from Label Proportions" (Saket, Raghuveer and
 Ravindran, 2022). mean-map: the slides of "Estimating Labels from Label Proportions" (Quadrianto, Smola,
-Caetano and Le). adult: the best of each cell in "A Unified Approach to Count-Based Weakly Supervised Learning"
-(Shukla, Zeng, Ahmed and Van den Broeck, 2023).
+Caetano and Le). adult: the best of each cell in "A Unified Approach to Count-Based Weakly Supervised
+Learning" (Shukla, Zeng, Ahmed and Van den Broeck, 2023).
 """
 
 from importlib.resources import files
