@@ -25,6 +25,14 @@ class Loaded:
     bags: np.ndarray
     """Each bag's position in the stored bag table."""
 
+    def take(self, bags: np.ndarray) -> Loaded:
+        """These bags and their rows."""
+        membership = self.membership[bags]
+        rows = np.unique(membership.indices)
+        return Loaded(
+            self.space, self.features.take(rows), membership[:, rows], self.totals.take(bags), self.bags[bags]
+        )
+
     def problem(self) -> Problem:
         space, features = self.space, self.features
         items = space.item_table[features.items[:, 0]] if space.item_columns else features.items

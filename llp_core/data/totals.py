@@ -53,6 +53,11 @@ class Totals:
         return (shares / shares.sum())[-self.outputs :]
 
     @property
+    def row_variance(self) -> float:
+        """Of one row's label at the overall rate, averaged over the outputs."""
+        return float(np.mean(self.rate * (1 - self.rate)))
+
+    @property
     def noise(self) -> np.ndarray:
         """Variance of all the noise on each count."""
         return self.variance + 2 * self.laplace**2
@@ -66,7 +71,7 @@ class Totals:
     def shared(self, sizes: np.ndarray) -> Totals:
         """What is known of a random `sizes` of each bag's rows."""
         share = sizes / self.sizes
-        sampling = sizes * (1 - share) * np.mean(self.rate * (1 - self.rate))
+        sampling = sizes * (1 - share) * self.row_variance
         return replace(
             self,
             sizes=sizes,

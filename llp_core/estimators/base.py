@@ -68,7 +68,8 @@ class BagClassifier(BaseEstimator, ABC):
             sizes, ids, counts, upper, noise, laplace, groupings, distributions
         )
         self.columns_ = Columns.fit(table, self.numeric)
-        problem = Problem(self.columns_.transform(table), membership, totals, self.columns_.ordered)
+        design = self.columns_.transform(table)
+        problem = Problem(design, membership, totals, self.columns_.ordered, self.columns_.sources)
         self._fit(problem.take(np.flatnonzero(sizes)))
         return self
 

@@ -2,20 +2,58 @@
 
 from __future__ import annotations
 
-import numpy as np
+import warnings
+from dataclasses import replace
 
-from llp_core.data.problem import Matrix, Problem
+import numpy as np
+from pydantic import ValidationError
+from scipy import sparse
+from sklearn.cluster import MiniBatchKMeans
+
+from llp_core.data.problem import Matrix, Problem, dense
+from llp_core.errors import InputError
 from llp_core.estimators.base import BagClassifier
+from llp_core.estimators.columns import Numeric
 from llp_core.models.network import Network
-from llp_core.objectives.methods import DEFAULT_PENALTY, Objective
-from llp_core.objectives.penalty import Penalty
-from llp_core.training.full_batch import fit_full_batch
+from llp_core.selection.cautions import cautions
+from llp_core.settings import Method, ModelSettings, SolveSettings, TrainSettings
+from llp_core.training.in_memory import fit_problem
+from llp_core.weights.moments import MomentSums
+
+_PROXIES = 50
+_DISTRIBUTIONS = 5
+
+
+class BagWarning(UserWarning):
+    """The totals tell little, or give rows' labels away."""
 
 
 class LLPClassifier(BagClassifier):
+    """A logistic model or a network, fitted to convergence by any of the pipeline's losses.
+
+    Args:
+        method: The loss. `auto` chooses one, and its penalty, from the bags.
+        penalty: L2 penalty on the scale of a summed log likelihood, as 1/C is in `LogisticRegression`.
+        hidden: Widths of ReLU layers. With none, the model is linear.
+        weights_matrix: W, for the `genbags` methods. Unset: solved for, with clusters of rows as proxies.
+        numeric: `buckets` lets a number act along any curve; `scaled` and `raw` keep it a straight line.
+
+    >>> rows = np.random.default_rng(0).normal(size=(4000, 2))
+    >>> bags = np.arange(4000) // 20
+    >>> counts = np.bincount(bags, rows[:, 0] > 0)
+    >>> LLPClassifier().fit(rows, bags, counts).predict([[2, 0], [-2, 0]])
+    array([1, 0])
+    """
+
     def __init__(
-        self, method="auto", penalty=None, hidden=(), weights_matrix=None, numeric="scaled", random_state=0
-    ):
+        self,
+        method: Method = "auto",
+        penalty: float | None = None,
+        hidden: tuple[int, ...] = (),
+        weights_matrix: np.ndarray | None = None,
+        numeric: Numeric = "scaled",
+        random_state: int | None = 0,
+    ) -> None:
         self.method = method
         self.penalty = penalty
         self.hidden = hidden
@@ -24,15 +62,50 @@ class LLPClassifier(BagClassifier):
         self.random_state = random_state
 
     def _fit(self, problem: Problem) -> None:
-        width = problem.design.shape[1]
-        objective = Objective.of(
-            "joint" if self.method == "auto" else self.method, problem.totals, self.weights_matrix
+        try:
+            train = TrainSettings(method=self.method, penalty=self.penalty)
+            hidden = ModelSettings(hidden=self.hidden).hidden if self.hidden else ()
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise InputError(f"{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from None
+        if train.method == "mean_map":
+            raise InputError("Mean Map has an estimator of its own: use llp_core.MeanMap.")
+        if train.method == "supervised" and problem.totals.sizes.max() > 1:
+            raise InputError("The method supervised needs row labels: give each row a bag of its own.")
+        seed = int(np.random.default_rng(self.random_state).integers(1 << 31))
+        weights = self.weights_matrix
+        if train.method.startswith("genbags") and weights is None:
+            problem, weights = solve_for_weights(problem, seed)
+        start = Network.initial(problem.design.shape[1], hidden, problem.totals.rate, seed)
+        fitted = fit_problem(problem, start, train, weights, seed)
+        self.network_, self.summary_ = fitted.network, fitted.summary
+
+        overlap = problem.membership.sum(axis=0).max() > 1
+        found = (
+            cautions(problem.totals, (lambda: [problem.membership]) if overlap else None)
+            if self.method == "auto"
+            else []
         )
-        penalty = Penalty.of(
-            DEFAULT_PENALTY if self.penalty is None else self.penalty, width, problem.ordered
-        )
-        start = Network.initial(width, self.hidden, problem.totals.rate, self.random_state)
-        self.network_ = fit_full_batch(problem, objective, penalty, start).network
+        for message in fitted.warnings + found:
+            warnings.warn(message, BagWarning, stacklevel=3)
 
     def _logits(self, design: Matrix) -> np.ndarray:
         return self.network_.layers(design)[-1]
+
+
+def solve_for_weights(problem: Problem, seed: int) -> tuple[Problem, np.ndarray]:
+    """W, and the problem that it is for: a single distribution is first cut into five."""
+    from llp_core.weights.sdp import solve_weights  # loads cvxpy
+
+    design, totals = problem.design, problem.totals
+    distribution = np.unique(totals.distribution, return_inverse=True)[1]
+    if not distribution.any():
+        distribution = np.random.default_rng(seed).permutation(len(totals)) % _DISTRIBUTIONS
+    if not isinstance(design, np.ndarray):  # scikit-learn takes only 32-bit indices
+        design = sparse.csr_array((design.data, *sparse.safely_cast_index_arrays(design)), design.shape)
+    proxies = min(_PROXIES, design.shape[0])
+    clusters = MiniBatchKMeans(proxies, n_init=1, max_iter=10, random_state=seed).fit_predict(design)
+    proxy_counts = dense(problem.membership @ sparse.eye_array(proxies, format="csr")[clusters])
+    sums = MomentSums.of(proxy_counts[:, proxy_counts.any(axis=0)], distribution, distribution.max() + 1)
+    weights = solve_weights(sums.finish(), SolveSettings())
+    return replace(problem, totals=replace(totals, distribution=distribution)), weights.matrix

@@ -25,7 +25,7 @@ _DENSE_SHARE = 0.25
 class Columns:
     """The encoding of a table. It depends on the values alone, never on their container.
 
-    Text is one-hot. Numbers other than 0/1 are standardised (`scaled`), also one-hot by quantile
+    Text is one-hot. Numbers other than 0/1 are standardised (`scaled`), one-hot by quantile
     (`buckets`), or left alone (`raw`). A missing number takes the mean and switches on a column of its own.
     """
 
@@ -76,19 +76,36 @@ class Columns:
         )
 
     @property
+    def plain(self) -> np.ndarray:
+        """The numeric columns that stay numbers."""
+        return np.setdiff1d(np.arange(len(self.means)), list(self.cuts))
+
+    @property
     def ordered(self) -> tuple[tuple[int, int], ...]:
-        ends = len(self.means) + np.cumsum([0] + [len(points) + 1 for points in self.cuts.values()])
+        ends = len(self.plain) + np.cumsum([0] + [len(points) + 1 for points in self.cuts.values()])
         return tuple(zip(ends[:-1].tolist(), ends[1:].tolist(), strict=True))
 
+    @property
+    def sources(self) -> np.ndarray:
+        """For each column of the design, the input column that it encodes."""
+        numeric = np.flatnonzero(~self.text)
+        buckets = [np.full(len(points) + 1, numeric[index]) for index, points in self.cuts.items()]
+        parts = [numeric[self.plain], *buckets, numeric[self.gaps]]
+        if self.categories is not None:
+            known, rare = self.categories.categories_, self.categories.infrequent_categories_
+            merged = [0 if words is None else len(words) - 1 for words in rare]
+            parts.append(np.repeat(np.flatnonzero(self.text), np.subtract(list(map(len, known)), merged)))
+        return np.concatenate(parts)
+
     def transform(self, table: Any) -> Matrix:
-        """Numeric columns in their order, then their buckets, the flags of missing numbers, and the text."""
+        """The plain numbers in their order, then the buckets, the flags of missing numbers, and the text."""
         words, numbers = _split(as_table(table), self.text)
         rows = numbers.shape[0]
         flags = sparse.csr_array(np.isnan(numbers[:, self.gaps].toarray()))
         means = np.repeat(self.means, np.diff(numbers.indptr))
         numbers.data = np.where(np.isnan(numbers.data), means, numbers.data)
         centres = sparse.csc_array(np.ones((rows, 1))) @ sparse.csc_array(self.centres[None])
-        blocks = [(numbers - centres).multiply(1 / self.scales)]
+        blocks = [sparse.csc_array((numbers - centres).multiply(1 / self.scales))[:, self.plain]]
         for index, points in self.cuts.items():
             bucket = np.searchsorted(points, numbers[:, [index]].toarray()[:, 0])
             blocks.append(sparse.eye_array(len(points) + 1, format="csr")[bucket])

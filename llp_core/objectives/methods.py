@@ -30,7 +30,7 @@ class Objective:
     def of(method: str, totals: Totals, weights: np.ndarray | None = None, tilt_steps: int = 10) -> Objective:
         """`weights` is W, with a row for each distribution; those that have no bag in `totals` are left out."""
         rate, size = totals.rate, float(totals.sizes.mean())
-        row_variance = float(np.mean(rate * (1 - rate)))
+        row_variance = totals.row_variance
         power = 1 if method.endswith("_l1") else 2
         unit = 2 * size * row_variance if power == 2 else (size * row_variance) ** 0.5
         match method:

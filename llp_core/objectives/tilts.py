@@ -69,7 +69,7 @@ class Dual:
         """The largest miss of a count, in its standard deviations."""
         return np.max(np.abs(self.wanted - self.tilts) * np.sqrt(self.slopes + self.counts.noise))
 
-    def solve(self, target: np.ndarray, tolerance: float = 1e-6, passes: int = 300) -> np.ndarray:
+    def solve(self, target: np.ndarray, tolerance: float = 1e-4, passes: int = 300) -> np.ndarray:
         """Solve (A D A' + noise) x = target over the free tilts; x is 0 for the others."""
         free = is_free(NUMPY, self.counts, self.wanted)
         diagonal = self.slopes + self.counts.noise
@@ -93,7 +93,7 @@ class Dual:
         """One backtracked Newton step, or failing that a step of each bag alone. None at the maximum."""
         counts, alone = self.counts, self.wanted - self.tilts
         free = is_free(NUMPY, counts, self.wanted)
-        newton = np.where(free, self.solve(alone * (self.slopes + counts.noise), 1e-3, passes), alone)
+        newton = np.where(free, self.solve(alone * (self.slopes + counts.noise), 1e-2, passes), alone)
         # The dual has a kink where a range's tilt changes sign, so a step stops there.
         ranged = counts.low < counts.high
         least = np.where(ranged & (self.wanted >= 0) & (self.tilts >= 0), 0, -counts.bound)

@@ -1,6 +1,6 @@
 """How bag sums respond to a linear model's weights, and the preconditioner that follows from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import linalg, sparse
@@ -12,8 +12,8 @@ from llp_core.objectives.tilts import scale_columns
 MOST_FACTORED = 2500
 """The side of the largest dense matrix that is worth factoring."""
 _INTERCEPT_SCALE = 10.0
-_DENSE_SHARE = 0.05
-_BLOCK_ENTRIES = 1 << 22
+_DENSE_SHARE = 0.03
+_BLOCK_ENTRIES = 1 << 24
 
 
 def response(problem: Problem, variances: np.ndarray, root: sparse.csr_array) -> sparse.csr_array:
@@ -27,16 +27,25 @@ def root_with_intercept(penalty: Penalty) -> sparse.csr_array:
     return sparse.block_diag([penalty.root(), sparse.csr_array([[_INTERCEPT_SCALE]])], format="csr")
 
 
-def gram(matrix: Matrix) -> np.ndarray:
-    """matrix matrix', with the well-filled columns multiplied by BLAS."""
+def column_blocks(matrix: sparse.sparray) -> Iterator[tuple[np.ndarray, Matrix]]:
+    """The columns that are not empty, some at a time. Well-filled ones come dense, for BLAS."""
     columns = sparse.csc_array(matrix)
-    side = columns.shape[0]
-    filled = np.diff(columns.indptr) > _DENSE_SHARE * side
-    thin = columns[:, ~filled]
-    product = dense(thin @ thin.T)
-    for part in np.array_split(np.flatnonzero(filled), 1 + filled.sum() * side // _BLOCK_ENTRIES):
-        block = columns[:, part].toarray()
-        product += block @ block.T
+    side, entries = columns.shape[0], np.diff(columns.indptr)
+    filled = entries > _DENSE_SHARE * side
+    for is_dense, chosen in (
+        (True, np.flatnonzero(filled)),
+        (False, np.flatnonzero(~filled & (entries > 0))),
+    ):
+        for first in range(0, len(chosen), _BLOCK_ENTRIES // side):
+            part = chosen[first : first + _BLOCK_ENTRIES // side]
+            yield part, columns[:, part].toarray() if is_dense else columns[:, part]
+
+
+def gram(matrix: sparse.sparray) -> np.ndarray:
+    """matrix matrix'"""
+    product = np.zeros((matrix.shape[0], matrix.shape[0]))
+    for _, block in column_blocks(matrix):
+        product += dense(block @ block.T)
     return product
 
 

@@ -132,10 +132,9 @@ def _curvature(problem: Problem, objective: Objective, variances: np.ndarray) ->
     totals = problem.totals
     if objective.method in LIKELIHOODS:
         return 1 / (problem.membership @ variances + totals.noise)
-    row_variance = np.mean(totals.rate * (1 - totals.rate))
     if objective.method in ("bag_kl", "centred_square", "easy_llp"):
-        return 1 / (totals.sizes * row_variance)
-    return np.full(len(totals), 1 / (totals.sizes.mean() * row_variance))
+        return 1 / (totals.sizes * totals.row_variance)
+    return np.full(len(totals), 1 / (totals.sizes.mean() * totals.row_variance))
 
 
 def _backpropagate(network: Network, design: Matrix, layers: list[np.ndarray], slope: np.ndarray) -> Network:

@@ -1,6 +1,5 @@
 """Mean Map's convex fit on stored rows, given the mean operator that the bag means yield."""
 
-
 import numpy as np
 
 from llp_core.data.problem import Matrix

@@ -1,13 +1,27 @@
-"""How far a streamed fit has come, in a form that outlives the process."""
+"""Watching, stopping and resuming a streamed fit."""
 
 from __future__ import annotations
 
 import io
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+
+from llp_core.models.network import Network
+
+OnEpoch = Callable[[int, int, Callable[[], Network]], None]
+"""Takes the epoch that has ended, from 1; the number of epochs; and a way to get the model as it stands."""
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """Training bags that are set aside to choose the epoch."""
+
+    bags: np.ndarray
+    error: Callable[[Network], float]
 
 
 class Checkpoints(Protocol):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,18 +17,10 @@ from llp_core.training.conditioning import unexplained
 from llp_core.training.framework import tf
 from llp_core.training.minibatches import minibatches
 from llp_core.training.plan import Plan
-from llp_core.training.progress import Checkpoints, Progress
+from llp_core.training.progress import Checkpoints, OnEpoch, Progress, Stopping
 from llp_core.training.step import Stepper, bag_table
 
 _EPOCHS_PER_TILT = 4
-
-
-@dataclass(frozen=True)
-class Stopping:
-    """Training bags that are set aside to choose the epoch."""
-
-    bags: np.ndarray
-    error: Callable[[Network], float]
 
 
 def fit_streaming(
@@ -42,7 +33,7 @@ def fit_streaming(
     seed: int,
     stopping: Stopping | None = None,
     checkpoints: Checkpoints | None = None,
-    on_epoch: Callable[[int, int, Callable[[], Network]], None] | None = None,
+    on_epoch: OnEpoch | None = None,
 ) -> tuple[Network, list[dict[str, Any]]]:
     """The model of the last epoch, or of the best one if there is `stopping`, and each epoch's figures."""
     plan = Plan.of(stored, objective, model, train)

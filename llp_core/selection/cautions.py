@@ -1,0 +1,67 @@
+"""Warnings that the totals tell too little, or give too much away."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+from scipy import sparse, stats
+from scipy.sparse.linalg import cg
+
+from llp_core.data.totals import Totals
+from llp_core.selection.errors import bag_errors
+
+Memberships = Callable[[], Iterable[sparse.sparray]]
+"""Yields the membership [bags, rows] of one chunk of rows after another, the same each time."""
+
+_FEW_BAGS = 50
+_MANY_BAGS = 10_000
+_MOST_PAIRS = 20_000_000
+
+
+def cautions(totals: Totals, memberships: Memberships | None) -> list[str]:
+    """`memberships` is needed only where bags overlap."""
+    found, bags = [], len(totals)
+    if bags < _FEW_BAGS:
+        found.append(
+            f"There are only {bags} training bags, and each gives one total. "
+            "Expect a rough model; finer or further reports would help most."
+        )
+    spread = bag_errors(totals, totals.sizes[:, None] * totals.rate, totals.rate).sum()
+    if 1 < bags < _MANY_BAGS and stats.chi2.sf(spread, bags - 1) > 0.01:
+        found.append(
+            "The bags' proportions are no more spread than chance would make them, "
+            f"so the {bags:,} bags tell at most about as much as {bags:,} labelled rows."
+        )
+    if memberships and (pinned := count_pinned_rows(totals, memberships)):
+        found.append(
+            f"Adding and subtracting the exact counts of overlapping bags gives away the label of {pinned:,} "
+            "of the rows. If the labels are private, the reports need noise or coarser groups."
+        )
+    return found
+
+
+def count_pinned_rows(totals: Totals, memberships: Memberships) -> int:
+    """Rows whose label is a linear combination of exact counts, besides those in a bag of one class.
+
+    Such a row is 0 in every vector that the bags' sums cannot see, so two random ones of those find them.
+    Bags that overlap in more than twenty million pairs are not checked.
+    """
+    exact = (totals.noise == 0) & (totals.low == totals.high).all(axis=1)
+    pure = exact & (totals.histograms.max(axis=1) == totals.sizes)
+    mixed = np.flatnonzero(exact & ~pure)
+
+    def probed() -> Iterator[tuple[sparse.csr_array, np.ndarray]]:
+        random = np.random.default_rng(0)
+        for membership in memberships():
+            unknown = sparse.csr_array(membership[:, membership.T @ pure == 0])[mixed]
+            yield unknown, random.normal(size=(unknown.shape[1], 2))
+
+    if not len(mixed):
+        return 0
+    overlaps, seen = sparse.csr_array((len(mixed), len(mixed))), np.zeros((len(mixed), 2))
+    for membership, probes in probed():
+        overlaps, seen = overlaps + membership @ membership.T, seen + membership @ probes
+        if overlaps.nnz > _MOST_PAIRS:
+            return 0
+    scaling = sparse.diags_array(1 / np.maximum(overlaps.diagonal(), 1))
+    mix = np.column_stack([cg(overlaps, sums, rtol=1e-10, maxiter=2000, M=scaling)[0] for sums in seen.T])
+    return sum(int((np.abs(probes - bags.T @ mix).max(axis=1) < 1e-5).sum()) for bags, probes in probed())

@@ -1,0 +1,102 @@
+"""The counts as a Gaussian linear model, near a fitted one. Holding a bag out then takes no refit.
+
+With J the slope of the bags' sums in the weights, counts = J w + error. The error's covariance is the rows'
+own chance A D A', plus the stated noise, plus a shift of each whole bag that no feature explains.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from llp_core.data.problem import Problem, dense
+from llp_core.errors import SolverError
+from llp_core.objectives.batch import NUMPY, chances
+from llp_core.objectives.penalty import Penalty
+from llp_core.objectives.tilts import chance_covariance, scale_columns
+from llp_core.training.curvature import column_blocks, gram, response, root_with_intercept
+
+_NOISE_FLOOR = 0.1
+
+
+@dataclass(frozen=True)
+class Usage:
+    """For some random effects: their squared estimates, and how many of them the counts determine."""
+
+    squares: np.ndarray
+    determined: np.ndarray
+
+
+@dataclass(frozen=True)
+class Linearised:
+    slopes: sparse.csr_array
+    """[bags, width + 1], in weights that the base penalty makes standard normal."""
+    targets: np.ndarray
+    chance: sparse.csr_array
+    noise: np.ndarray
+    means: np.ndarray
+    """Each bag's mean prediction."""
+
+    @staticmethod
+    def at(problem: Problem, logits: np.ndarray, output: int, base: Penalty) -> Linearised:
+        """Of one class against the rest."""
+        totals, membership = problem.totals, problem.membership
+        shares = chances(NUMPY, logits)[:, output]
+        variances, sums = shares * (1 - shares), membership @ shares
+        low, high = totals.low[:, output], totals.high[:, output]
+        return Linearised(
+            response(problem, variances, root_with_intercept(base)),
+            np.clip(sums, low, high) - sums + membership @ (variances * logits[:, output]),
+            sparse.csr_array(chance_covariance(membership, shares)),
+            totals.noise + (high - low) ** 2 / 12 + _NOISE_FLOOR,
+            sums / totals.sizes,
+        )
+
+    def signal(self, variances: np.ndarray) -> np.ndarray:
+        """The covariance of J w, where the weights have `variances` [width]."""
+        return gram(scale_columns(self.slopes, np.sqrt(np.r_[variances, 1])))
+
+    def error(self, shifts: np.ndarray) -> sparse.csr_array:
+        """The errors' covariance, where each bag's logits shift together with variance `shifts` [bags]."""
+        return self.chance + sparse.diags_array(self.noise + shifts * self.chance.diagonal() ** 2)
+
+    def usage(self, variances: np.ndarray, shifts: np.ndarray) -> tuple[Usage, Usage]:
+        """Of the weights, and of the bags' shifts.
+
+        The marginal likelihood is greatest where each variance equals squares / determined (MacKay's rule).
+        """
+        precision = _invert(self.signal(variances) + dense(self.error(shifts)))
+        pulls = precision @ self.targets
+        quadratics = np.zeros(self.slopes.shape[1])
+        for columns, block in column_blocks(self.slopes):
+            quadratics[columns] = (block.T * (block.T @ precision)).sum(axis=1)
+        responses = self.chance.diagonal()
+        return (
+            Usage((variances * (self.slopes.T @ pulls)[:-1]) ** 2, variances * quadratics[:-1]),
+            Usage((shifts * responses * pulls) ** 2, shifts * responses**2 * precision.diagonal()),
+        )
+
+    def leave_one_out(
+        self, signal: np.ndarray, assumed: sparse.csr_array, error: sparse.csr_array
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Per bag: its squared miss under a fit to all the others, and by how much that flatters the fit.
+
+        The fit weighs the bags as if their errors had covariance `assumed`. Other bags hold a held-out bag's
+        rows too, so the prediction follows that bag's own luck: twice their covariance is the leak.
+        """
+        precision = _invert(signal + dense(assumed))
+        smoother = np.eye(len(precision)) - assumed @ precision
+        smoother -= (smoother.diagonal() / precision.diagonal())[:, None] * precision
+        return (self.targets - smoother @ self.targets) ** 2, 2 * (error * smoother).sum(axis=1)
+
+
+def _invert(covariance: np.ndarray) -> np.ndarray:
+    covariance[np.diag_indices_from(covariance)] *= 1 + 1e-11
+    factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+    if failed:
+        raise SolverError("The counts' covariance is singular. Look for huge values among the features.")
+    lower, _ = lapack.dpotri(factor, lower=True, overwrite_c=True)
+    return lower + np.tril(lower, -1).T
