@@ -1,0 +1,81 @@
+"""Clean columns: what the readers produce and the encoding consumes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from llp_core.encoding.hashing import hash_text
+
+
+@dataclass(frozen=True)
+class Text:
+    """A categorical column as distinct values and a code for each row, so that work is done once a value."""
+
+    values: pa.StringArray
+    codes: np.ndarray
+
+    @staticmethod
+    def of(column: pa.Array | pa.ChunkedArray) -> Text:
+        encoded = pc.dictionary_encode(column, null_encoding="encode")
+        if isinstance(encoded, pa.ChunkedArray):
+            encoded = encoded.combine_chunks()
+        return Text(encoded.dictionary, encoded.indices.to_numpy())
+
+    def with_values(self, values: pa.StringArray) -> Text:
+        """Each value replaced by the one at its position in `values`; those that become equal merge."""
+        if values.equals(self.values):
+            return self
+        merged = Text.of(values)
+        return Text(merged.values, merged.codes[self.codes])
+
+    def take(self, rows: np.ndarray) -> Text:
+        return Text(self.values, self.codes.take(rows))
+
+    def per_row(self, per_value: np.ndarray | pa.Array) -> np.ndarray:
+        return np.asarray(per_value).take(self.codes)
+
+    def strings(self) -> pa.StringArray:
+        return self.values.take(self.codes)
+
+    def hashes(self, ignore_case: bool = False) -> np.ndarray:
+        return self.per_row(hash_text(pc.utf8_lower(self.values) if ignore_case else self.values))
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A column that is used both ways stands in both mappings. Missing is `""` in text and NaN in numbers."""
+
+    rows: int
+    texts: dict[str, Text]
+    numbers: dict[str, np.ndarray]
+
+    def take(self, rows: np.ndarray) -> Columns:
+        return Columns(
+            len(rows),
+            {name: text.take(rows) for name, text in self.texts.items()},
+            {name: numbers.take(rows) for name, numbers in self.numbers.items()},
+        )
+
+    def to_arrow(self, dictionaries: bool = True) -> pa.Table:
+        def text_array(text: Text) -> pa.Array:
+            if not dictionaries:
+                return text.strings()
+            codes = text.codes.astype(np.min_scalar_type(len(text.values)))
+            return pa.DictionaryArray.from_arrays(codes, text.values, safe=False)
+
+        texts = {f"text:{name}": text_array(text) for name, text in self.texts.items()}
+        return pa.table(texts | {f"number:{name}": numbers for name, numbers in self.numbers.items()})
+
+    @staticmethod
+    def from_arrow(table: pa.Table) -> Columns:
+        def of_kind(kind: str) -> Sequence[tuple[str, pa.ChunkedArray]]:
+            named = zip(table.column_names, table.columns, strict=True)
+            return [(name.removeprefix(kind), column) for name, column in named if name.startswith(kind)]
+
+        texts = {name: Text.of(column) for name, column in of_kind("text:")}
+        return Columns(len(table), texts, {name: column.to_numpy() for name, column in of_kind("number:")})

@@ -1,0 +1,189 @@
+"""The SavedModel: the encoding and the network again in TensorFlow, so that it takes raw column values."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from llp_core.data.features import FeatureSpace
+from llp_core.encoding import hashing, spelling, times
+from llp_core.encoding.encoders import OTHER_SLOT, Buckets, Encoding, Hashed, Vocabulary
+from llp_core.models.network import Network
+from llp_core.training.framework import tf
+
+Tensor = Any
+_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+
+
+@dataclass(frozen=True)
+class TimePart:
+    """A feature that is derived from the timestamp column `source`."""
+
+    source: str
+    take: str | None
+    modulo: int | None
+    per_second: int
+
+
+def input_name(column: str) -> str:
+    """TensorFlow allows few characters in the name of an input."""
+    return re.sub(r"[^A-Za-z0-9_.]", "_", column).lstrip("_") or "column"
+
+
+def export_saved_model(
+    folder: str,
+    encoding: Encoding,
+    space: FeatureSpace,
+    network: Network,
+    derived: Mapping[str, TimePart],
+    date_order: str | None,
+) -> None:
+    """Its signature takes a vector for each column, of strings or, if it is only numeric, of float32.
+
+    It returns `score`: [rows] for two classes, else [rows, classes].
+    """
+    texts = [derived[name].source if name in derived else name for name in encoding.text_columns]
+    types = dict.fromkeys(encoding.number_columns, tf.float32) | dict.fromkeys(texts, tf.string)
+    names: dict[str, str] = {}
+    for column in types:
+        name = input_name(column)
+        names[column] = name if name not in names.values() else f"{name}_{len(names)}"
+    model = _Model(encoding, space, network, derived, date_order)
+
+    @tf.function(
+        input_signature=[
+            {names[column]: tf.TensorSpec([None], kind, names[column]) for column, kind in types.items()}
+        ],
+        autograph=False,
+    )
+    def serve(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {"score": model.score({column: inputs[name] for column, name in names.items()})}
+
+    root = tf.Module()
+    root.parts = [*model.kernels, *model.biases, model.by_item, *model.tables.values()]
+    tf.saved_model.save(root, folder, signatures={"serving_default": serve})
+
+
+class _Model:
+    def __init__(
+        self,
+        encoding: Encoding,
+        space: FeatureSpace,
+        network: Network,
+        derived: Mapping[str, TimePart],
+        date_order: str | None,
+    ) -> None:
+        self.encoding, self.space, self.derived, self.date_order = encoding, space, derived, date_order
+        first, by_score = np.split(network.kernels[0], [space.slots + space.value_columns])
+        self.kernels = [tf.Variable(kernel, dtype=tf.float32) for kernel in (first, *network.kernels[1:])]
+        self.biases = [tf.Variable(bias, dtype=tf.float32) for bias in network.biases]
+        self.by_item = tf.Variable(space.item_table @ by_score, dtype=tf.float32)
+        self.tables = {}
+        for encoder in encoding.slotted:
+            if isinstance(encoder, Vocabulary):
+                self.tables["exact", encoder.column] = _table(*encoder.exact, -1)
+                self.tables["lenient", encoder.column] = _table(*encoder.lenient, OTHER_SLOT)
+        if items := encoding.items:
+            self.tables["items", items.column] = _table(
+                pa.array(items.ids), np.arange(len(items.ids)), len(items.ids)
+            )
+
+    def score(self, columns: Mapping[str, Tensor]) -> Tensor:
+        encoding, slots = self.encoding, self.space.slots
+        units = self.biases[0][None]
+        if encoding.slotted:
+            ids = (
+                tf.stack([self._slots(encoder, columns) for encoder in encoding.slotted], 1)
+                + encoding.offsets[:-1]
+            )
+            units += tf.reduce_sum(tf.gather(self.kernels[0], ids), axis=1)
+        if encoding.standardised:
+            values = [
+                (_numbers(columns[one.column]) - one.mean) / one.deviation for one in encoding.standardised
+            ]
+            stacked = tf.stack(values, 1)
+            units += tf.matmul(tf.where(tf.math.is_nan(stacked), 0.0, stacked), self.kernels[0][slots:])
+        if items := encoding.items:
+            units += tf.gather(
+                self.by_item,
+                self.tables["items", items.column].lookup(self._text(items.column, columns, False)),
+            )
+        for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
+            units = tf.matmul(tf.nn.relu(units), kernel) + bias
+        return tf.sigmoid(units[:, 0]) if units.shape[1] == 1 else tf.nn.softmax(units)
+
+    def _slots(self, encoder: Vocabulary | Hashed | Buckets, columns: Mapping[str, Tensor]) -> Tensor:
+        if isinstance(encoder, Buckets):
+            numbers = _numbers(columns[encoder.column])
+            reached = tf.reduce_sum(tf.cast(numbers[:, None] >= np.float32(encoder.cuts), tf.int64), axis=1)
+            return tf.where(tf.math.is_nan(numbers), np.int64(encoder.missing_slot), 1 + reached)
+        if isinstance(encoder, Hashed):
+            hashes = [_hash_text(self._text(column, columns, True)) for column in encoder.columns]
+            combined = reduce(lambda first, second: _mix(tf.bitwise.bitwise_xor(_mix(first), second)), hashes)
+            return tf.cast(tf.math.floormod(combined, np.uint64(encoder.slots)), tf.int64)
+        text = self._text(
+            encoder.column, columns, any(re.match(r"\d{4}-\d\d-\d\d", value) for value in encoder.values)
+        )
+        exact = self.tables["exact", encoder.column].lookup(text)
+        return tf.where(
+            exact >= 0, exact, self.tables["lenient", encoder.column].lookup(tf.strings.lower(text))
+        )
+
+    def _text(self, name: str, columns: Mapping[str, Tensor], may_be_dates: bool) -> Tensor:
+        part = self.derived.get(name)
+        text = columns[part.source if part else name]
+        dates = spelling.date_rewrites(self.date_order) if part or may_be_dates else []
+        for pattern, replacement in (*spelling.PLAIN_REWRITES, *dates):
+            text = tf.strings.regex_replace(text, pattern, replacement)
+        return _time_part(text, part) if part else text
+
+
+def _table(keys: pa.Array, values: np.ndarray, default: int) -> Any:
+    firsts = dict(zip(keys.to_pylist()[::-1], values[::-1].tolist(), strict=True))
+    contents = tf.lookup.KeyValueTensorInitializer(list(firsts), tf.constant(list(firsts.values()), tf.int64))
+    return tf.lookup.StaticHashTable(contents, default)
+
+
+def _numbers(column: Tensor, dtype: Any = tf.float32) -> Tensor:
+    if column.dtype != tf.string:
+        return column
+    text = tf.strings.strip(column)
+    return tf.cast(
+        tf.strings.to_number(tf.where(tf.strings.regex_full_match(text, _NUMBER), text, "nan"), tf.float64),
+        dtype,
+    )
+
+
+def _time_part(text: Tensor, part: TimePart) -> Tensor:
+    is_iso, numbers = tf.strings.regex_full_match(text, times.ISO_TIME), _numbers(text, tf.float64)
+    iso, groups = tf.where(is_iso, text, "1970-01-01"), {}
+    for name, number in re.compile(times.ISO_TIME).groupindex.items():
+        spelled = rf"\{number}1" if name == "sign" else rf"0\{number}"
+        groups[name] = tf.strings.to_number(tf.strings.regex_replace(iso, times.ISO_TIME, spelled), tf.int64)
+    is_number = tf.math.is_finite(numbers)
+    whole = tf.cast(tf.floor(tf.where(is_number, numbers, np.float64(0)) / part.per_second), tf.int64)
+    seconds = tf.where(is_iso, times.seconds_of(groups), whole)
+    text = tf.strings.as_string(times.part_of(seconds, part.take) if part.take else seconds % part.modulo)
+    if part.take == "date":
+        text = tf.strings.regex_replace(text, *times.DATE_DASHES)
+    return tf.where(is_iso | is_number, text, "")
+
+
+def _mix(numbers: Tensor) -> Tensor:
+    state = tf.cast(numbers, tf.uint64) + tf.constant(hashing.GOLDEN, tf.uint64)
+    for shift, factor in hashing.ROUNDS:
+        state = tf.bitwise.bitwise_xor(state, tf.bitwise.right_shift(state, np.uint64(shift)))
+        state *= tf.constant(factor, tf.uint64)
+    return state
+
+
+def _hash_text(text: Tensor) -> Tensor:
+    lengths = tf.cast(tf.strings.length(text), tf.int64)
+    content = tf.cast(tf.io.decode_raw(tf.strings.reduce_join(text), tf.uint8), tf.int64)
+    positions = tf.ragged.range(lengths)
+    mixed = _mix(positions.flat_values * 256 + content)
+    return _mix(tf.math.unsorted_segment_sum(mixed, positions.value_rowids(), tf.size(text)))

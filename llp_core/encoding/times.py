@@ -1,0 +1,37 @@
+"""Calendar arithmetic in UTC. It uses only operators, so NumPy arrays and TensorFlow tensors both pass."""
+
+from typing import Any
+
+ISO_TIME = (
+    r"^(?P<year>\d{4})-(?P<month>0[1-9]|1[0-2])-(?P<day>0[1-9]|[12]\d|3[01])"
+    r"(?:[T ](?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.\d*)?)?)?"
+    r" ?(?:Z|UTC|(?P<sign>[+-])(?P<offset_hours>\d\d):?(?P<offset_minutes>\d\d)?)?$"
+)
+DATE_DASHES = (r"(\d\d)(\d\d)$", r"-\1-\2")
+"""The rewrite from yyyymmdd to ISO 8601."""
+_DAY = 86_400
+# The formulas count from 1 March of year 0, which puts each leap day at the end of a year.
+_DAYS_BEFORE_1970 = 719_468
+
+
+def seconds_of(parts: dict[str, Any]) -> Any:
+    """Seconds since 1970 from the groups of `ISO_TIME` as integers, with `sign` 1 or -1."""
+    year, month = parts["year"] - (14 - parts["month"]) // 12, (parts["month"] + 9) % 12
+    leap_days = year // 4 - year // 100 + year // 400
+    days = 365 * year + leap_days + (153 * month + 2) // 5 + parts["day"] - 1 - _DAYS_BEFORE_1970
+    offset = parts["sign"] * (60 * parts["offset_hours"] + parts["offset_minutes"])
+    return _DAY * days + 3600 * parts["hour"] + 60 * (parts["minute"] - offset) + parts["second"]
+
+
+def part_of(seconds: Any, part: str) -> Any:
+    """The year, month, day, weekday or hour; or the date, as the number yyyymmdd."""
+    if part == "hour":
+        return seconds // 3600 % 24
+    if part == "weekday":
+        return (seconds // _DAY + 3) % 7 + 1
+    quarter_days = 4 * (seconds // _DAY + _DAYS_BEFORE_1970) + 3
+    in_century = quarter_days % 146_097 // 4 * 4 + 3
+    in_year = 5 * (in_century % 1461 // 4) + 2
+    year = 100 * (quarter_days // 146_097) + in_century // 1461 + in_year // 1530
+    month, day = (in_year // 153 + 2) % 12 + 1, in_year % 153 // 5 + 1
+    return {"year": year, "month": month, "day": day, "date": 10_000 * year + 100 * month + day}[part]

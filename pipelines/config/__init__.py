@@ -1,0 +1,1 @@
+"""The config file: its schema, its defaults, and messages for its mistakes."""

@@ -1,0 +1,166 @@
+"""The config sections that describe bags: how rows are grouped, and where the totals come from."""
+
+from typing import Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from pipelines.config import limits
+from pipelines.config.sections import Names, Section, Table, given
+
+TotalColumns = str | Names | dict[str, str]
+
+
+class Noise(Section):
+    gaussian: float = Field(0, ge=0)
+    """Standard deviation of Gaussian noise on each count."""
+    laplace: float = Field(0, ge=0)
+    """Scale of Laplace noise on each count."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.gaussian and self.laplace:
+            raise ValueError("give only one of gaussian and laplace")
+        return self
+
+    def __bool__(self) -> bool:
+        return bool(self.gaussian or self.laplace)
+
+
+class Report(Table):
+    """A table of totals, joined to the rows on the grouping's keys."""
+
+    count: TotalColumns | None = None
+    """The column of positive counts; or one column for each class, as a list or by class name."""
+    proportion: TotalColumns | None = None
+    """As `count`, for shares from 0 to 1."""
+    percent: TotalColumns | None = None
+    """As `count`, for shares from 0 to 100."""
+    size: str | None = None
+    """The column with each group's number of rows. Needed where you hold only a sample of them."""
+    keys: Names | None = None
+    """The report's names for the grouping's keys, in the same order, where they differ."""
+    match_case: bool = False
+    """Tell `ab` from `AB` in keys."""
+    noise: Noise = Noise()
+    """Noise that the publisher added to the counts."""
+    hidden_below: PositiveInt | None = None
+    """The publisher's threshold: a blank or `*` stands for a count below this."""
+    zeros_hidden: bool | None = None
+    """Whether a hidden count can be 0. Unset: only if the report shows no 0."""
+    absent: Literal["unknown", "hidden", "zero"] | None = None
+    """What a group with no line means. Unset: `hidden` if `hidden_below` is given and the report has neither
+    hidden cells nor a remainder line, else `unknown`."""
+    remainder: str | None = None
+    """The first key of the line that covers the rows of all unlisted groups, such as `(other)`."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(given(self, "count", "proportion", "percent")) != 1:
+            raise ValueError("give exactly one of count, proportion and percent")
+        if not 1 <= len(self.total_columns) <= limits.CLASSES:
+            raise ValueError(f"give between 1 and {limits.CLASSES} columns of totals")
+        if self.absent == "hidden" and not self.hidden_below:
+            raise ValueError("`absent: hidden` needs the threshold, `hidden_below`")
+        if self.remainder and self.absent in ("hidden", "zero"):
+            raise ValueError("`remainder` and `absent` both say what unlisted groups hold; give one")
+        return self
+
+    @property
+    def unit(self) -> str:
+        return given(self, "count", "proportion", "percent")[0]
+
+    @property
+    def total_columns(self) -> dict[str, str]:
+        """Class name to column."""
+        columns = getattr(self, self.unit)
+        if isinstance(columns, str):
+            return {columns: columns}
+        return columns if isinstance(columns, dict) else {column: column for column in columns}
+
+
+class Simulation(Section):
+    """What a publisher would do to the totals of labelled rows."""
+
+    noise: Noise = Noise()
+    """Noise to add to each count."""
+    hidden_below: PositiveInt | None = None
+    """Hide counts below this."""
+    zeros_hidden: bool = False
+    """Hide zeros too."""
+
+
+class Membership(Table):
+    """A table with a line for each row of each bag, so that bags can overlap freely."""
+
+    row: str
+    """Its column of row ids."""
+    bag: str
+    """Its column of bag ids."""
+    id: str | None = None
+    """The rows' column of ids. Unset: named as `row`."""
+
+
+class Distributions(Section):
+    count: int = Field(5, ge=1, le=limits.DISTRIBUTIONS)
+    """How many bag distributions to cut the grouping into."""
+    by: str | None = None
+    """A column that is constant within a bag. Its values are packed so that each distribution has about as
+    many bags. Unset: bags are dealt at random."""
+
+
+class Grouping(Section):
+    keys: Names = ()
+    """Rows that agree on these columns form a bag."""
+    membership: Membership | None = None
+    """In place of `keys`."""
+    min_size: PositiveInt = 1
+    """Smaller bags are left out."""
+    max_size: PositiveInt | None = None
+    """Larger bags are left out."""
+    distributions: Distributions | None = None
+    """Unset: five for a single grouping, and one each for several."""
+    report: Report | None = None
+    """Where the totals come from. Unset: from `label`."""
+    simulate: Simulation | None = None
+    """Noise and hiding to apply to the totals of labelled rows."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.keys) == bool(self.membership):
+            raise ValueError("give either keys or membership")
+        if self.max_size and self.max_size < self.min_size:
+            raise ValueError(f"max_size {self.max_size} is below min_size {self.min_size}")
+        if self.report and self.simulate:
+            raise ValueError("simulate is for labelled rows; a report's own noise goes under report.noise")
+        if self.report and self.report.keys and len(self.report.keys) != len(self.key_names):
+            raise ValueError(f"report.keys must name one column for each of {list(self.key_names)}")
+        return self
+
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        return (self.membership.bag,) if self.membership else self.keys
+
+    @property
+    def name(self) -> str:
+        return " x ".join(self.key_names)
+
+    @property
+    def row_columns(self) -> list[str]:
+        """The columns that the rows must have."""
+        keys = [self.membership.id or self.membership.row] if self.membership else self.keys
+        return [*keys, *([self.distributions.by] if self.distributions and self.distributions.by else [])]
+
+    @property
+    def ignores_case(self) -> bool:
+        return self.report is not None and not self.report.match_case
+
+
+class Proxy(Section):
+    """The stand-ins for single rows over which the SDP makes bags isotropic."""
+
+    column: str | None = None
+    """Its values are packed into buckets of about equal frequency. Unset: clusters of the rows' features."""
+    buckets: int = Field(50, ge=1, le=limits.PROXIES)
+    """The most proxies."""
+    split: int = Field(1, ge=1, le=100)
+    """Cut each value of `column` into this many random parts first, to even out very frequent values."""

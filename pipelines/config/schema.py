@@ -1,0 +1,153 @@
+"""The whole config, and the rules that span its sections."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from llp_core.settings import ModelSettings, SolveSettings, TrainSettings
+from pipelines.config import limits
+from pipelines.config.formats import with_format_defaults
+from pipelines.config.groupings import Grouping, Proxy, Report
+from pipelines.config.sections import Data, Derived, FeatureColumns, Format, Label, Names, Paths, Section
+
+
+class Evaluate(Section):
+    folds: int = Field(5, ge=0, le=1000)
+    """One part in this many is held out. 0 holds out nothing."""
+    fold: int = Field(0, ge=0)
+    """Which part."""
+    hold_out: Literal["rows", "bags"] | None = None
+    """Unset: nothing if `path` is given, bags if totals come from reports, else rows."""
+    path: Paths | None = None
+    """Labelled rows to evaluate on, read with the settings of `data`."""
+    format: Format | None = None
+    """The format of `path`, where it differs from that of `data`."""
+    columns: Names | None = None
+    """The columns of a `path` with no header, where they differ from those of `data`."""
+
+    @model_validator(mode="after")
+    def _fold_exists(self) -> Self:
+        if self.folds == 1:
+            raise ValueError("one fold would leave nothing to train on; give 2 or more, or 0 for none")
+        if self.folds and self.fold >= self.folds:
+            raise ValueError(f"fold {self.fold} does not exist: {self.folds} folds are numbered from 0")
+        return self
+
+
+class Compare(Section):
+    methods: Names = Field(("genbags", "bag_l2", "bag_kl", "joint", "auto"), min_length=1)
+    """The methods that `genbags compare` trains on each fold."""
+    last_epochs: int = Field(1, ge=1)
+    """Average each fold's figures over this many final epochs; the paper takes 10."""
+
+
+class Config(Section):
+    data: Data
+    """The rows."""
+    label: Label | None = None
+    """The rows' label. With reports it applies to `evaluate.path` alone."""
+    derived: dict[str, Derived] = Field(default_factory=dict)
+    """New columns, by name, for use as keys, proxies or features."""
+    features: FeatureColumns
+    """What the model sees."""
+    bags: tuple[Grouping, ...] = Field(min_length=1, max_length=limits.GROUPINGS)
+    """One entry for each way of grouping the same rows."""
+    proxy: Proxy = Proxy()
+    solve: SolveSettings = SolveSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    evaluate: Evaluate = Evaluate()
+    compare: Compare = Compare()
+    seed: int = Field(0, ge=0, lt=1 << 31)
+    """Fixes folds, row order, simulated noise and training."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _format_defaults(cls, raw: Any) -> Any:
+        return with_format_defaults(raw)
+
+    @model_validator(mode="after")
+    def _totals_have_one_source(self) -> Self:
+        if self.reports and len(self.reports) < len(self.bags):
+            raise ValueError("bags: give every grouping a report, or none")
+        if not self.label and not self.reports:
+            raise ValueError("there is no source of totals: give `label`, or a `report` under each of `bags`")
+        if not self.label and self.evaluate.path:
+            raise ValueError("evaluate.path needs `label`, to say which of its columns holds the truth")
+        if self.reports and self.evaluate.hold_out == "rows":
+            raise ValueError("evaluate.hold_out: a report's totals count every row, so hold out bags")
+        if self.reports and self.train.method == "supervised":
+            raise ValueError("train.method: supervised needs labelled rows, but totals come from reports")
+        return self
+
+    @model_validator(mode="after")
+    def _reports_agree_on_classes(self) -> Self:
+        for report in self.reports:
+            named = list(report.total_columns)
+            if len(named) == 1 and len(self.classes) > 2:
+                raise ValueError(
+                    f"bags: a report needs a column for each of the classes {list(self.classes)}"
+                )
+            if len(named) > 1 and sorted(named) != sorted(self.classes):
+                raise ValueError(
+                    f"bags: a report has the classes {named}, but elsewhere they are {list(self.classes)}. "
+                    f"Name each column's class, as in `{report.unit}: {{class: column}}`"
+                )
+        if self.evaluate.path and self.label and not self.label.classes and len(self.classes) > 2:
+            raise ValueError(f"label.classes must list the reports' classes, {list(self.classes)}")
+        return self
+
+    @model_validator(mode="after")
+    def _features_are_usable(self) -> Self:
+        features = self.features
+        used = features.texts + features.numbers
+        if self.label and self.label.column in used:
+            raise ValueError(f"features: {self.label.column!r} is the label, so it cannot be a feature")
+        for name, rule in self.derived.items():
+            if rule.random and name in used:
+                raise ValueError(f"features: {name!r} is random, so it cannot be a feature")
+            if name in features.numbers:
+                raise ValueError(f"features: the derived column {name!r} can be categorical, not numeric")
+        if features.item and self.data.format != "movielens":
+            raise ValueError("features.item is for `data.format: movielens`")
+        if (len(features.hashed) + len(features.crosses)) * features.hash_buckets > limits.SLOTS:
+            raise ValueError(f"features.hash_buckets: the limit is {limits.SLOTS:,} slots in all")
+        return self
+
+    @model_validator(mode="after")
+    def _distributions_are_few_enough(self) -> Self:
+        if sum(map(self.distribution_count, self.bags)) > limits.DISTRIBUTIONS:
+            raise ValueError(f"bags: the limit is {limits.DISTRIBUTIONS} distributions in all")
+        return self
+
+    @property
+    def reports(self) -> list[Report]:
+        return [grouping.report for grouping in self.bags if grouping.report]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        if self.label and self.label.classes:
+            return self.label.classes
+        by_class = [tuple(report.total_columns) for report in self.reports if len(report.total_columns) > 1]
+        return by_class[0] if by_class else ("negative", "positive")
+
+    @property
+    def outputs(self) -> int:
+        """Two classes need only the positive one's count and score."""
+        return len(self.classes) if len(self.classes) > 2 else 1
+
+    @property
+    def hold_out(self) -> Literal["rows", "bags"] | None:
+        if not self.evaluate.folds or (self.evaluate.path and not self.evaluate.hold_out):
+            return None
+        return self.evaluate.hold_out or ("bags" if self.reports else "rows")
+
+    def distribution_count(self, grouping: Grouping) -> int:
+        if grouping.distributions:
+            return grouping.distributions.count
+        return 5 if len(self.bags) == 1 else 1
+
+    def replace(self, section: str, **values: Any) -> "Config":
+        """A checked copy with some keys of one section changed."""
+        raw = self.model_dump(exclude_unset=True)
+        return Config.model_validate(raw | {section: raw.get(section, {}) | values})

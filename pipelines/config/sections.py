@@ -1,0 +1,157 @@
+"""The config sections that describe rows: where they are, their label and their features."""
+
+import codecs
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, model_validator
+
+from llp_core.settings import Settings
+from pipelines.config import limits
+
+Format = Literal["csv", "parquet", "tfrecord", "criteo", "movielens"]
+Paths = str | list[str] | dict[str, str]
+
+
+class Section(Settings):
+    model_config = ConfigDict(coerce_numbers_to_str=True, validate_by_name=True, serialize_by_alias=True)
+
+
+def given(section: BaseModel, *keys: str) -> list[str]:
+    return [key for key in keys if getattr(section, key) is not None]
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise ValueError(f"{repeated[0]!r} is listed twice")
+    return names
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is no text encoding; try utf-8, utf-16 or cp1252") from None
+    return codecs.lookup(name).name
+
+
+Names = Annotated[tuple[str, ...], Field(max_length=limits.COLUMNS), AfterValidator(_distinct)]
+
+
+class Table(Section):
+    """Files that together make one table."""
+
+    path: Paths = Field(min_length=1)
+    """A file, folder, glob or URI, relative to the config file; a list of them; or a mapping from names to
+    them, which gives every row a column `_part` with its name."""
+    format: Format | None = None
+    """Unset: by each file's name. Anything but Parquet and TFRecords is read as delimited text."""
+    columns: Names | None = None
+    """The names of the columns, for files with no header."""
+    delimiter: str | None = Field(None, pattern=r"^[\t -!#-~]$")
+    """Unset: comma, tab, semicolon, bar or space, whichever fits."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Unset: taken from the top of each file."""
+    dates: Literal["day_first", "month_first", "text"] | None = None
+    """How to read `01/02/2024`. Unset: taken from the top of each file."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    """The text encoding."""
+
+
+class Data(Table):
+    max_malformed: float = Field(0, ge=0)
+    """Malformed rows to set aside in `rejects.csv` before giving up: a count, or below 1 a share."""
+    genome: bool = True
+    """For `movielens`: use the tag genome where the folder has one. Otherwise the features are genres."""
+    block_mb: float = Field(32, ge=0.001, le=512)
+    """How much of the input one worker reads at a time."""
+
+
+class Label(Section):
+    """With only `column`, the values must be 0/1, yes/no or true/false."""
+
+    column: str
+    """The column that holds the label."""
+    above: float | None = None
+    """Positive where the number is greater than this."""
+    at_least: float | None = None
+    """Positive where the number is this or greater."""
+    positive: str | bool | None = None
+    """Positive where the value is this; letter case and a closing full stop do not matter."""
+    classes: Annotated[Names, Field(min_length=2, max_length=limits.CLASSES)] | None = None
+    """Every value that the label takes. Of two, the second is the positive one."""
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if len(rules := given(self, "above", "at_least", "positive", "classes")) > 1:
+            raise ValueError(f"give only one of {' and '.join(rules)}")
+        return self
+
+    @property
+    def is_numeric(self) -> bool:
+        return bool(given(self, "above", "at_least"))
+
+
+class Derived(Section):
+    """A column computed from a timestamp, or drawn at random."""
+
+    source: str | None = Field(None, alias="from")
+    """A column of dates, times, or seconds since 1970. Times are taken in UTC."""
+    take: Literal["date", "year", "month", "day", "weekday", "hour"] | None = None
+    """The part to keep. Monday is weekday 1."""
+    modulo: PositiveInt | None = None
+    """Keep the remainder of the seconds, or of any whole number, after division by this."""
+    unit: Literal["s", "ms"] = "s"
+    """The unit of a numeric timestamp."""
+    random: PositiveInt | None = None
+    """A seeded random number below this for each row. As a key it makes that many random bags."""
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if len(given(self, "take", "modulo", "random")) != 1 or len(given(self, "source", "random")) != 1:
+            raise ValueError("give `from` with one of `take` and `modulo`, or `random` alone")
+        return self
+
+
+class FeatureColumns(Section):
+    categorical: Names = ()
+    """Columns with a slot for each frequent value, one for rare and unseen values and one for missing."""
+    numeric: Names = ()
+    """Columns cut into buckets."""
+    standardised: Names = ()
+    """Numeric columns used as they are, less their mean and over their standard deviation."""
+    hashed: Names = ()
+    """Id-like columns, hashed into `hash_buckets` slots."""
+    crosses: tuple[Annotated[Names, Field(min_length=2)], ...] = ()
+    """Lists of columns whose combined value is hashed."""
+    item: str | None = None
+    """For `movielens`: the column that picks a movie's genome scores or genres."""
+    max_values: int = Field(10_000, ge=1, le=10_000_000)
+    """The most values in a vocabulary."""
+    too_many_values: Literal["merge", "drop"] = "merge"
+    """Past `max_values`: merge the rarest values, or drop the column."""
+    min_count: PositiveInt = 5
+    """Values seen fewer times share the slot for rare values."""
+    hash_buckets: int = Field(1 << 14, ge=2, le=limits.SLOTS)
+    """Slots for each hashed column and each cross."""
+    cuts: Literal["quantiles", "exponential"] = "quantiles"
+    """Buckets of equal frequency, or the paper's cuts at 1.5^j - 0.51."""
+    buckets: int = Field(32, ge=2, le=1024)
+    """The most quantile buckets in a column."""
+    missing: Literal["slot", "mean"] = "slot"
+    """Missing values take a slot of their own, or as in the paper the truncated mean code."""
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not self.texts and not self.numbers:
+            raise ValueError("name at least one column, under `categorical` or `numeric`")
+        return self
+
+    @property
+    def texts(self) -> list[str]:
+        crossed = [column for cross in self.crosses for column in cross]
+        return [*self.categorical, *self.hashed, *crossed, *([self.item] if self.item else [])]
+
+    @property
+    def numbers(self) -> list[str]:
+        return [*self.numeric, *self.standardised]

@@ -1,0 +1,205 @@
+"""The table of all bags, with each one's distribution: the only thing that grows with their number."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from llp_core.data.totals import Totals
+from llp_core.encoding.fitting import pack
+from llp_core.encoding.hashing import below, salted
+from llp_core.errors import InputError
+from pipelines.prepare.bagging import BagPart, StoredReport, bag_table, unlisted_fate
+from pipelines.prepare.job import BAG_TABLE, Job
+from pipelines.prepare.membership import Members, membership_warnings
+from pipelines.prepare.routes import plan_routes, write_lookup
+from pipelines.prepare.vocabulary import Fitted
+from pipelines.reports.join import JoinSummary
+from pipelines.reports.keys import SEPARATOR
+from pipelines.reports.totals import reported_totals
+from pipelines.storage import files
+from pipelines.storage.spill import matrix_of, read_table, table_of
+
+REMAINDER_HASH = 0
+_UNLISTED = {
+    "unknown": "They are left out.",
+    "hidden": "Their counts are taken as hidden.",
+    "zero": "Their counts are taken as 0.",
+}
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    distributions: list[str]
+    shards: int
+    overlap: int
+    groupings: list[dict[str, Any]]
+    warnings: list[str]
+
+
+def catalogue_bags(
+    job: Job,
+    parts: Sequence[BagPart],
+    reports: Sequence[StoredReport],
+    members: Sequence[Members],
+    fitted: Fitted,
+) -> list[Catalogue]:
+    warnings = membership_warnings(members, job)
+    tables, summaries, names, unlisted = [], [], [], []
+    for index, grouping in enumerate(job.config.bags):
+        own = [part for part in parts if part.grouping == index]
+        stored = next((report for report in reports if report.grouping == index), None)
+        sizes = sum((part.sizes for part in own), Counter[int]())
+        summary: dict[str, Any] = {
+            "keys": grouping.key_names,
+            "min_size": grouping.min_size,
+            "max_size": grouping.max_size,
+        }
+        pieces = [read_table(part.bags) for part in own if part.bags]
+        if stored:
+            join = reduce(
+                JoinSummary.merge,
+                (part.join for part in own),
+                JoinSummary(Counter(totals_lines=stored.totals_lines)),
+            )
+            fate = (
+                "They form the remainder." if stored.remainder_path else _UNLISTED[str(stored.report.absent)]
+            )
+            warnings += join.warnings(f"bags[{index}].report", stored.file, fate)
+            summary["report"] = join.to_json()
+            if stored.remainder_path and join.counts["rows_with_no_line"]:
+                pieces.append(_remainder(stored, stored.remainder_path, join.counts["rows_with_no_line"]))
+        if not sum(map(len, pieces)):
+            raise _no_bags(index, job, sizes)
+        table, count = _deal(pa.concat_tables(pieces), job, index, first_distribution=len(names))
+        tables.append(table)
+        names += [
+            grouping.name if count == 1 else f"{grouping.name} #{number + 1}" for number in range(count)
+        ]
+        unlisted.append(unlisted_fate(stored))
+        held_out = int(pc.sum(table["held_out"]).as_py())
+        counts = {"groups": sizes.total(), "bags": len(table) - held_out, "held_out_bags": held_out}
+        summaries.append(
+            summary | counts | {"rows_in_bags": pc.sum(table["size"]).as_py(), "group_sizes": _rounded(sizes)}
+        )
+
+    bags = pa.concat_tables(tables).sort_by(
+        [(name, "ascending") for name in ("held_out", "distribution", "order")]
+    )
+    _write_bag_table(job.output(BAG_TABLE), bags)
+    write_lookup(job, bags, parts, unlisted, REMAINDER_HASH)
+    shards = plan_routes(job, totals_of(bags), np.asarray(bags["held_out"]), fitted)
+    overlap = sum(
+        max((part.most_bags_of_a_row for part in members if part.grouping == index), default=1)
+        for index in range(len(job.config.bags))
+    )
+    return [Catalogue(names, shards, overlap, summaries, warnings)]
+
+
+def totals_of(bags: pa.Table) -> Totals:
+    """From the bag table, in memory or as `bags.parquet` has it."""
+
+    def matrix(name: str) -> np.ndarray:
+        if pa.types.is_fixed_size_binary(bags[name].type):
+            return matrix_of(bags, name)
+        return pc.list_flatten(bags[name]).to_numpy().reshape(len(bags), -1)
+
+    sizes, *rest = (
+        bags[name].to_numpy() for name in ("size", "variance", "laplace", "grouping", "distribution")
+    )
+    return Totals(sizes, matrix("low"), matrix("high"), *rest)
+
+
+def _deal(bags: pa.Table, job: Job, index: int, first_distribution: int) -> tuple[pa.Table, int]:
+    """`bags` with their distribution, their place in a random order and whether they are held out."""
+    config, grouping = job.config, job.config.bags[index]
+    order = salted(bags["hash"].to_numpy(), job.salt("order"))
+    bags, order = bags.take(np.argsort(order)), np.sort(order)
+    hashes, held_out = bags["hash"].to_numpy(), np.zeros(len(bags), bool)
+    if config.hold_out == "bags":
+        held_out = below(salted(hashes, job.salt("fold")), config.evaluate.folds) == config.evaluate.fold
+        held_out &= hashes != REMAINDER_HASH
+    if held_out.all():
+        raise InputError(f"bags[{index}]: all {len(bags)} of its bags are held out. Set evaluate.folds to 0.")
+    wanted = config.distribution_count(grouping)
+    if grouping.distributions and grouping.distributions.by:
+        _, value = np.unique(bags["by"].to_numpy(), return_inverse=True)
+        training_bags = np.bincount(value, ~held_out)
+        count = min(wanted, np.count_nonzero(training_bags))
+        distribution = pack(training_bags, count)[value]
+    else:
+        count = min(wanted, np.count_nonzero(~held_out))
+        distribution = np.cumsum(~held_out) % count
+    added = {
+        "grouping": np.full(len(bags), index, np.int32),
+        "distribution": (first_distribution + distribution).astype(np.int32),
+        "held_out": held_out,
+        "order": order,
+    }
+    for name, column in added.items():
+        bags = bags.append_column(name, pa.array(column))
+    return bags, int(count)
+
+
+def _remainder(stored: StoredReport, path: str, rows: int) -> pa.Table:
+    """One bag for the rows of all unlisted groups. Each part of the data may have a remainder line."""
+    lines, key = read_table(path), f"bags[{stored.grouping}].report"
+    line = lines[:1]
+    if len(lines) > 1:
+        if stored.report.unit != "count":
+            raise InputError(
+                f"{key}.remainder: several remainder lines can be added up only if they are counts."
+            )
+        sums = {name: matrix_of(lines, name).sum(axis=0, keepdims=True) for name in ("low", "high")}
+        others = {name: line[name] for name in ("key", "file", "line", "rounding")}
+        line = table_of(**others, **sums, size=lines["size"].to_numpy().sum(keepdims=True))
+    totals = reported_totals(line, np.array([rows]), stored.report, key)
+    totals = replace(
+        totals, variance=totals.variance * len(lines), laplace=totals.laplace * len(lines) ** 0.5
+    )
+    hashes = np.array([REMAINDER_HASH], np.uint64)
+    return bag_table(table_of(hash=hashes, key=line["key"], by=hashes), totals)
+
+
+def _no_bags(index: int, job: Job, sizes: Counter[int]) -> InputError:
+    grouping = job.config.bags[index]
+    seen = "no training row is in any group"
+    if sizes:
+        ordered = sorted(sizes)
+        median = ordered[np.searchsorted(np.cumsum([sizes[size] for size in ordered]), sizes.total() / 2)]
+        span = f"from {ordered[0]:,} to {ordered[-1]:,}"
+        seen = f"its {sizes.total():,} groups have {span} training rows, median {median:,}"
+    limit = f" and max_size {grouping.max_size}" if grouping.max_size else ""
+    return InputError(
+        f"bags[{index}] ({grouping.name}) leaves no bags with min_size {grouping.min_size}{limit}: {seen}. "
+        "Change the limits or the keys."
+    )
+
+
+def _rounded(sizes: Counter[int]) -> dict[str, list[int]]:
+    """Groups by size, to three significant digits so that the manifest stays small."""
+    rounded: Counter[int] = Counter()
+    for size, groups in sizes.items():
+        rounded[round(size, 3 - len(str(size)))] += groups
+    return {"size": sorted(rounded), "groups": [rounded[size] for size in sorted(rounded)]}
+
+
+def _write_bag_table(path: str, bags: pa.Table) -> None:
+    def as_lists(name: str) -> pa.Array:
+        matrix = matrix_of(bags, name)
+        return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+
+    columns = {
+        "key": pc.split_pattern(bags["key"], SEPARATOR),
+        "low": as_lists("low"),
+        "high": as_lists("high"),
+    }
+    plain = ("grouping", "distribution", "held_out", "hash", "size", "variance", "laplace")
+    with files.create(path) as file:
+        pq.write_table(pa.table({name: bags[name] for name in plain} | columns), pa.PythonFile(file, "w"))

@@ -1,0 +1,123 @@
+"""The second pass over the stored blocks: encode the rows that are needed, and send them to their bags.
+
+Row labels end here. They go on only with held-out rows, and with training rows for the supervised baseline.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from llp_core.data import records
+from llp_core.data.features import FeatureSpace
+from llp_core.encoding.encoders import Encoding
+from llp_core.encoding.hashing import salted
+from pipelines import progress
+from pipelines.prepare.bagging import Fate
+from pipelines.prepare.catalogue import Catalogue
+from pipelines.prepare.job import HELD_OUT, LABELLED, ROWS, Job
+from pipelines.prepare.keys import bag_pairs
+from pipelines.prepare.membership import Members
+from pipelines.prepare.routes import lookup_of, routes_of
+from pipelines.prepare.rows import NO_GENOME, PlacedBlock, Rows, load_rows
+from pipelines.prepare.shards import Shard, write_shard
+from pipelines.prepare.vocabulary import Fitted, load_encoding
+from pipelines.sources.cells import UNLABELLED
+from pipelines.storage.spill import Spill, table_of, write_spill
+
+
+@dataclass(frozen=True)
+class EncodedBlock:
+    for_bags: Spill
+    shards: list[Shard]
+    accounting: Counter[str]
+    unseen: Counter[str]
+
+
+def encoding_of(job: Job) -> tuple[Encoding, FeatureSpace]:
+    return job.scratch.load_once(load_encoding, job.folder)
+
+
+def encode_block(
+    block: PlacedBlock, job: Job, members: Sequence[Members], fitted: Fitted, catalogue: Catalogue
+) -> list[EncodedBlock]:
+    rows, routes, (encoding, space) = load_rows(block, job), routes_of(job), encoding_of(job)
+    name = f"{block.index:05}.tfrecord"
+    pair_rows, pair_bags, fates = _find_bags(block, rows, job, members)
+    order_keys = salted(rows.hashes, "order")
+
+    def shuffled(positions: np.ndarray) -> np.ndarray:
+        return positions[np.argsort(order_keys[positions])]
+
+    def write(kind: str, content: records.Rows) -> list[Shard]:
+        size = len(content.features)
+        return (
+            [write_shard(job.folder, f"{kind}/{name}", records.encode_chunks(content), size)] if size else []
+        )
+
+    def write_with_labels(kind: str, positions: np.ndarray) -> list[Shard]:
+        return write(
+            kind, records.Rows(encoding.encode(rows.columns.take(positions)), labels=rows.labels[positions])
+        )
+
+    covered = shuffled(np.flatnonzero(np.bincount(pair_rows, minlength=rows.columns.rows)))
+    columns, place = rows.columns.take(covered), np.empty(rows.columns.rows, np.int64)
+    place[covered] = np.arange(len(covered))
+    features, pair_places = encoding.encode(columns), place[pair_rows]
+    memberships = _padded(pair_places, pair_bags, len(covered), catalogue.overlap)
+    shards = write(ROWS, records.Rows(features, bags=memberships)) + write_with_labels(
+        HELD_OUT, rows.held_out
+    )
+    if job.extras.row_labels:
+        shards += write_with_labels(LABELLED, shuffled(rows.training))
+
+    trains = pair_bags < routes.bags
+    places, hashes = pair_places[trains], rows.hashes[covered]
+    record = routes.records_of(pair_bags[trains], hashes[places])
+    proxies = fitted.proxies.assign(columns, hashes, features, space) if len(covered) else covered
+    table = table_of(
+        record=record.astype(np.int32),
+        order=(order_keys[pair_rows[trains]] >> np.uint64(32)).astype(np.uint32),
+        proxy=proxies[places].astype(np.uint8),
+        **{kind: getattr(features, kind).take(places, axis=0) for kind in ("ids", "values", "items")},
+    )
+    for_bags = write_spill(
+        job.scratch.path("for-bags", f"{block.index:07}"), table, routes.shard[record], catalogue.shards
+    )
+
+    used = np.count_nonzero(np.bincount(places))
+    fates[covered] = 0
+    accounting = Counter({fate.name.lower(): int(np.sum(fates[rows.training] == fate)) for fate in Fate})
+    accounting.update(
+        used=int(used),
+        held_out=int(len(rows.held_out) + len(covered) - used),
+        unlabelled=int(np.sum(rows.labels == UNLABELLED)),
+        no_genome=int(np.sum(rows.labels == NO_GENOME)),
+    )
+    progress.advance("encoding", rows.columns.rows)
+    return [EncodedBlock(for_bags, shards, accounting, Counter(encoding.unseen(features)))]
+
+
+def _find_bags(
+    block: PlacedBlock, rows: Rows, job: Job, members: Sequence[Members]
+) -> tuple[np.ndarray, ...]:
+    """Every (row, bag) pair, and for each row why the first grouping that has a reason leaves it out."""
+    pair_rows, pair_bags = [], []
+    fates = np.full(rows.columns.rows, Fate.IN_NO_BAG)
+    for index in range(len(job.config.bags)):
+        pairs = bag_pairs(block, rows, job, index, members)
+        codes = lookup_of(job, index)(pairs.bags)[pairs.codes]
+        pair_rows.append(pairs.rows[codes >= 0])
+        pair_bags.append(codes[codes >= 0])
+        unexplained = (codes < 0) & (fates[pairs.rows] == Fate.IN_NO_BAG)
+        fates[pairs.rows[unexplained]] = codes[unexplained]
+    return np.concatenate(pair_rows), np.concatenate(pair_bags), fates
+
+
+def _padded(rows: np.ndarray, bags: np.ndarray, row_count: int, overlap: int) -> np.ndarray:
+    """[rows, overlap]: each row's bags in the order of their groupings, then -1."""
+    order, degrees = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=row_count)
+    memberships = np.full((row_count, overlap), -1, np.int32)
+    memberships[np.arange(overlap) < degrees[:, None]] = bags[order]
+    return memberships

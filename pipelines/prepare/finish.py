@@ -1,0 +1,67 @@
+"""The last step: the moments, then the accounting in the marker file that says `prepare` is complete."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import numpy as np
+
+from pipelines.prepare.assemble import BagSums
+from pipelines.prepare.catalogue import Catalogue
+from pipelines.prepare.encode import EncodedBlock
+from pipelines.prepare.job import MARKER, MOMENTS, REJECTS, Job
+from pipelines.prepare.routes import routes_of
+from pipelines.prepare.rows import StoredBlock, label_values
+from pipelines.prepare.shards import Shard
+from pipelines.prepare.vocabulary import Fitted
+from pipelines.storage import files
+
+FATES = (
+    *("used", "held_out", "bag_too_small", "bag_too_large", "no_report_line", "in_no_bag"),
+    *("unlabelled", "no_genome", "malformed"),
+)
+
+
+def write_marker(
+    job: Job,
+    fingerprints: dict[str, str],
+    stored: Sequence[StoredBlock],
+    encoded: Sequence[EncodedBlock],
+    bag_shards: Sequence[Shard],
+    sums: BagSums,
+    fitted: Fitted,
+    catalogue: Catalogue,
+) -> list[str]:
+    sums = sums.finish(routes_of(job))
+    moments = sums.moments.finish()
+    arrays = {"means": moments.means, "second_moments": moments.second_moments, "bags": sums.moments.bags}
+    if sums.mean_operator:
+        arrays["mean_operator"] = sums.mean_operator.finish()
+    with files.create(job.output(MOMENTS)) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+    malformed = sum(block.receipt.malformed for block in stored)
+    accounting = sum((block.accounting for block in encoded), Counter(malformed=malformed))
+    total = malformed + sum(block.receipt.rows for block in stored)
+    if accounting.total() != total:
+        raise RuntimeError(f"{total} rows were read, but these are accounted for: {dict(accounting)}")
+    warnings = fitted.warnings + catalogue.warnings
+    if malformed:
+        warnings.append(f"{malformed:,} malformed rows were set aside in {REJECTS}.")
+    if job.config.label and len(values := label_values(stored)) > 2:
+        warnings.append(f"label: all of {values} but {job.config.label.positive!r} count as negative.")
+    shards = [*bag_shards, *(shard for block in encoded for shard in block.shards)]
+    marker = {
+        "fingerprints": fingerprints,
+        "extras": asdict(job.extras),
+        "rows": {"total": total} | {fate: accounting[fate] for fate in FATES},
+        "groupings": catalogue.groupings,
+        "distributions": catalogue.distributions,
+        "proxies": fitted.proxies.count,
+        "overlap": catalogue.overlap,
+        "rare_or_unseen": dict(sorted(sum((block.unseen for block in encoded), Counter[str]()).items())),
+        "warnings": warnings,
+        "shards": [asdict(shard) for shard in sorted(shards, key=lambda shard: shard.name)],
+    }
+    files.write_json(job.output(MARKER), marker)
+    return [job.scratch.folder]

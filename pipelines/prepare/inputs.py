@@ -1,0 +1,50 @@
+"""The files that a config names, found and checked on the driver before any work starts."""
+
+from dataclasses import dataclass
+
+from pipelines.config.schema import Config
+from pipelines.prepare.membership import membership_source
+from pipelines.reports.reading import report_source
+from pipelines.sources import movielens
+from pipelines.sources.planning import layout_of
+from pipelines.sources.requests import rows_source, training_request
+from pipelines.sources.source import InputFile, Layout, list_files
+from pipelines.storage import files
+
+
+@dataclass(frozen=True)
+class Inputs:
+    rows: list[InputFile]
+    reports: list[list[InputFile]]
+    memberships: dict[int, list[InputFile]]
+    movie_files: list[str]
+
+    @staticmethod
+    def of(config: Config) -> "Inputs":
+        rows = list_files(config.data, "data")
+        return Inputs(
+            rows,
+            [list_files(report, f"bags[{index}].report") for index, report in enumerate(config.reports)],
+            {
+                index: list_files(grouping.membership, f"bags[{index}].membership")
+                for index, grouping in enumerate(config.bags)
+                if grouping.membership
+            },
+            movielens.side_files(config.data, rows[0]) if config.data.format == "movielens" else [],
+        )
+
+    def check(self, config: Config) -> Layout:
+        """Raises for a column that is missing. Returns the layout of the rows."""
+        for index, grouping in enumerate(config.bags):
+            if grouping.report:
+                layout_of(self.reports[index], report_source(grouping, grouping.report, index))
+            if grouping.membership:
+                layout_of(self.memberships[index], membership_source(grouping.membership, index))
+        return layout_of(self.rows, rows_source("data", config.data, training_request(config)))
+
+    def fingerprints(self) -> list[dict[str, object]]:
+        tables = [self.rows, *self.reports, *self.memberships.values()]
+        found = [(file.path, file.size, file.modified) for table in tables for file in table]
+        beside = (file for path in self.movie_files for file in files.find(path))
+        found += [(file.path, file.size_in_bytes, file.last_updated_in_seconds) for file in beside]
+        return [{"path": path, "size": size, "modified": modified} for path, size, modified in found]

@@ -1,0 +1,49 @@
+"""What every step of `prepare` knows, and the names of what it leaves in the run folder."""
+
+from dataclasses import dataclass
+
+from pipelines.config.schema import Config
+from pipelines.execution.steps import Scratch
+from pipelines.sources.requests import rows_source, training_request
+from pipelines.sources.source import Source
+from pipelines.storage import files
+
+MARKER = "prepared.json"
+ENCODING, ITEMS, BAG_TABLE, MOMENTS, REJECTS = (
+    "encoding.json",
+    "items.npy",
+    "bags.parquet",
+    "moments.npz",
+    "rejects.csv",
+)
+BAGS, ROWS, HELD_OUT, LABELLED, LOOKUPS = "bags", "rows", "held_out", "labelled", "lookups"
+
+
+@dataclass(frozen=True)
+class Extras:
+    """Output that only one method needs, and that is written only when that method is asked for."""
+
+    row_labels: bool = False
+    mean_operator: bool = False
+
+    @staticmethod
+    def for_methods(*methods: str) -> "Extras":
+        return Extras("supervised" in methods, "mean_map" in methods)
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    folder: str
+    scratch: Scratch
+    extras: Extras
+
+    @property
+    def source(self) -> Source:
+        return rows_source("data", self.config.data, training_request(self.config), self.scratch.path("data"))
+
+    def output(self, *names: str) -> str:
+        return files.join(self.folder, *names)
+
+    def salt(self, purpose: str) -> str:
+        return f"{purpose} {self.config.seed}"

@@ -1,0 +1,45 @@
+"""Which bag each row is in. A bag is known by a 64-bit hash of its keys."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from llp_core.encoding.columns import Text
+from pipelines.prepare.job import Job
+from pipelines.prepare.membership import Members
+from pipelines.prepare.rows import PlacedBlock, Rows
+from pipelines.reports.keys import key_hashes
+from pipelines.storage.spill import read_partition
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The (training row, bag) pairs of one grouping in one block."""
+
+    rows: np.ndarray
+    keys: list[Text]
+    bags: np.ndarray
+    """The distinct bags' hashes."""
+    codes: np.ndarray
+    """Each pair's place among `bags`, which stand in order of first appearance."""
+
+
+def bag_pairs(block: PlacedBlock, rows: Rows, job: Job, index: int, members: Sequence[Members]) -> Pairs:
+    grouping = job.config.bags[index]
+    if grouping.membership:
+        joined = read_partition(
+            (part.pairs for part in members if part.grouping == index and part.pairs), block.index
+        )
+        joined = joined or pa.schema({"row": "int32", "bag": "string"}).empty_table()
+        joined = joined.filter(np.isin(joined["row"].to_numpy(), rows.training))
+        joined = joined.sort_by([("row", "ascending"), ("bag", "ascending")])
+        positions, keys = joined["row"].to_numpy(), [Text.of(joined["bag"])]
+    else:
+        positions, keys = (
+            rows.training,
+            [rows.columns.texts[key].take(rows.training) for key in grouping.keys],
+        )
+    distinct = Text.of(pa.array(key_hashes(keys, grouping.ignores_case)))
+    return Pairs(positions, keys, distinct.values.to_numpy(), distinct.codes)

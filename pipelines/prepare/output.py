@@ -1,0 +1,114 @@
+"""Reading back what `prepare` left in a run folder."""
+
+from __future__ import annotations
+
+import io
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from llp_core.data.features import FeatureSpace
+from llp_core.data.stored import StoredBags
+from llp_core.encoding.encoders import Encoding
+from llp_core.errors import InputError
+from llp_core.weights.moments import Moments
+from pipelines.prepare import job
+from pipelines.prepare.catalogue import totals_of
+from pipelines.prepare.shards import Shard
+from pipelines.prepare.vocabulary import load_encoding
+from pipelines.storage import files
+
+
+@dataclass(frozen=True)
+class Prepared:
+    folder: str
+    summary: dict[str, Any]
+    """The content of the marker file."""
+
+    @staticmethod
+    def open(folder: str) -> Prepared | None:
+        """None unless `prepare` ran to its end."""
+        marker = files.join(folder, job.MARKER)
+        return Prepared(folder, files.read_json(marker)) if files.exists(marker) else None
+
+    @cached_property
+    def encoding(self) -> tuple[Encoding, FeatureSpace]:
+        with self._reading(job.ENCODING):
+            return load_encoding(self.folder)
+
+    @cached_property
+    def bag_table(self) -> pa.Table:
+        with self._reading(job.BAG_TABLE) as path:
+            return pq.read_table(pa.BufferReader(files.read(path)))
+
+    @property
+    def moments(self) -> Moments:
+        return Moments(self._arrays["means"], self._arrays["second_moments"])
+
+    @property
+    def mean_operator(self) -> np.ndarray | None:
+        return self._arrays.get("mean_operator")
+
+    @property
+    def rate(self) -> np.ndarray:
+        """[outputs]: what the constant predictor predicts, the training bags' overall share of each class."""
+        return totals_of(self.bag_table).take(~np.asarray(self.bag_table["held_out"])).rate
+
+    @property
+    def fingerprint(self) -> str:
+        return "-".join(self.summary["fingerprints"].values())
+
+    def shards(self, kind: str) -> list[Shard]:
+        return [Shard(**shard) for shard in self.summary["shards"] if shard["name"].startswith(f"{kind}/")]
+
+    @contextmanager
+    def stored_bags(self) -> Iterator[StoredBags]:
+        """The training files, verified, and copied to local disk if they are on an object store."""
+        with tempfile.TemporaryDirectory(prefix="genbags-") as cache:
+
+            def local(shard: Shard) -> str:
+                content = shard.read(self.folder)
+                if files.is_local(self.folder):
+                    return files.join(self.folder, shard.name)
+                files.write(path := str(Path(cache, shard.name)), content)
+                return path
+
+            bags, rows, labelled = map(self.shards, (job.BAGS, job.ROWS, job.LABELLED))
+            distributions = range(len(self.summary["distributions"]))
+            yield StoredBags(
+                space=self.encoding[1],
+                totals=totals_of(self.bag_table),
+                held_out=np.asarray(self.bag_table["held_out"]),
+                bag_files=[
+                    [local(shard) for shard in bags if shard.distribution == index] for index in distributions
+                ],
+                row_files=list(map(local, rows)),
+                rows=sum(shard.rows for shard in rows),
+                overlap=self.summary["overlap"],
+                labelled_files=list(map(local, labelled)),
+                labelled_rows=sum(shard.rows for shard in labelled),
+            )
+
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        with self._reading(job.MOMENTS) as path:
+            return dict(np.load(io.BytesIO(files.read(path))))
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[str]:
+        path = files.join(self.folder, name)
+        try:
+            yield path
+        except (OSError, ValueError, EOFError, BadZipFile):
+            raise InputError(
+                f"{path} is missing or damaged. Run `genbags prepare` again with --force."
+            ) from None

@@ -1,0 +1,139 @@
+"""Rows are parsed once into scratch blocks. Each then gets a hash of its place, which fixes its fold."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from llp_core.encoding.columns import Columns, Text
+from llp_core.encoding.hashing import below, salted
+from llp_core.errors import InputError
+from pipelines import progress
+from pipelines.execution.reading import Receipt, receipt_for, settle_rejects
+from pipelines.prepare.job import REJECTS, Job
+from pipelines.sources import movielens
+from pipelines.sources.blocks import read_block
+from pipelines.sources.cells import UNLABELLED
+from pipelines.sources.source import Task
+from pipelines.storage import spill
+
+NO_GENOME = -2
+_ENTRIES_PER_PARTITION = 1_500_000
+_SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 4_000_000
+
+
+@dataclass(frozen=True)
+class StoredBlock:
+    receipt: Receipt
+    path: str
+    runs: tuple[tuple[int, str, int], ...]
+    """The position and stem of each file that the rows come from, and how many they are."""
+    entries: int
+    """The most table entries that counting its values and bags can make."""
+    class_rows: np.ndarray
+
+
+@dataclass(frozen=True)
+class PlacedBlock:
+    index: int
+    path: str
+    runs: tuple[tuple[str, int, int], ...]
+    """File stem, position of the first row in that file, and rows."""
+    partitions: int
+    sample_rate: float
+
+
+@dataclass(frozen=True)
+class Rows:
+    columns: Columns
+    labels: np.ndarray
+    """A class, `UNLABELLED` or `NO_GENOME`. With reports every class is 0."""
+    hashes: np.ndarray
+    training: np.ndarray
+    held_out: np.ndarray
+
+
+def row_hashes(stem: str, positions: np.ndarray, seed: int) -> np.ndarray:
+    return salted(positions, f"row {seed} {stem}")
+
+
+def store_block(task: Task, job: Job, movies: movielens.Movies | None) -> list[StoredBlock]:
+    block = read_block(task, job.source, movies)
+    columns = block.columns
+    labels = np.zeros(columns.rows, np.int16) if block.labels is None else block.labels
+    if movies:
+        movie = columns.texts[movielens.KEY]
+        labels = np.where(movie.per_row(movies.positions(movie).is_valid()), labels, np.int16(NO_GENOME))
+    path = job.scratch.path("blocks", str(task.index))
+    spill.write_table(path, columns.to_arrow().append_column("label", pa.array(labels)))
+    sizes = np.bincount(task.pieces_of(block.lines), minlength=len(task.pieces))
+    runs = tuple(
+        (piece.file.position, piece.file.stem, int(size))
+        for piece, size in zip(task.pieces, sizes, strict=True)
+    )
+    entries = columns.rows + sum(len(text.values) for text in columns.texts.values())
+    class_rows = np.bincount(labels[labels >= 0], minlength=len(job.config.classes))
+    return [StoredBlock(receipt_for(block, task, job.source), path, runs, entries, class_rows)]
+
+
+def place_blocks(blocks: Sequence[StoredBlock], job: Job) -> list[PlacedBlock]:
+    """Once every block is parsed, each can be told where its rows stand in their files."""
+    receipts = [block.receipt for block in blocks]
+    settle_rejects(receipts, job.config.data.max_malformed, "data", job.output(REJECTS))
+    _check_labels(blocks, job)
+    rows, request = sum(receipt.rows for receipt in receipts), job.source.request
+    sample_rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS / (len(request.texts) + len(request.numbers)))
+    partitions = math.ceil(sum(block.entries for block in blocks) / _ENTRIES_PER_PARTITION)
+    seen: Counter[int] = Counter()
+    placed = []
+    for block in sorted(blocks, key=lambda block: block.receipt.index):
+        runs = []
+        for file, stem, size in block.runs:
+            runs.append((stem, seen[file], size))
+            seen[file] += size
+        if block.receipt.rows:
+            placed.append(
+                PlacedBlock(block.receipt.index, block.path, tuple(runs), partitions, sample_rows / rows)
+            )
+    progress.begin("counting", rows, "rows")
+    progress.begin("encoding", rows, "rows")
+    return placed
+
+
+def load_rows(block: PlacedBlock, job: Job) -> Rows:
+    config, table = job.config, spill.read_table(block.path)
+    columns, labels = Columns.from_arrow(table), table["label"].to_numpy()
+    hashes = np.concatenate(
+        [row_hashes(stem, np.arange(first, first + size), config.seed) for stem, first, size in block.runs]
+    )
+    for name, rule in config.derived.items():
+        if rule.random:
+            drawn = Text.of(pa.array(below(salted(hashes, f"random {name}"), rule.random)))
+            columns.texts[name] = Text(drawn.values.cast(pa.string()), drawn.codes)
+    usable = labels > UNLABELLED
+    held_out = np.zeros_like(usable)
+    if config.hold_out == "rows":
+        held_out = below(hashes, config.evaluate.folds) == config.evaluate.fold
+    return Rows(
+        columns, labels, hashes, np.flatnonzero(usable & ~held_out), np.flatnonzero(usable & held_out)
+    )
+
+
+def label_values(blocks: Sequence[StoredBlock]) -> list[str]:
+    return sorted({value for block in blocks for value in block.receipt.label_values})[:20]
+
+
+def _check_labels(blocks: Sequence[StoredBlock], job: Job) -> None:
+    label = job.source.request.label
+    present = np.flatnonzero(sum(block.class_rows for block in blocks))
+    if label and len(present) < 2:
+        state = (
+            f"every labelled row is {job.config.classes[present[0]]}"
+            if len(present)
+            else "no usable row has a label"
+        )
+        values = f" Its values include {label_values(blocks)}." if label.positive is not None else ""
+        raise InputError(f"label: by column {label.column!r} {state}, so there is nothing to learn.{values}")

@@ -1,0 +1,86 @@
+"""The first pass over the stored blocks: count values and bags, and draw a sample of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from llp_core.encoding.columns import Columns
+from llp_core.encoding.hashing import below, hash_text, salted, uniform
+from pipelines import progress
+from pipelines.config.schema import Config
+from pipelines.prepare.job import Job
+from pipelines.prepare.keys import bag_pairs
+from pipelines.prepare.membership import Members
+from pipelines.prepare.rows import PlacedBlock, Rows, load_rows
+from pipelines.reports.keys import key_strings
+from pipelines.storage.spill import Spill, table_of, write_spill, write_table
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Counts of a block's training rows, partitioned by hash so that no worker sees every value or bag."""
+
+    values: Spill
+    bags: list[Spill]
+    sample: str
+
+
+def counted_columns(config: Config) -> list[str]:
+    return list(dict.fromkeys([*config.features.categorical, *filter(None, [config.proxy.column])]))
+
+
+def tally_block(block: PlacedBlock, job: Job, members: Sequence[Members]) -> list[Tally]:
+    rows, name = load_rows(block, job), f"{block.index:07}"
+    values = _count_values(rows, counted_columns(job.config))
+    partition = below(hash_text(values["value"].combine_chunks()), block.partitions)
+    by_value = write_spill(job.scratch.path("values", name), values, partition, block.partitions)
+    by_bag = []
+    for grouping in range(len(job.config.bags)):
+        bags = _count_bags(block, rows, job, grouping, members)
+        partition = below(bags["hash"].to_numpy(), block.partitions)
+        by_bag.append(
+            write_spill(job.scratch.path(f"groups-{grouping}", name), bags, partition, block.partitions)
+        )
+
+    sampled = rows.training[uniform(salted(rows.hashes[rows.training], "sample")) < block.sample_rate]
+    texts = {column: rows.columns.texts[column] for column in job.config.features.texts}
+    sample, path = (
+        Columns(rows.columns.rows, texts, rows.columns.numbers).take(sampled),
+        job.scratch.path("sample", name),
+    )
+    write_table(path, sample.to_arrow(dictionaries=False))
+    progress.advance("counting", rows.columns.rows)
+    return [Tally(by_value, by_bag, path)]
+
+
+def first_appearances(codes: np.ndarray) -> np.ndarray:
+    """Where each code first stands, for codes that are numbered in order of appearance."""
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+
+
+def _count_values(rows: Rows, columns: list[str]) -> pa.Table:
+    parts = [pa.schema({"column": "int16", "value": "string", "rows": "int64"}).empty_table()]
+    for position, column in enumerate(columns):
+        text = rows.columns.texts[column]
+        counts = np.bincount(text.codes.take(rows.training), minlength=len(text.values))
+        parts.append(
+            table_of(column=np.full(len(counts), position, np.int16), value=text.values, rows=counts).filter(
+                counts > 0
+            )
+        )
+    return pa.concat_tables(parts).combine_chunks()
+
+
+def _count_bags(
+    block: PlacedBlock, rows: Rows, job: Job, grouping: int, members: Sequence[Members]
+) -> pa.Table:
+    pairs, config = bag_pairs(block, rows, job, grouping, members), job.config
+    first, classes = first_appearances(pairs.codes), 1 if config.reports else len(config.classes)
+    cells = pairs.codes.astype(np.int64) * classes + rows.labels.take(pairs.rows)
+    histograms = np.bincount(cells, minlength=len(first) * classes).reshape(len(first), classes)
+    split = config.bags[grouping].distributions
+    by = rows.columns.texts[split.by].take(pairs.rows[first]).hashes() if split and split.by else pairs.bags
+    keys = key_strings([key.take(first) for key in pairs.keys])
+    return table_of(hash=pairs.bags, key=keys, by=by, histogram=histograms.astype(np.int32))

@@ -1,0 +1,159 @@
+"""From the partitioned value counts and the sample to the encoding and the proxies."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from llp_core.data.features import FeatureSpace
+from llp_core.encoding import fitting
+from llp_core.encoding.columns import Columns
+from llp_core.encoding.encoders import Buckets, Encoding, Hashed, Items, Vocabulary
+from llp_core.errors import InputError
+from pipelines.config import limits
+from pipelines.config.sections import FeatureColumns
+from pipelines.prepare.job import ENCODING, ITEMS, Job
+from pipelines.prepare.proxies import PACKED_VALUES, ClusterProxies, ColumnProxies
+from pipelines.prepare.tally import Tally, counted_columns
+from pipelines.sources import movielens
+from pipelines.storage import files, spill
+
+_BY_FREQUENCY = [("column", "ascending"), ("rows", "descending"), ("value", "ascending")]
+
+
+@dataclass(frozen=True)
+class TopValues:
+    """The most frequent values of each column in one partition. Those of the whole are among them."""
+
+    path: str
+    distinct: np.ndarray
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What the later steps need to know of the encoding, which is itself in a file."""
+
+    row_bytes: int
+    proxies: ColumnProxies | ClusterProxies
+    warnings: list[str]
+
+
+def load_items(job: Job, paths: list[str]) -> list[movielens.Movies]:
+    movies, items, table = movielens.load_movies(paths)
+    files.write(job.scratch.path("items.json"), items.model_dump_json().encode())
+    if job.config.features.item:
+        with files.create(job.output(ITEMS)) as file:
+            np.save(file, table)
+    return [movies]
+
+
+def load_encoding(folder: str) -> tuple[Encoding, FeatureSpace]:
+    encoding = Encoding.model_validate(files.read_json(files.join(folder, ENCODING)))
+    table = (
+        np.load(io.BytesIO(files.read(files.join(folder, ITEMS))))
+        if encoding.items
+        else FeatureSpace().item_table
+    )
+    return encoding, encoding.space(table)
+
+
+def top_values(partition: int, job: Job, tallies: Sequence[Tally]) -> list[TopValues]:
+    counts = spill.read_partition((tally.values for tally in tallies), partition)
+    if counts is None:
+        return []
+    config, columns = job.config, counted_columns(job.config)
+    counts = counts.group_by(["column", "value"], use_threads=False).aggregate([("rows", "sum")])
+    counts = counts.rename_columns({"rows_sum": "rows"})
+    column, rows = counts["column"].to_numpy(), counts["rows"].to_numpy()
+    distinct = np.bincount(column[np.asarray(pc.not_equal(counts["value"], ""))], minlength=len(columns))
+    is_proxy = np.array([name == config.proxy.column for name in columns])
+    counts = counts.filter((rows >= config.features.min_count) | is_proxy[column]).sort_by(_BY_FREQUENCY)
+    column = counts["column"].to_numpy()
+    rank = np.arange(len(column)) - np.searchsorted(column, column)
+    path = job.scratch.path("top-values", str(partition))
+    spill.write_table(
+        path, counts.filter(rank <= np.maximum(config.features.max_values, PACKED_VALUES * is_proxy[column]))
+    )
+    return [TopValues(path, distinct)]
+
+
+def fit_encoding(job: Job, tops: Sequence[TopValues], tallies: Sequence[Tally]) -> list[Fitted]:
+    config, features, columns = job.config, job.config.features, counted_columns(job.config)
+    sample = Columns.from_arrow(
+        pa.concat_tables(map(spill.read_table, sorted(tally.sample for tally in tallies)))
+    )
+    if not sample.rows:
+        raise InputError("data: no row is left to train on. Are there fewer labelled rows than folds?")
+    frequent: dict[str, pa.Table] = {}
+    if tops:
+        counts = pa.concat_tables(spill.read_table(top.path) for top in tops).sort_by(_BY_FREQUENCY)
+        starts = np.searchsorted(counts["column"].to_numpy(), np.arange(len(columns) + 1))
+        frequent = {name: counts[starts[place] : starts[place + 1]] for place, name in enumerate(columns)}
+    distinct = dict(
+        zip(columns, np.sum([top.distinct for top in tops], axis=0).reshape(-1).tolist(), strict=False)
+    )
+
+    too_many = [name for name in features.categorical if distinct[name] > features.max_values]
+    dropped = too_many if features.too_many_values == "drop" else []
+    vocabularies = [
+        _vocabulary(name, frequent[name], features) for name in features.categorical if name not in dropped
+    ]
+    crosses = [*([name] for name in features.hashed), *map(list, features.crosses)]
+    encoding = Encoding(
+        slotted=[
+            *vocabularies,
+            *(_buckets(name, sample.numbers[name], features) for name in features.numeric),
+            *(Hashed(columns=cross, slots=features.hash_buckets) for cross in crosses),
+        ],
+        standardised=[fitting.fit_standardised(name, sample.numbers[name]) for name in features.standardised],
+        items=Items.model_validate(files.read_json(job.scratch.path("items.json")))
+        if features.item
+        else None,
+    )
+    if not (encoding.slotted or encoding.standardised or encoding.items):
+        raise InputError(f"features: every column has over {features.max_values:,} values and was dropped.")
+    if encoding.offsets[-1] > limits.SLOTS:
+        raise InputError(
+            f"features need {encoding.offsets[-1]:,} slots; the limit is {limits.SLOTS:,}. Lower max_values."
+        )
+    files.write(job.output(ENCODING), encoding.model_dump_json().encode())
+    _, space = load_encoding(job.folder)
+
+    proxies: ColumnProxies | ClusterProxies
+    if config.proxy.column:
+        proxies = ColumnProxies.fit(config.proxy.column, frequent[config.proxy.column], config.proxy)
+    else:
+        proxies = ClusterProxies.fit(encoding.encode(sample), space, config.proxy.buckets, config.seed)
+    warnings = [
+        f"features: {name!r} has {distinct[name]:,} values, over max_values, and was dropped."
+        for name in dropped
+    ]
+    warnings += [
+        f"features: no value of {vocabulary.column!r} occurs {features.min_count} times, so it teaches "
+        "nothing."
+        for vocabulary in vocabularies
+        if not vocabulary.values
+    ]
+    warnings += [
+        f"features: {name!r} is missing in every row."
+        for name in features.numbers
+        if np.isnan(sample.numbers[name]).all()
+    ]
+    return [Fitted(space.row_bytes, proxies, warnings)]
+
+
+def _vocabulary(name: str, frequent: pa.Table, features: FeatureColumns) -> Vocabulary:
+    frequent = frequent.filter(pc.field("rows") >= features.min_count)
+    is_value = np.asarray(pc.not_equal(frequent["value"], ""))
+    kept = frequent.filter((np.cumsum(is_value) <= features.max_values) | ~is_value)
+    counts = dict(zip(kept["value"].to_pylist(), kept["rows"].to_pylist(), strict=True))
+    return fitting.fit_vocabulary(name, counts, features.missing == "mean")
+
+
+def _buckets(name: str, sample: np.ndarray, features: FeatureColumns) -> Buckets:
+    exponential = features.cuts == "exponential"
+    cuts = fitting.EXPONENTIAL_CUTS if exponential else fitting.quantile_cuts(sample, features.buckets)
+    return fitting.fit_buckets(name, sample, cuts, features.missing == "mean")

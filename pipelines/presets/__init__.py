@@ -1,0 +1,1 @@
+"""Links to those files of configs/ that the installed package needs."""

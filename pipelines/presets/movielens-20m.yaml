@@ -1,0 +1,1 @@
+../../configs/movielens-20m.yaml

@@ -1,0 +1,73 @@
+"""Progress: bars with rates and time left on a terminal, a plain line now and then in a log."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+
+LOG = logging.getLogger("genbags")
+_SECONDS_BETWEEN_LINES = 10
+
+
+@dataclass
+class _Meter:
+    total: float
+    unit: str
+    task: TaskID
+    began: float
+    logged: float
+    done: float = 0
+
+
+_lock = threading.Lock()
+_meters: dict[str, _Meter] = {}
+_bars: Progress | None = None
+
+
+@contextmanager
+def shown(console: Console | None) -> Iterator[None]:
+    """Draws bars on `console` meanwhile. With None, progress goes to the log."""
+    global _bars
+    if console is None:
+        yield
+        return
+    columns = TextColumn("  {task.description}"), BarColumn(), TextColumn("{task.fields[rate]}")
+    with Progress(*columns, TimeRemainingColumn(), console=console, transient=True) as _bars:
+        try:
+            yield
+        finally:
+            _bars = None
+
+
+def begin(name: str, total: float, unit: str) -> None:
+    """A step that runs in another process has no meter here, and its `advance` does nothing."""
+    with _lock:
+        task = _bars.add_task(name, total=total, rate="", visible=False) if _bars else TaskID(0)
+        _meters[name] = _Meter(total, unit, task, time.monotonic(), time.monotonic())
+
+
+def advance(name: str, amount: float = 1) -> None:
+    with _lock:
+        if not (meter := _meters.get(name)):
+            return
+        now = time.monotonic()
+        meter.done += amount
+        rate = meter.done / max(now - meter.began, 1e-3)
+        pace = f"{rate:,.{1 if rate < 100 else 0}f} {meter.unit}/s"
+        if _bars:
+            _bars.update(meter.task, completed=meter.done, rate=pace, visible=meter.done < meter.total)
+        elif now - meter.logged > _SECONDS_BETWEEN_LINES and 0 < meter.done < meter.total:
+            meter.logged, left = now, (meter.total - meter.done) / rate
+            LOG.info("  %s: %.0f%%, %s, %.0f s left", name, 100 * meter.done / meter.total, pace, left)
+
+
+def clear() -> None:
+    with _lock:
+        for task in _bars.task_ids if _bars else ():
+            _bars.remove_task(task)  # type: ignore[union-attr]
+        _meters.clear()

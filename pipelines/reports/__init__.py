@@ -1,0 +1,1 @@
+"""Totals from published tables, or simulated from labelled rows."""

@@ -1,0 +1,130 @@
+"""Scoring new rows as a Beam graph, into one CSV in input order or into sharded Parquet."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from apache_beam.pvalue import AsList
+
+from llp_core.encoding.columns import Columns
+from llp_core.models.network import probabilities
+from pipelines.config.schema import Config
+from pipelines.execution.reading import PlanTasks, Receipt, receipt_for, settle_rejects
+from pipelines.execution.steps import ForEach, Once, Scratch
+from pipelines.prepare.job import LOOKUPS
+from pipelines.prepare.routes import Lookup
+from pipelines.reports.keys import key_hashes
+from pipelines.scoring.scorer import Scorer
+from pipelines.sources.blocks import read_block
+from pipelines.sources.movielens import Movies
+from pipelines.sources.source import InputFile, Source, Task
+from pipelines.storage import files, spill
+from pipelines.storage.csv_output import csv_bytes
+
+PARQUET_PART = r"part-\d{5,}\.parquet"
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """Where to find each row's bags, and the tilt that makes a bag's scores add up to its total."""
+
+    run_folder: str
+    tilts: str
+
+
+@dataclass(frozen=True)
+class Prediction:
+    scratch: Scratch
+    scorer: str
+    source: Source
+    movies: Movies | None
+    conditioning: Conditioning | None
+    max_malformed: float
+    out: str
+    summary: str
+
+    @property
+    def is_parquet(self) -> bool:
+        return self.out.lower().endswith(".parquet")
+
+    @property
+    def rejects(self) -> str:
+        return f"{self.out.removesuffix('.csv').removesuffix('.parquet')}.rejects.csv"
+
+
+@dataclass(frozen=True)
+class ScoredPart:
+    receipt: Receipt
+    path: str
+    names: list[str]
+    unseen: Counter[str]
+    conditioned: int
+
+
+def build(pipeline: beam.Pipeline, job: Prediction, inputs: Sequence[InputFile]) -> None:
+    parts = pipeline | PlanTasks(job.scratch, inputs, job.source) | ForEach(job.scratch, score_rows, job)
+    _ = pipeline | Once(job.scratch, gather_scores, AsList(parts), job)
+
+
+def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
+    scorer, block = job.scratch.load_once(Scorer.load, job.scorer), read_block(task, job.source, job.movies)
+    features = scorer.encoding.encode(block.columns)
+    logits, conditioned = scorer.network.logits(features, scorer.space), 0
+    if job.conditioning:
+        tilts, conditioned = _tilts(block.columns, scorer.config, job.conditioning, job.scratch)
+        logits = logits + tilts
+    scores = probabilities(logits).astype(np.float32)
+    table = pa.table(block.verbatim | dict(zip(scorer.score_names, scores.T, strict=True)))
+    path = job.scratch.path("scores", str(task.index))
+    with files.create(path) as file:
+        if job.is_parquet:
+            pq.write_table(table, pa.PythonFile(file, "w"))
+        else:
+            file.write(csv_bytes(table, header=False))
+    receipt = receipt_for(block, task, job.source)
+    return [
+        ScoredPart(receipt, path, table.column_names, Counter(scorer.encoding.unseen(features)), conditioned)
+    ]
+
+
+def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[None]:
+    parts = sorted(parts, key=lambda part: part.receipt.index)
+    malformed = settle_rejects([part.receipt for part in parts], job.max_malformed, "data", job.rejects)
+    if job.is_parquet:
+        files.delete_matching(job.out, PARQUET_PART)
+        for part in parts:
+            files.copy(part.path, files.join(job.out, f"part-{part.receipt.index:05}.parquet"))
+    else:
+        with files.create(job.out) as file:
+            file.write(csv_bytes(pa.schema(dict.fromkeys(parts[0].names, pa.string())).empty_table()))
+            for part in parts:
+                file.write(files.read(part.path))
+    summary = {
+        "rows": sum(part.receipt.rows for part in parts),
+        "malformed": malformed,
+        "rejects": job.rejects if malformed else None,
+        "conditioned": sum(part.conditioned for part in parts),
+        "rare_or_unseen": sum((part.unseen for part in parts), Counter[str]()),
+    }
+    files.write_json(job.summary, summary)
+    return []
+
+
+def _tilts(
+    columns: Columns, config: Config, conditioning: Conditioning, scratch: Scratch
+) -> tuple[np.ndarray, int]:
+    """The sum of the tilts of each row's bags, and the number of rows that are in any."""
+    by_bag = spill.matrix_of(scratch.load_once(spill.read_table, conditioning.tilts), "tilts")
+    tilts, in_a_bag = np.zeros((columns.rows, config.outputs)), np.zeros(columns.rows, bool)
+    for index, grouping in enumerate(config.bags):
+        lookup = scratch.load_once(
+            Lookup.load, files.join(conditioning.run_folder, LOOKUPS, f"{index}.arrow")
+        )
+        bags = lookup(key_hashes([columns.texts[key] for key in grouping.keys], grouping.ignores_case))
+        tilts[bags >= 0] += by_bag[bags[bags >= 0]]
+        in_a_bag |= bags >= 0
+    return tilts, int(in_a_bag.sum())

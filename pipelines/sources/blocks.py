@@ -1,0 +1,109 @@
+"""A task's rows as clean columns, with every row that is left out accounted for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from llp_core.encoding.columns import Columns, Text
+from llp_core.errors import InputError
+from pipelines.sources import cells, movielens
+from pipelines.sources.movielens import Movies
+from pipelines.sources.planning import read_raw
+from pipelines.sources.source import PART_COLUMN, Fault, Source, Task
+
+Value = TypeVar("Value")
+REJECTS = pa.schema(
+    {"file": "string", "line": "int64", "column": "string", "value": "string", "cause": "string"}
+)
+_SHOWN_CHARACTERS = 200
+
+
+@dataclass(frozen=True)
+class Block:
+    columns: Columns
+    labels: np.ndarray | None
+    verbatim: dict[str, pa.ChunkedArray]
+    lines: np.ndarray
+    rejects: pa.Table
+    """The malformed rows, which the other fields leave out."""
+    label_values: frozenset[str]
+    """A few of them, to show where `label.positive` seems not to fit."""
+
+
+def read_block(task: Task, source: Source, movies: Movies | None = None) -> Block:
+    """Raises at the first malformed row unless the source tolerates them."""
+    raw, request, layout = read_raw(task, source), source.request, task.pieces[0].layout
+    table, faults = raw.table, list(raw.faults)
+
+    def checked(name: str, parsed: cells.Parsed[Value]) -> Value:
+        for cause, rows in parsed.unreadable.items():
+            values = cells.as_strings(table[name].filter(rows)).combine_chunks()
+            faults.append(Fault(raw.lines[rows], values, name, cause))
+        return parsed.value
+
+    def text_of(name: str) -> Text:
+        if name == PART_COLUMN:
+            parts = Text.of(pa.array([piece.file.part for piece in task.pieces]))
+            return parts.take(task.pieces_of(raw.lines))
+        if movies and name in request.joined:
+            return movies.genres_of(text_of(movielens.KEY))
+        if (rule := request.derived.get(name)) and rule.source:
+            return checked(rule.source, cells.derive(table[rule.source], rule, layout.dates, source.key))
+        return checked(name, cells.parse_text(table[name], layout.dates, source.key))
+
+    def numbers_of(name: str) -> np.ndarray:
+        return checked(name, cells.parse_numbers(table[name], layout.decimal, source.key)).astype(np.float32)
+
+    labels, label_values = None, []
+    drawn_later = {name for name, rule in request.derived.items() if rule.random}
+    try:
+        texts = {name: text_of(name) for name in request.texts if name not in drawn_later}
+        columns = Columns(len(table), texts, {name: numbers_of(name) for name in request.numbers})
+        if label := request.label:
+            labels = checked(
+                label.column, cells.parse_labels(table[label.column], label, layout.decimal, source.key)
+            )
+            if label.positive is not None:
+                label_values = cells.label_spelling(cells.as_strings(pc.unique(table[label.column])))[
+                    :20
+                ].to_pylist()
+        verbatim = {name: cells.as_strings(table[name]) for name in request.verbatim}
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{task.pieces[0].file.path} has a column that is not text: {error}") from None
+
+    rejects, lines = rejects_table(task, faults), raw.lines
+    if len(rejects):
+        if not source.tolerates_malformed:
+            raise InputError(describe_reject(rejects, source.key))
+        sound = np.flatnonzero(~np.isin(lines, np.concatenate([fault.lines for fault in faults])))
+        columns, lines = columns.take(sound), lines[sound]
+        labels = None if labels is None else labels[sound]
+        verbatim = {name: column.take(sound) for name, column in verbatim.items()}
+    return Block(columns, labels, verbatim, lines, rejects, frozenset(label_values) - {"", "na"})
+
+
+def rejects_table(task: Task, faults: Sequence[Fault]) -> pa.Table:
+    """One entry for each malformed row, with its first fault, in input order."""
+    if not faults:
+        return REJECTS.empty_table()
+    lines, first = np.unique(np.concatenate([fault.lines for fault in faults]), return_index=True)
+    fault_of = np.repeat(np.arange(len(faults)), [len(fault.lines) for fault in faults])[first]
+    values = pa.concat_arrays([fault.values for fault in faults]).take(first)
+    columns, causes = (
+        pa.array(texts).take(fault_of) for texts in zip(*((f.column, f.cause) for f in faults), strict=True)
+    )
+    shown = pc.utf8_slice_codeunits(values, 0, _SHOWN_CHARACTERS)
+    return pa.table([*task.locate(lines), columns, shown, causes], schema=REJECTS)
+
+
+def describe_reject(rejects: pa.Table, key: str) -> str:
+    first = rejects.slice(0, 1).to_pylist()[0]
+    column = f", column {first['column']!r}" if first["column"] else ""
+    cure = (
+        " To set such rows aside and go on, raise data.max_malformed." if key in ("data", "evaluate") else ""
+    )
+    return f"{first['file']} line {first['line']}{column}: {first['value']!r} {first['cause']}.{cure}"

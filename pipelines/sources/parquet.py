@@ -1,0 +1,63 @@
+"""Parquet files, cut at row groups."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from llp_core.errors import InputError
+from pipelines.sources.source import InputFile, Layout, Piece, RawTable, Source, Task, find_columns
+from pipelines.storage import files
+
+_BYTES_PER_CELL = 8
+
+
+def layout_of(file: InputFile, source: Source) -> Layout:
+    with _opened(file.path) as parquet:
+        return _layout(parquet.schema_arrow, file, source)
+
+
+def pieces(file: InputFile, source: Source) -> Iterator[Piece]:
+    with _opened(file.path) as parquet:
+        layout, metadata = _layout(parquet.schema_arrow, file, source), parquet.metadata
+    first_row = 1
+    for group in range(metadata.num_row_groups):
+        if rows := metadata.row_group(group).num_rows:
+            weight = rows * len(layout.positions) * _BYTES_PER_CELL
+            yield Piece(file, layout, file.path, group, group + 1, weight, first_row, rows)
+        first_row += rows
+
+
+def read(task: Task, source: Source) -> RawTable:
+    layout = task.pieces[0].layout
+    stored = {name: layout.names[place] for name, place in layout.positions}
+    parts = []
+    for path in dict.fromkeys(piece.path for piece in task.pieces):
+        with _opened(path) as parquet:
+            groups = [piece.start for piece in task.pieces if piece.path == path]
+            parts.append(parquet.read_row_groups(groups, sorted(set(stored.values())), use_threads=False))
+    table = pa.concat_tables(parts, promote_options="default")
+    return RawTable(pa.table({name: table[column] for name, column in stored.items()}), np.arange(len(table)))
+
+
+def _layout(schema: pa.Schema, file: InputFile, source: Source) -> Layout:
+    positions = find_columns(schema.names, source, file.path)
+    for name, place in positions:
+        if pa.types.is_nested(schema.types[place]):
+            raise InputError(
+                f"{file.path}: column {name!r} is a {schema.types[place]}; single values are needed."
+            )
+    types = tuple(str(schema.types[place]) for _, place in positions)
+    table = source.table
+    return Layout("parquet", tuple(schema.names), positions, table.decimal or ".", table.dates, types=types)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[pq.ParquetFile]:
+    try:
+        with pa.OSFile(path) if files.is_local(path) else files.open_file(path) as file:
+            yield pq.ParquetFile(file)
+    except (pa.ArrowInvalid, OSError) as error:
+        raise InputError(f"{path} cannot be read as Parquet; it may be truncated: {error}") from None

@@ -1,0 +1,51 @@
+"""From files of any format to tasks of about one size, and from a task to its raw columns."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from pipelines.sources import delimited, parquet, splitting, tf_examples
+from pipelines.sources.source import InputFile, Layout, Piece, RawTable, Source, Task
+from pipelines.sources.splitting import Stretch
+
+_LAYOUTS = {"csv": splitting.layout_of, "parquet": parquet.layout_of, "tfrecord": tf_examples.layout_of}
+_PIECES = {"csv": splitting.rough_pieces, "parquet": parquet.pieces, "tfrecord": tf_examples.pieces}
+_READERS = {"csv": delimited.read, "parquet": parquet.read, "tfrecord": tf_examples.read}
+
+
+def layout_of(inputs: Iterable[InputFile], source: Source) -> Layout:
+    """Of the largest file. Reads only its top, and so reports a missing column before any work."""
+    file = max(inputs, key=lambda file: file.size)
+    return _LAYOUTS[file.format](file, source)
+
+
+def cut_file(file: InputFile, source: Source) -> Iterator[Piece]:
+    return _PIECES[file.format](file, source)
+
+
+def scan_piece(piece: Piece) -> list[Stretch]:
+    return [splitting.scan(piece) if piece.layout.format == "csv" else Stretch(piece)]
+
+
+def plan_tasks(stretches: Iterable[Stretch], source: Source) -> list[Task]:
+    """Pieces in input order. Small ones share a task, so that many small files cost little more than one."""
+    ordered = sorted(stretches, key=lambda one: (one.piece.file.position, one.piece.start, one.piece.end))
+    groups: list[list[Piece]] = []
+    room = 0
+    for _, of_file in groupby(ordered, key=lambda stretch: stretch.piece.file.position):
+        for piece in splitting.settle(of_file):
+            if piece.weight > room or piece.layout != groups[-1][0].layout:
+                groups.append([])
+                room = source.block_bytes
+            groups[-1].append(piece)
+            room -= piece.weight
+    return [Task(index, tuple(pieces)) for index, pieces in enumerate(groups)]
+
+
+def plan_serially(inputs: Iterable[InputFile], source: Source) -> list[Task]:
+    """All the steps above in one worker, for a table that one worker can hold."""
+    pieces = (piece for file in inputs for piece in cut_file(file, source))
+    return plan_tasks((stretch for piece in pieces for stretch in scan_piece(piece)), source)
+
+
+def read_raw(task: Task, source: Source) -> RawTable:
+    return _READERS[task.pieces[0].layout.format](task, source)

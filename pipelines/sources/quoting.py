@@ -1,0 +1,31 @@
+"""Which line breaks end a record, by the rule that Arrow's parser follows.
+
+A quote opens a cell only at the cell's start; elsewhere it is text, as in `5" disk`. So a run of quotes of
+even length changes nothing, an odd run at a cell's start flips the state, and any other odd run leaves it
+outside. Counting flips since the last such reset needs no loop.
+"""
+
+import numpy as np
+
+NEWLINE, _QUOTE, _SPACE = b'\n" '
+
+
+def inside_quotes(
+    data: bytes, positions: np.ndarray, delimiter: str, spaced: bool, starts_inside: bool = False
+) -> np.ndarray:
+    """Whether each of `positions` is inside a quoted cell. `data` begins at the start of a line."""
+    content = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(content == _QUOTE)
+    run_starts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
+    odd_runs = quotes[run_starts[np.diff(run_starts, append=len(quotes)) % 2 == 1]]
+    before = content[odd_runs - 1]
+    flips = (odd_runs == 0) | (before == NEWLINE) | (before == ord(delimiter))
+    if spaced:
+        flips |= (before == _SPACE) & (content[odd_runs - 2] == ord(delimiter))
+    count = np.cumsum(flips) + starts_inside
+    after_run = (count - np.maximum.accumulate(np.where(flips, 0, count))) % 2 == 1
+    return np.r_[starts_inside, after_run][np.searchsorted(odd_runs, positions)]
+
+
+def line_breaks(data: bytes) -> np.ndarray:
+    return np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)

@@ -1,0 +1,201 @@
+"""What to read, and the units in which it is read: files, pieces of them, and tasks of several pieces."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from llp_core.errors import InputError
+from pipelines.config import limits
+from pipelines.config.load import suggest
+from pipelines.config.sections import Derived, Label, Table
+from pipelines.storage import files
+
+PART_COLUMN = "_part"
+_FORMAT_BY_NAME = {"parquet": r"\.(parquet|parq|pq)$", "tfrecord": r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns to read, each with the config key that asks for it."""
+
+    texts: Mapping[str, str] = field(default_factory=dict)
+    numbers: Mapping[str, str] = field(default_factory=dict)
+    verbatim: Mapping[str, str] = field(default_factory=dict)
+    """Text exactly as written."""
+    label: Label | None = None
+    derived: Mapping[str, Derived] = field(default_factory=dict)
+    joined: tuple[str, ...] = ()
+    """Text columns that come from the item table."""
+    may_lack: str | None = None
+    """The label column, which a file with no header may be without."""
+
+    @property
+    def file_columns(self) -> dict[str, str]:
+        asked = {**self.verbatim, **self.numbers, **self.texts}
+        stored = {
+            name: key for name, key in asked.items() if name not in (*self.derived, *self.joined, PART_COLUMN)
+        }
+        for name, rule in self.derived.items():
+            if rule.source and name in asked:
+                stored.setdefault(rule.source, f"derived.{name}.from")
+        return stored | ({self.label.column: "label.column"} if self.label else {})
+
+    @property
+    def numeric_columns(self) -> set[str]:
+        return {*self.numbers, *([self.label.column] if self.label and self.label.is_numeric else [])}
+
+
+@dataclass(frozen=True)
+class Source:
+    key: str
+    """Where the config names this table, as in `bags[0].report`."""
+    table: Table
+    request: Request
+    scratch: str = ""
+    block_bytes: int = 32 << 20
+    tolerates_malformed: bool = False
+
+
+@dataclass(frozen=True)
+class InputFile:
+    position: int
+    path: str
+    part: str
+    format: str
+    size: int
+    modified: float
+
+    @property
+    def stem(self) -> str:
+        """The name without its extensions, so that a compressed or converted copy gets the same folds."""
+        return re.sub(r"(\.[A-Za-z][A-Za-z0-9]*)+$", "", files.name_of(self.path))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a file spells its table. Pieces with equal layouts can be parsed as one."""
+
+    format: str
+    names: tuple[str, ...]
+    positions: tuple[tuple[str, int], ...]
+    """Each requested column's place among `names`."""
+    decimal: str | None = "."
+    dates: str | None = None
+    delimiter: str = ""
+    spaced: bool = False
+    """A space follows each delimiter."""
+    types: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Whole records from one file: a range of bytes of `path`, or of Parquet row groups."""
+
+    file: InputFile
+    layout: Layout
+    path: str
+    """The file itself, or its unpacked copy."""
+    start: int
+    end: int
+    weight: int
+    """About how many bytes it takes to parse."""
+    first_line: int = 1
+    lines: int = 0
+    """Physical lines of text, or else records."""
+
+
+@dataclass(frozen=True)
+class Task:
+    index: int
+    pieces: tuple[Piece, ...]
+
+    def pieces_of(self, lines: np.ndarray) -> np.ndarray:
+        """The piece of each of `lines`, which count from 0 through the whole task."""
+        return np.searchsorted(np.cumsum([piece.lines for piece in self.pieces]), lines, side="right")
+
+    def locate(self, lines: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+        """The file and the line in it."""
+        pieces, sizes = self.pieces_of(lines), np.array([piece.lines for piece in self.pieces])
+        shifts = np.array([piece.first_line for piece in self.pieces]) - (np.cumsum(sizes) - sizes)
+        return pa.array([piece.file.path for piece in self.pieces]).take(pieces), lines + shifts[pieces]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Lines of a task that are malformed for one cause."""
+
+    lines: np.ndarray
+    values: pa.Array
+    column: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """The requested columns of a task, as text or in the file's own types."""
+
+    table: pa.Table
+    lines: np.ndarray
+    faults: Sequence[Fault] = ()
+
+
+def list_files(table: Table, key: str) -> list[InputFile]:
+    paths = [table.path] if isinstance(table.path, str) else table.path
+    found: dict[str, InputFile] = {}
+    for part, pattern in paths.items() if isinstance(paths, dict) else (("", path) for path in paths):
+        if table.format == "movielens" and not re.search(r"\.csv(\.gz)?$", pattern):
+            pattern = files.join(pattern, "ratings.csv")
+        matches = files.find(pattern)
+        if not matches:
+            raise InputError(f"{key}.path: there is no file at {pattern}.")
+        for match in matches:
+            if match.path in found:
+                raise InputError(f"{key}.path names {match.path} twice.")
+            kind = _format_of(match.path, table.format)
+            modified = match.last_updated_in_seconds
+            found[match.path] = InputFile(len(found), match.path, part, kind, match.size_in_bytes, modified)
+    return list(found.values())
+
+
+def _format_of(path: str, stated: str | None) -> str:
+    if stated in ("csv", *_FORMAT_BY_NAME):
+        return stated
+    return next((kind for kind, ending in _FORMAT_BY_NAME.items() if re.search(ending, path, re.I)), "csv")
+
+
+def plain_name(name: str) -> str:
+    """A column name without what people vary: letter case, and spaces or dashes for underscores."""
+    return re.sub(r"[\s_-]+", "_", name.strip().strip('"').casefold())
+
+
+def name_simplifier(source: Source) -> Callable[[str], str]:
+    if source.table.format == "criteo":  # Kaggle's header calls the numeric columns I1..I13
+        return lambda name: re.sub(r"^i(?=\d+$)", "n", plain_name(name))
+    return plain_name
+
+
+def find_columns(names: Sequence[str], source: Source, path: str) -> tuple[tuple[str, int], ...]:
+    """The position of each requested column among the file's `names`."""
+    if len(names) > limits.COLUMNS:
+        raise InputError(f"{path} has {len(names):,} columns; the limit is {limits.COLUMNS:,}.")
+    simplify = name_simplifier(source)
+    by_name: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        by_name.setdefault(simplify(name), []).append(position)
+    positions = []
+    for column, key in source.request.file_columns.items():
+        matches = by_name.get(simplify(column), [])
+        matches = [position for position in matches if names[position].strip() == column] or matches
+        if not matches:
+            raise InputError(
+                f"{key}: {path} has no column {column!r}. {suggest(column, map(str.strip, names))}"
+            )
+        if len(matches) > 1:
+            raise InputError(
+                f"{key}: {path} has {len(matches)} columns named {column!r}. Rename all but one."
+            )
+        positions.append((column, matches[0]))
+    return tuple(positions)

@@ -1,0 +1,117 @@
+"""Cutting a delimited file into pieces of whole records, with every stretch scanned in parallel.
+
+A worker cannot know whether its stretch begins inside a quoted cell, so it reports the outcome for both
+cases. One short pass over those reports then settles every cut.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from llp_core.errors import InputError
+from pipelines.config import limits
+from pipelines.sources.quoting import inside_quotes, line_breaks
+from pipelines.sources.sniffing import HEAD_BYTES, sniff
+from pipelines.sources.source import InputFile, Layout, Piece, Source
+from pipelines.sources.unpack import is_packed, open_unpacked, unpack
+from pipelines.storage import files
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A piece that begins and ends at a line break, which may be inside quotes."""
+
+    piece: Piece
+    ends_inside: tuple[bool, bool] = (False, True)
+    """If it starts outside quotes, and if it starts inside."""
+    first_record_end: tuple[int, int] | None = None
+    """If it starts inside quotes: the bytes and lines up to the end of that record."""
+    long_line: int | None = None
+
+
+def layout_of(file: InputFile, source: Source) -> Layout:
+    return sniff(_head(file, source), file, source)[0]
+
+
+def rough_pieces(file: InputFile, source: Source) -> Iterator[Piece]:
+    """Equal ranges of the bytes below the header."""
+    head = _head(file, source)
+    if not head.strip():
+        return  # jobs that write many shards leave some empty
+    layout, first_byte, header_lines = sniff(head, file, source)
+    bare_returns = b"\n" not in head and b"\r" in head
+    packed = bare_returns or is_packed(file, source)
+    path, size = unpack(file, source, bare_returns) if packed else (file.path, file.size)
+    for start in range(first_byte, size, source.block_bytes):
+        end = min(start + source.block_bytes, size)
+        # Only the file's first piece knows its line number yet; 0 marks the others.
+        yield Piece(file, layout, path, start, end, end - start, (header_lines + 1) * (start == first_byte))
+
+
+def scan(rough: Piece) -> Stretch:
+    """The lines that start within the rough piece."""
+    start = rough.start if rough.first_line else _next_line(rough, rough.start)
+    data = files.read(rough.path, start, max(start, _next_line(rough, rough.end)))
+    breaks = line_breaks(data)
+    lines = len(breaks) + (bool(data) and not data.endswith(b"\n"))
+    too_long = np.flatnonzero(np.diff(breaks, prepend=-1, append=len(data)) > limits.LINE_BYTES)
+    piece = replace(rough, start=start, end=start + len(data), weight=len(data), lines=lines)
+    stretch = Stretch(piece, long_line=int(too_long[0]) if len(too_long) else None)
+    if b'"' not in data:
+        return stretch
+    positions, layout = np.append(breaks, len(data)), rough.layout
+    outside, inside = (
+        inside_quotes(data, positions, layout.delimiter, layout.spaced, on) for on in (False, True)
+    )
+    first = int(np.argmin(inside))
+    record_end = None if inside[first] else (min(int(positions[first]) + 1, len(data)), first + 1)
+    return replace(stretch, ends_inside=(bool(outside[-1]), bool(inside[-1])), first_record_end=record_end)
+
+
+def settle(stretches: Iterable[Stretch]) -> list[Piece]:
+    """One file's pieces, each of whole records and with its line number, from its stretches in order."""
+    pieces: list[Piece] = []
+    inside = False
+    for stretch in stretches:
+        piece = stretch.piece
+        if pieces:
+            piece = replace(piece, first_line=pieces[-1].first_line + pieces[-1].lines)
+        if stretch.long_line is not None:
+            raise InputError(
+                f"{piece.file.path} line {piece.first_line + stretch.long_line} is over "
+                f"{limits.LINE_BYTES:,} bytes, the limit for a line."
+            )
+        if inside:
+            size, lines = stretch.first_record_end or (piece.weight, piece.lines)
+            last = pieces[-1]
+            pieces[-1] = replace(
+                last, end=last.end + size, weight=last.weight + size, lines=last.lines + lines
+            )
+            rest = {"weight": piece.weight - size, "lines": piece.lines - lines}
+            piece = replace(piece, start=piece.start + size, first_line=piece.first_line + lines, **rest)
+        if piece.weight:
+            pieces.append(piece)
+        inside = stretch.ends_inside[inside]
+    if inside:
+        raise _unclosed_quote(pieces[-1])
+    return pieces
+
+
+def _unclosed_quote(piece: Piece) -> InputError:
+    data = files.read(piece.path, piece.start, min(piece.end, piece.start + (1 << 29)))
+    inside = inside_quotes(data, line_breaks(data), piece.layout.delimiter, piece.layout.spaced)
+    line = piece.first_line + np.flatnonzero(~inside).max(initial=-1) + 1
+    return InputError(f"{piece.file.path} line {line} opens a quote that is never closed.")
+
+
+def _head(file: InputFile, source: Source) -> bytes:
+    with open_unpacked(file, source) as stream:
+        return stream.read(HEAD_BYTES)
+
+
+def _next_line(piece: Piece, offset: int) -> int:
+    """The first line start at or after `offset`, looking no further than twice the limit on a line."""
+    with files.open_file(piece.path) as file:
+        file.seek(offset - 1)
+        return offset - 1 + len(file.readline(2 * limits.LINE_BYTES))

@@ -1,0 +1,99 @@
+"""The `evaluate` stage: figures on labelled rows where there are any, and on held-out bags."""
+
+from typing import Any
+
+import numpy as np
+
+from llp_core.data.stored import StoredBags
+from llp_core.errors import InputError
+from llp_core.models.network import Network
+from llp_core.selection.errors import BagError
+from llp_core.training.conditioning import bag_sums
+from pipelines.execution.runner import run_graph
+from pipelines.prepare.job import HELD_OUT
+from pipelines.prepare.output import Prepared
+from pipelines.progress import LOG
+from pipelines.scoring import evaluation
+from pipelines.scoring.scorer import SCORER, Scorer
+from pipelines.stages.folder import METRICS, MODEL, Run, fingerprint
+from pipelines.stages.train import is_trained, train_fingerprint
+from pipelines.storage import files
+
+_PLOTTED_BAGS = 1000
+
+
+def evaluate(run: Run, prepared: Prepared, force: bool = False) -> dict[str, Any]:
+    """The content of `metrics.json`."""
+    if not is_trained(run, prepared):
+        raise InputError(
+            f"{run.folder} holds no model trained with these settings. Run `genbags train` first."
+        )
+    config, file = run.config, evaluation.EvaluationFile.of(run.config, prepared.encoding[0])
+    inputs = file and [(files.name_of(one.path), one.size, one.modified) for one in file.inputs]
+    settings = config.model_dump(
+        mode="json", include={"label": True, "evaluate": {"format", "columns"}}, exclude_defaults=True
+    )
+    wanted = fingerprint(train_fingerprint(run, prepared), inputs, settings)
+    if not force and run.is_current("evaluate", wanted, METRICS):
+        LOG.info("evaluate: up to date")
+        return files.read_json(run.path(METRICS))
+
+    with run.stage("evaluate", wanted):
+        files.delete([run.path(METRICS), run.path(evaluation.EVALUATION_REJECTS)])
+        metrics, scorer = {}, run.path(MODEL, SCORER)
+        if file or prepared.shards(HELD_OUT):
+            run_graph(
+                lambda pipeline, scratch: evaluation.build(
+                    pipeline, scratch, config, prepared, scorer, run.path(METRICS)
+                ),
+                run.folder,
+                run.beam_arguments,
+            )
+            metrics = files.read_json(run.path(METRICS))
+            if "rows" not in metrics:
+                raise InputError("evaluate.path: none of its rows has a label.")
+        if np.any(prepared.bag_table["held_out"]):
+            with prepared.stored_bags() as stored:
+                metrics["held_out_bags"] = held_out_bag_figures(stored, Scorer.load(scorer).network)
+        metrics["warnings"] = _warnings(metrics, config.hold_out)
+        files.write_json(run.path(METRICS), metrics)
+    for warning in metrics["warnings"]:
+        LOG.warning(warning)
+    return metrics
+
+
+def held_out_bag_figures(stored: StoredBags, network: Network) -> dict[str, Any]:
+    """The error against the constant predictor's, and some of the bags for a plot."""
+    sums, totals = bag_sums(stored, network)[0][stored.held_out], stored.totals.take(stored.held_out)
+    error = BagError.of(totals, sums, stored.totals.take(~stored.held_out).rate)
+    shown = slice(None, None, -(-len(totals) // _PLOTTED_BAGS))
+    plotted = {
+        "size": totals.sizes,
+        "predicted": sums[:, -1],
+        "low": totals.low[:, -1],
+        "high": totals.high[:, -1],
+    }
+    return error.to_json() | {
+        "sample": {name: values[shown].round(3).tolist() for name, values in plotted.items()}
+    }
+
+
+def _warnings(metrics: dict[str, Any], hold_out: str | None) -> list[str]:
+    warnings = []
+    if "rows" in metrics and metrics["log_loss"] >= metrics["constant"]["log_loss"]:
+        warnings.append(
+            "On the labelled rows the model's log loss is no better than the constant predictor's."
+        )
+    if "rows" in metrics and metrics["auc"] is None:
+        warnings.append("The labelled rows are all of one class, so there is no AUC.")
+    if "held_out_bags" in metrics and metrics["held_out_bags"]["skill"] <= 0:
+        warnings.append(
+            "On held-out bags the model predicts the totals no better than the constant predictor."
+        )
+    if hold_out and not metrics:
+        warnings.append(
+            f"The {hold_out} are so few that none fell into the held-out fold, so nothing was measured."
+        )
+    if left_out := {reason: rows for reason, rows in metrics.get("left_out", {}).items() if rows}:
+        warnings.append(f"evaluate.path: rows were left out: {left_out}.")
+    return warnings

@@ -1,0 +1,127 @@
+"""The run folder: which of its files are ours, its manifest, and the state of each stage."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from llp_core.errors import InputError
+from pipelines import progress
+from pipelines.config.schema import Config
+from pipelines.execution.runner import beam_options_from
+from pipelines.prepare import job
+from pipelines.storage import files
+from pipelines.storage.lock import locked
+from pipelines.storage.versions import FORMAT_VERSION, check_version
+
+MANIFEST, WEIGHTS, TRAINING, METRICS, REPORT = (
+    "manifest.json",
+    "weights.json",
+    "training.json",
+    "metrics.json",
+    "report.html",
+)
+MODEL, NEXT_MODEL = "model", ".next-model"
+STAGES = ("prepare", "solve", "train", "evaluate")
+
+PREPARED_FILES = (job.MARKER, job.ENCODING, job.ITEMS, job.BAG_TABLE, job.MOMENTS, job.REJECTS)
+SHARD_FOLDERS = (job.BAGS, job.ROWS, job.HELD_OUT, job.LABELLED, job.LOOKUPS)
+SHARD_NAME = r"[\d-]+\.(tfrecord|arrow)"
+_SCRATCH = re.compile(r"\.scratch-[0-9a-f]{8}|.+\.[0-9a-f]{8}\.partial")
+
+
+@dataclass
+class Run:
+    """A run folder that this process holds, with the config to bring it up to."""
+
+    folder: str
+    config: Config
+    beam_arguments: Sequence[str]
+    manifest: dict[str, Any]
+
+    def path(self, *names: str) -> str:
+        return files.join(self.folder, *names)
+
+    def is_current(self, stage: str, fingerprint: str, *outputs: str) -> bool:
+        """Whether the stage's `outputs` were made from just these inputs and settings."""
+        entry = self.manifest["stages"].get(stage, {})
+        if entry.get("fingerprint") != fingerprint or not all(
+            files.exists(self.path(name)) for name in outputs
+        ):
+            return False
+        if entry["state"] != "done":
+            entry["state"] = "done"
+            self.save()
+        return True
+
+    @contextmanager
+    def stage(self, stage: str, fingerprint: str) -> Iterator[None]:
+        """The fingerprint is recorded only once the stage has ended well."""
+        stages, began = self.manifest["stages"], time.monotonic()
+        for later in stages.keys() & STAGES[STAGES.index(stage) + 1 :]:
+            stages[later]["state"] = "stale"
+        stages[stage] = {"state": "unfinished"}
+        self.save()
+        try:
+            yield
+        finally:
+            progress.clear()
+        stages[stage] = {
+            "state": "done",
+            "fingerprint": fingerprint,
+            "seconds": round(time.monotonic() - began, 2),
+        }
+        self.save()
+
+    def save(self) -> None:
+        self.manifest |= {"genbags": version("genbags"), "config": self.config.model_dump(mode="json")}
+        files.write_json(self.path(MANIFEST), self.manifest)
+
+
+@contextmanager
+def open_run(config: Config, out: str | Path, beam_arguments: Sequence[str] = ()) -> Iterator[Run]:
+    """Locks the folder, refuses one whose files are someone else's, and clears what a killed run left."""
+    beam_options_from(beam_arguments)
+    folder = files.absolute(out)
+    with locked(folder):
+        manifest = read_manifest(folder)
+        if manifest is None:
+            ours = (*PREPARED_FILES, *SHARD_FOLDERS, WEIGHTS, TRAINING, METRICS, REPORT, MODEL)
+            refuse_to_overwrite(folder, ours)
+        for name in filter(_SCRATCH.fullmatch, files.names_in(folder)):
+            files.delete_folder(files.join(folder, name))
+            files.delete([files.join(folder, name)])
+        yield Run(
+            folder, config, beam_arguments, manifest or {"format_version": FORMAT_VERSION, "stages": {}}
+        )
+
+
+def read_manifest(folder: str) -> dict[str, Any] | None:
+    path = files.join(folder, MANIFEST)
+    if not files.exists(path):
+        return None
+    manifest = files.read_json(path)
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
+        raise InputError(f"{path} was not written by genbags. Choose another folder.")
+    check_version(manifest["format_version"], path)
+    return manifest
+
+
+def refuse_to_overwrite(folder: str, names: Sequence[str]) -> None:
+    if taken := sorted(set(names) & set(files.names_in(folder))):
+        raise InputError(
+            f"{folder} holds {taken[0]}, which genbags did not write and would overwrite. Choose another "
+            "folder."
+        )
+
+
+def fingerprint(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

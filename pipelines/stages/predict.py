@@ -1,0 +1,133 @@
+"""`predict` on the driver: find the model, check the rows' columns, run the graph."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+
+from llp_core.errors import InputError
+from pipelines import progress
+from pipelines.config.load import check_config
+from pipelines.execution.runner import beam_options_from, run_graph
+from pipelines.execution.steps import Scratch
+from pipelines.prepare.output import Prepared
+from pipelines.progress import LOG
+from pipelines.scoring import prediction
+from pipelines.scoring.scorer import SCORER, Scorer, movies_for, other_rows
+from pipelines.sources.planning import layout_of
+from pipelines.sources.requests import rows_source, scoring_request
+from pipelines.sources.source import list_files
+from pipelines.stages.folder import MODEL, read_manifest
+from pipelines.storage import files, spill
+
+_MOSTLY_UNSEEN = 0.5
+
+
+def predict(
+    model: str | Path,
+    rows: str | Path,
+    out: str | Path,
+    keep: Sequence[str] = (),
+    condition: bool = False,
+    overrides: Sequence[str] = (),
+    beam_arguments: Sequence[str] = (),
+) -> dict[str, Any] | None:
+    """Scores `rows` with the model of a run folder. Returns the counts, or None if the job was only built."""
+    beam_options_from(beam_arguments)
+    folder, out = files.absolute(model), files.absolute(out)
+    scorer_path = find_scorer(folder)
+    scorer = Scorer.load(scorer_path)
+    if others := [override for override in overrides if not override.startswith("data.")]:
+        raise InputError(
+            f"--set {others[0]}: only the keys under `data`, which say how to read rows, apply here."
+        )
+    config = check_config(scorer.config.model_dump(mode="json"), "--set", overrides)
+    if clashes := set(keep) & set(scorer.score_names):
+        raise InputError(f"--keep {clashes.pop()}: the output has a column of that name already.")
+    data = other_rows(config.data, files.absolute(rows))
+    request = scoring_request(config, scorer.encoding, None, keep, keys=condition)
+    inputs = list_files(data, "ROWS")
+    layout_of(inputs, rows_source("data", data, request))
+    if out in {file.path for file in inputs}:
+        raise InputError(f"--out {out} is also the input. Choose another name.")
+    if files.is_local(out) and Path(out).exists() and Path(out).is_dir() != out.lower().endswith(".parquet"):
+        raise InputError(f"--out {out} is in the way: name a CSV file, or a folder that ends in .parquet.")
+
+    work = files.join(out.rpartition("/")[0], f".{files.name_of(out)}.genbags")
+    summary = files.join(work, "summary.json")
+    files.delete_folder(work)
+    try:
+        conditioning = _conditioning(folder, scorer, work) if condition else None
+
+        def build(pipeline: beam.Pipeline, scratch: Scratch) -> None:
+            source = rows_source("data", data, request, scratch.path("data"))
+            movies = movies_for(source, inputs, data)
+            job = prediction.Prediction(
+                scratch, scorer_path, source, movies, conditioning, data.max_malformed, out, summary
+            )
+            prediction.build(pipeline, job, inputs)
+
+        run_graph(build, work, beam_arguments)
+        if not files.exists(summary):
+            work = ""  # a job that is launched later still needs its files
+            return None
+        counts = files.read_json(summary)
+    finally:
+        progress.clear()
+        if work:
+            files.delete_folder(work)
+    _warn(counts, condition)
+    return counts
+
+
+def find_scorer(folder: str) -> str:
+    """In a run folder, or in a SavedModel that was copied out of one."""
+    read_manifest(folder)
+    for path in (files.join(folder, MODEL, SCORER), files.join(folder, SCORER)):
+        if files.exists(path):
+            return path
+    raise InputError(
+        f"{folder} holds no trained model. Name the folder that was given to `genbags run` as --out."
+    )
+
+
+def _conditioning(folder: str, scorer: Scorer, work: str) -> prediction.Conditioning:
+    from llp_core.training.conditioning import condition
+
+    config, prepared = scorer.config, Prepared.open(folder)
+    if not prepared or prepared.fingerprint != scorer.prepared:
+        raise InputError(
+            f"--condition needs the bags that the model was trained on, and {folder} does not hold them."
+        )
+    drawn = {name for name, rule in config.derived.items() if rule.random}
+    if any(grouping.membership or drawn & set(grouping.keys) for grouping in config.bags):
+        raise InputError(
+            "--condition finds a row's bags by its keys, so not for random bags or a membership table."
+        )
+    with prepared.stored_bags() as stored:
+        spill.write_table(
+            path := files.join(work, "tilts"), spill.table_of(tilts=condition(stored, scorer.network))
+        )
+    return prediction.Conditioning(folder, path)
+
+
+def _warn(counts: dict[str, Any], condition: bool) -> None:
+    rows = counts["rows"]
+    if counts["malformed"]:
+        LOG.warning(
+            "%s malformed rows have no score; they are in %s.", f"{counts['malformed']:,}", counts["rejects"]
+        )
+    if condition and counts["conditioned"] < rows:
+        LOG.warning(
+            "%s of %s rows are in no bag, and keep their plain scores.",
+            f"{rows - counts['conditioned']:,}",
+            f"{rows:,}",
+        )
+    if unseen := {
+        column: count for column, count in counts["rare_or_unseen"].items() if count > _MOSTLY_UNSEEN * rows
+    }:
+        shares = ", ".join(f"{column!r} ({count / rows:.0%})" for column, count in unseen.items())
+        LOG.warning(
+            "Most values were rare or unseen in training in %s. Are they spelled as they were then?", shares
+        )

@@ -1,0 +1,123 @@
+"""The `prepare` stage on the driver: decide whether it must run, run its graph, record its accounting."""
+
+from typing import Any
+
+from llp_core.errors import InputError
+from pipelines.config.schema import Config
+from pipelines.execution.runner import run_graph
+from pipelines.prepare import graph
+from pipelines.prepare.inputs import Inputs
+from pipelines.prepare.job import MARKER, Extras, Job
+from pipelines.prepare.output import Prepared
+from pipelines.progress import LOG
+from pipelines.stages.folder import PREPARED_FILES, SHARD_FOLDERS, SHARD_NAME, WEIGHTS, Run, fingerprint
+from pipelines.storage import files
+
+
+def prepare(run: Run, force: bool = False, extras: Extras | None = None) -> Prepared | None:
+    """None if the Beam options only build the job, as for a Dataflow template."""
+    config, extras = run.config, extras or Extras.for_methods(run.config.train.method)
+    inputs = Inputs.of(config)
+    layout = inputs.check(config)
+    wanted = {"settings": _settings_fingerprint(config), "inputs": _inputs_fingerprint(inputs)}
+    prepared = Prepared.open(run.folder)
+    if prepared and not force and prepared.summary["fingerprints"] == wanted and _has(prepared, extras):
+        LOG.info("prepare: up to date")
+        return _recorded(run, prepared)
+
+    LOG.info("prepare: reading %s", _size_of(inputs))
+    run.manifest |= {"inputs": inputs.fingerprints(), "date_order": layout.dates, "rows": None, "bags": None}
+    with run.stage("prepare", "-".join(wanted.values())):
+        files.delete(map(run.path, (*PREPARED_FILES, WEIGHTS)))  # the marker first
+        for folder in SHARD_FOLDERS:
+            files.delete_matching(run.path(folder), SHARD_NAME)
+        run_graph(
+            lambda pipeline, scratch: graph.build(
+                pipeline, Job(config, run.folder, scratch, extras), inputs, wanted
+            ),
+            run.folder,
+            run.beam_arguments,
+        )
+    if not (prepared := Prepared.open(run.folder)):
+        run.manifest["stages"]["prepare"] = {"state": "submitted"}
+        run.save()
+        return None
+    rows, groupings = prepared.summary["rows"], prepared.summary["groupings"]
+    fates = ", ".join(
+        f"{count:,} {fate.replace('_', ' ')}" for fate, count in rows.items() if count and fate != "total"
+    )
+    LOG.info(
+        "prepare: %s bags from %s rows: %s",
+        f"{sum(one['bags'] for one in groupings):,}",
+        f"{rows['total']:,}",
+        fates,
+    )
+    for warning in prepared.summary["warnings"]:
+        LOG.warning(warning)
+    return _recorded(run, prepared)
+
+
+def require_prepared(run: Run) -> Prepared:
+    """For a later stage that runs alone, perhaps on a machine that cannot reach the input."""
+    prepared, cure = Prepared.open(run.folder), "Run `genbags prepare` first."
+    if not prepared:
+        raise InputError(f"{run.path(MARKER)} is missing, so `prepare` has not finished there. {cure}")
+    stored = prepared.summary["fingerprints"]
+    if stored["settings"] != _settings_fingerprint(run.config):
+        raise InputError(f"The bags in {run.folder} were made with other settings. {cure}")
+    if not _has(prepared, Extras.for_methods(run.config.train.method)):
+        raise InputError(f"{run.config.train.method} needs output that `prepare` writes only for it. {cure}")
+    try:
+        inputs = Inputs.of(run.config)
+    except InputError:
+        return _recorded(run, prepared)
+    if stored["inputs"] != _inputs_fingerprint(inputs):
+        raise InputError(f"The input has changed since the bags in {run.folder} were made. {cure}")
+    return _recorded(run, prepared)
+
+
+def _recorded(run: Run, prepared: Prepared) -> Prepared:
+    """The graph writes its own marker, so the manifest may learn only now that it finished."""
+    entry = run.manifest["stages"].get("prepare", {})
+    run.manifest["stages"]["prepare"] = entry | {"state": "done", "fingerprint": prepared.fingerprint}
+    run.manifest |= {"rows": prepared.summary["rows"], "bags": prepared.summary["groupings"]}
+    run.save()
+    return prepared
+
+
+def _has(prepared: Prepared, extras: Extras) -> bool:
+    return all(prepared.summary["extras"][name] for name, needed in vars(extras).items() if needed)
+
+
+def _settings_fingerprint(config: Config) -> str:
+    """Of what shapes the bags. Defaults are left out, so that a new setting invalidates nothing."""
+    sections = {
+        "data",
+        "derived",
+        "features",
+        "bags",
+        "proxy",
+        "seed",
+        *([] if config.reports else ["label"]),
+    }
+    settings = config.model_dump(mode="json", include=sections, exclude_defaults=True)
+    folds = config.hold_out and (config.hold_out, config.evaluate.folds, config.evaluate.fold)
+    return fingerprint(_without_folders(settings), folds, config.classes)
+
+
+def _without_folders(node: Any, is_path: bool = False) -> Any:
+    """The same files may be mounted elsewhere on another machine."""
+    if isinstance(node, dict):
+        return {key: _without_folders(value, is_path or key == "path") for key, value in node.items()}
+    if isinstance(node, list):
+        return [_without_folders(value, is_path) for value in node]
+    return files.name_of(node) if is_path and isinstance(node, str) else node
+
+
+def _inputs_fingerprint(inputs: Inputs) -> str:
+    return fingerprint(_without_folders(inputs.fingerprints()))
+
+
+def _size_of(inputs: Inputs) -> str:
+    names = files.name_of(inputs.rows[0].path) if len(inputs.rows) == 1 else f"{len(inputs.rows):,} files"
+    return f"{names} ({sum(file.size for file in inputs.rows) / 1e6:,.1f} MB)"

@@ -1,0 +1,46 @@
+"""All the stages in order, or one alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from llp_core.errors import InputError
+from pipelines.config.schema import Config
+from pipelines.execution.runner import beam_options_from, only_builds
+from pipelines.scoring.evaluation import EvaluationFile
+from pipelines.stages.evaluate import evaluate
+from pipelines.stages.folder import open_run
+from pipelines.stages.prepare import prepare, require_prepared
+from pipelines.stages.solve import solve, weights_for
+from pipelines.stages.train import train
+
+
+def run_all(
+    config: Config, out: str | Path, beam_arguments: Sequence[str] = (), force: bool = False
+) -> dict[str, Any]:
+    """Brings every stage in `out` up to date, and returns the metrics."""
+    if only_builds(beam_options_from(beam_arguments)):
+        raise InputError(
+            "A template or dry run holds one graph. Use `genbags prepare` or `genbags predict` for it."
+        )
+    EvaluationFile.of(config)  # a mistake there should not wait for the end of training
+    with open_run(config, out, beam_arguments) as run:
+        prepared = prepare(run, force) or require_prepared(run)
+        train(run, prepared, weights_for(run, prepared, config.train.method, force=force), force)
+        return evaluate(run, prepared, force)
+
+
+def run_stage(
+    stage: str, config: Config, out: str | Path, beam_arguments: Sequence[str] = (), force: bool = False
+) -> None:
+    with open_run(config, out, beam_arguments) as run:
+        if stage == "prepare":
+            prepare(run, force)
+            return
+        prepared = require_prepared(run)
+        if stage == "solve":
+            solve(run, prepared, force)
+        elif stage == "train":
+            train(run, prepared, weights_for(run, prepared, config.train.method), force)
+        else:
+            evaluate(run, prepared, force)

@@ -1,0 +1,55 @@
+"""The `solve` stage: from the moments to W."""
+
+import numpy as np
+
+from llp_core.errors import InputError, SolverError
+from pipelines.prepare.output import Prepared
+from pipelines.progress import LOG
+from pipelines.stages.folder import WEIGHTS, Run, fingerprint
+from pipelines.storage import files
+
+METHODS_WITH_WEIGHTS = ("genbags", "genbags_l1")
+
+
+def solve_fingerprint(run: Run, prepared: Prepared) -> str:
+    return fingerprint(prepared.fingerprint, run.config.solve.model_dump(exclude_defaults=True))
+
+
+def solve(run: Run, prepared: Prepared, force: bool = False) -> np.ndarray:
+    """W, with trace 1."""
+    wanted = solve_fingerprint(run, prepared)
+    if force or not run.is_current("solve", wanted, WEIGHTS):
+        from llp_core.weights.sdp import solve_weights
+
+        with run.stage("solve", wanted):
+            files.delete([run.path(WEIGHTS)])
+            weights = solve_weights(prepared.moments, run.config.solve)
+            content = weights.to_json() | {"distributions": prepared.summary["distributions"]}
+            files.write_json(run.path(WEIGHTS), content)
+        certificate = content["certificate"]
+        before, after = (
+            f"{value:,.4g}" if value else "infinite"
+            for value in (certificate["plain_condition"], certificate["condition"])
+        )
+        LOG.info(
+            "solve: %s SDP; condition number %s, from %s for plain bags",
+            certificate["problem"],
+            after,
+            before,
+        )
+        for warning in weights.warnings:
+            LOG.warning(warning)
+    else:
+        LOG.info("solve: up to date")
+    return np.array(files.read_json(run.path(WEIGHTS))["W"])
+
+
+def weights_for(run: Run, prepared: Prepared, *methods: str, force: bool = False) -> np.ndarray | None:
+    """As `solve`, but a method that does not use W goes on without it."""
+    try:
+        return solve(run, prepared, force)
+    except (InputError, SolverError) as error:
+        if set(methods) & set(METHODS_WITH_WEIGHTS):
+            raise
+        LOG.warning("solve: %s Training goes on, since its method does not need W.", error)
+        return None

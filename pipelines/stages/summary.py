@@ -1,0 +1,62 @@
+"""The few lines that end a run: what was learned, how good it is, where it is, what to do next."""
+
+import shlex
+
+from pipelines.config.schema import Config
+from pipelines.stages.folder import MANIFEST, METRICS, MODEL, REPORT, TRAINING
+from pipelines.storage import files
+
+
+def summarise(out: str) -> str:
+    manifest, training, metrics = (
+        files.read_json(files.join(files.absolute(out), name)) for name in (MANIFEST, TRAINING, METRICS)
+    )
+    config, bags = (
+        Config.model_validate(manifest["config"]),
+        sum(grouping["bags"] for grouping in manifest["bags"]),
+    )
+    source = (
+        "row labels"
+        if training["method"] == "supervised"
+        else f"the totals of {bags:,} bags ({manifest['rows']['used']:,} rows)"
+    )
+    chosen = ", chosen on held-out bags" if config.train.method == "auto" else ""
+    kind = "a linear model" if config.model.type == "linear" else "an MLP"
+    lines = ["", f"Learned   {_target(config)}: {kind} from {source}, by method {training['method']}{chosen}"]
+    if "rows" in metrics:
+        auc = "" if metrics["auc"] is None else f"AUC {metrics['auc']:.4f}, "
+        lines.append(
+            f"Quality   {auc}log loss {metrics['log_loss']:.4f} (constant predictor "
+            f"{metrics['constant']['log_loss']:.4f}), "
+            f"calibration error {metrics['calibration_error']:.3f}, on {metrics['rows']:,} held-out rows"
+        )
+    if held_out := metrics.get("held_out_bags"):
+        lines.append(
+            f"Quality   error {held_out['error']:.3g} (constant predictor "
+            f"{held_out['constant_error']:.3g}) on "
+            f"{held_out['bags']:,} held-out bags; set evaluate.folds=0 to train on those too"
+        )
+    if len(lines) == 2:
+        lines.append("Quality   not measured: nothing was held out")
+    lines.append(f"Model     {files.join(out, MODEL)}")
+    lines.append(
+        f"Next      open {files.join(out, REPORT)}, or score rows: genbags predict {shlex.quote(out)} ROWS "
+        "--out scores.csv"
+    )
+    return "\n".join(lines)
+
+
+def _target(config: Config) -> str:
+    label = config.label
+    if config.outputs > 1:
+        return f"the chance of each of {len(config.classes)} classes"
+    if config.reports or not label:
+        return f"a row's chance of counting in {list(config.reports[0].total_columns.values())[-1]!r}"
+    if label.is_numeric:
+        return (
+            f"P({label.column} > {label.above:g})"
+            if label.above is not None
+            else f"P({label.column} >= {label.at_least:g})"
+        )
+    value = label.classes[1] if label.classes else label.positive
+    return f"P({label.column})" if value is None else f"P({label.column} = {value})"

@@ -1,0 +1,138 @@
+"""The `train` stage: fit, export, and replace the earlier model only once the new one is whole."""
+
+import re
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from llp_core.models.network import Network
+from pipelines import progress
+from pipelines.prepare.output import Prepared
+from pipelines.progress import LOG
+from pipelines.scoring.scorer import SCORER, Scorer
+from pipelines.stages.folder import METRICS, MODEL, NEXT_MODEL, REPORT, TRAINING, Run, fingerprint
+from pipelines.stages.solve import METHODS_WITH_WEIGHTS, solve_fingerprint
+from pipelines.storage import files
+
+_COMPLETE = "complete"
+_CHECKPOINT = re.compile(r"checkpoint-[0-9a-f]{16}\.npz")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Named by the training's fingerprint, so that it is never resumed under other data or settings."""
+
+    path: str
+
+    def load(self) -> bytes | None:
+        return files.read(self.path) if files.exists(self.path) else None
+
+    def save(self, state: bytes, /) -> None:
+        files.write(self.path, state)
+
+
+def train_fingerprint(run: Run, prepared: Prepared) -> str:
+    config = run.config
+    weights = (
+        solve_fingerprint(run, prepared) if config.train.method in (*METHODS_WITH_WEIGHTS, "auto") else None
+    )
+    settings = config.model_dump(mode="json", include={"model", "train"}, exclude_defaults=True)
+    return fingerprint(
+        prepared.fingerprint, weights, {name: value for name, value in settings.items() if value}
+    )
+
+
+def is_trained(run: Run, prepared: Prepared) -> bool:
+    outputs = TRAINING, f"{MODEL}/{SCORER}", f"{MODEL}/saved_model.pb"
+    return run.is_current("train", train_fingerprint(run, prepared), *outputs)
+
+
+def train(
+    run: Run,
+    prepared: Prepared,
+    weights: np.ndarray | None,
+    force: bool = False,
+    initial: Network | None = None,
+) -> None:
+    """`initial` is a warm start, in the feature space of `prepared`."""
+    _publish_model(run)
+    if not force and is_trained(run, prepared):
+        LOG.info("train: up to date")
+        return
+    from llp_core.training.fit import fit
+
+    config, wanted = run.config, train_fingerprint(run, prepared)
+    checkpoint = Checkpoint(run.path(f"checkpoint-{wanted}.npz"))
+    LOG.info(
+        "train: %s model by %s%s",
+        config.model.type,
+        config.train.method,
+        ", resumed" * files.exists(checkpoint.path),
+    )
+    with run.stage("train", wanted):
+        with prepared.stored_bags() as stored:
+            fitted = fit(
+                stored,
+                config.model,
+                config.train,
+                weights=weights,
+                seed=config.seed,
+                initial=initial,
+                checkpoints=checkpoint,
+                on_epoch=_epoch_meter(config.train.epochs),
+                mean_operator=prepared.mean_operator,
+            )
+        encoding, space = prepared.encoding
+        _export(run, Scorer(config, encoding, space.item_table, fitted.network, prepared.fingerprint))
+        files.write_json(run.path(NEXT_MODEL, _COMPLETE), fitted.summary | {"warnings": fitted.warnings})
+        _publish_model(run)
+    files.delete(map(run.path, filter(_CHECKPOINT.fullmatch, files.names_in(run.folder))))
+    for warning in fitted.warnings:
+        LOG.warning(warning)
+
+
+def _epoch_meter(epochs: int) -> Callable[[int, int, object], None]:
+    progress.begin("training", epochs, "epochs")
+    reached = 0.0
+
+    def on_epoch(epoch: int, of: int, _: object) -> None:
+        nonlocal reached
+        progress.advance("training", epochs * epoch / of - reached)
+        reached = epochs * epoch / of
+
+    return on_epoch
+
+
+def _export(run: Run, scorer: Scorer) -> None:
+    from llp_core.encoding.serving import TimePart, export_saved_model
+
+    derived = {
+        name: TimePart(rule.source, rule.take, rule.modulo, 1000 if rule.unit == "ms" else 1)
+        for name, rule in run.config.derived.items()
+        if rule.source
+    }
+    with tempfile.TemporaryDirectory(prefix="genbags-") as local:
+        export_saved_model(
+            local, scorer.encoding, scorer.space, scorer.network, derived, run.manifest.get("date_order")
+        )
+        files.write(files.join(local, SCORER), scorer.to_bytes())
+        for file in files.under(local):
+            files.copy(file.path, run.path(NEXT_MODEL, str(Path(file.path).relative_to(local))))
+
+
+def _publish_model(run: Run) -> None:
+    """Moves a complete new model into place file by file, which a later run finishes if this one is killed.
+
+    `predict` reads only the scorer, one file, so it always finds one whole model or the other.
+    """
+    staged, complete = run.path(NEXT_MODEL), run.path(NEXT_MODEL, _COMPLETE)
+    if files.exists(complete):
+        files.delete([run.path(METRICS), run.path(REPORT)])  # they describe the earlier model
+        for file in files.under(staged):
+            if file.path != complete:
+                files.rename(file.path, run.path(MODEL) + file.path.removeprefix(staged))
+        files.rename(complete, run.path(TRAINING))
+    files.delete_folder(staged)

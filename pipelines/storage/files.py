@@ -1,0 +1,149 @@
+"""Whole-file operations on local paths and URIs. A file is either absent or whole."""
+
+import io
+import json
+import re
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+from apache_beam.io.filesystem import BeamIOError, CompressionTypes, FileMetadata
+from apache_beam.io.filesystems import FileSystems
+
+from llp_core.errors import InputError
+
+_PARTIAL_SUFFIX = r"\.[0-9a-f]{8}\.partial"
+
+
+def is_local(path: str) -> bool:
+    return "://" not in path
+
+
+def absolute(path: str | Path) -> str:
+    path = str(path).removeprefix("file://")
+    return str(Path(path).absolute()) if is_local(path) else path.rstrip("/")
+
+
+def join(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])
+
+
+def name_of(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2]
+
+
+def exists(path: str) -> bool:
+    return FileSystems.exists(path)
+
+
+def open_file(path: str) -> IO[bytes]:
+    return FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
+
+
+def read(path: str, start: int = 0, end: int | None = None) -> bytes:
+    with open_file(path) as file:
+        file.seek(start)
+        return file.read() if end is None else file.read(end - start)
+
+
+def read_json(path: str) -> Any:
+    try:
+        return json.loads(read(path))
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}.") from None
+
+
+@contextmanager
+def create(path: str) -> Iterator[IO[bytes]]:
+    """Writes under a private name and then renames, so that retried and concurrent writers are harmless."""
+    partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"
+    try:
+        with FileSystems.create(partial, compression_type=CompressionTypes.UNCOMPRESSED) as file:
+            yield file
+        rename(partial, path)
+    except BaseException:
+        delete([partial])
+        raise
+
+
+def write(path: str, content: bytes | pa.Buffer) -> None:
+    # An object store publishes a single upload whole, so it needs no private name.
+    opened = create(path) if is_local(path) else FileSystems.create(path, compression_type="uncompressed")
+    with opened as file:
+        file.write(content)
+
+
+def write_json(path: str, content: Any) -> None:
+    write(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+
+
+def copy(source: str, target: str) -> None:
+    with open_file(source) as reading, create(target) as writing:
+        shutil.copyfileobj(reading, writing, io.DEFAULT_BUFFER_SIZE << 10)
+
+
+def rename(source: str, target: str) -> None:
+    if is_local(target):
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        Path(source).replace(target)
+    else:
+        FileSystems.rename([source], [target])
+
+
+def delete(paths: Iterable[str]) -> None:
+    if present := [path for path in paths if exists(path)]:
+        FileSystems.delete(present)
+
+
+def delete_matching(folder: str, pattern: str) -> None:
+    """Deletes the files whose path within `folder` matches, with their unfinished copies, and no others."""
+    ours = re.compile(f"(?:{pattern})(?:{_PARTIAL_SUFFIX})?")
+    if doomed := [file.path for file in under(folder) if ours.fullmatch(file.path[len(folder) + 1 :])]:
+        FileSystems.delete(doomed)
+
+
+def delete_folder(folder: str) -> None:
+    if is_local(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+    elif found := under(folder):
+        FileSystems.delete([file.path for file in found])
+
+
+def under(folder: str) -> list[FileMetadata]:
+    """Every file in `folder` and below, by path."""
+    if is_local(folder):
+        return [_local_metadata(path) for path in sorted(Path(folder).rglob("*")) if path.is_file()]
+    return sorted(FileSystems.match([join(folder, "**")])[0].metadata_list, key=lambda file: file.path)
+
+
+def find(pattern: str) -> list[FileMetadata]:
+    """The files of a name, folder or glob, by path. Markers such as `_SUCCESS` are no data."""
+    try:
+        if is_local(pattern) and Path(pattern).is_file():
+            return [_local_metadata(Path(pattern))]
+        is_glob = bool(re.search(r"[*?\[]", pattern)) and not (is_local(pattern) and Path(pattern).is_dir())
+        matched = FileSystems.match([pattern])[0].metadata_list if is_glob or not is_local(pattern) else []
+        if matched and not is_glob:
+            return matched
+        found = matched if is_glob else under(pattern)
+    except (BeamIOError, ValueError) as error:
+        raise InputError(f"Cannot list {pattern}: {error}") from None
+    root = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0] if is_glob else pattern.rstrip("/")
+    data = [file for file in found if not re.search(r"/[._]", file.path[len(root) :])]
+    return sorted(data, key=lambda file: file.path)
+
+
+def _local_metadata(path: Path) -> FileMetadata:
+    status = path.stat()
+    return FileMetadata(str(path), status.st_size, status.st_mtime)
+
+
+def names_in(folder: str) -> list[str]:
+    """The files and folders directly in `folder`."""
+    if is_local(folder):
+        return sorted(path.name for path in Path(folder).glob("*"))
+    return sorted({file.path[len(folder) + 1 :].partition("/")[0] for file in under(folder)})
