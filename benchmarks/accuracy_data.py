@@ -86,5 +86,9 @@ def load(name: str, folder: Path) -> DataSet:
     )
     reports = (["month", "day", "origin"], ["carrier", "dest"], ["hour", "carrier"])
     return DataSet(
-        features, (rows["arr_delay"] > 15).to_numpy(), rows[sorted({*sum(reports, [])})], reports, 50
+        features,
+        (rows["arr_delay"] > 15).to_numpy(),
+        rows[["month", "day", "origin", "carrier", "dest", "hour"]],
+        reports,
+        50,
     )

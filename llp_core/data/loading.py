@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from llp_core.data.features import Features, FeatureSpace
-from llp_core.data.problem import Problem, membership_of
+from llp_core.data.problem import Matrix, Problem, membership_of
 from llp_core.data.records import Rows
 from llp_core.data.stored import StoredBags
 from llp_core.data.totals import Totals
@@ -34,20 +34,23 @@ class Loaded:
         )
 
     def problem(self) -> Problem:
-        space, features = self.space, self.features
-        items = space.item_table[features.items[:, 0]] if space.item_columns else features.items
-        numbers = np.hstack([features.values, items], dtype=np.float64)
+        space = self.space
         sources = np.zeros(space.width, np.int64)
-        sources[features.ids] = np.arange(space.id_columns)
-        sources[space.slots :] = space.id_columns + np.arange(numbers.shape[1]).clip(max=space.value_columns)
-        for start, stop in space.ordered:
+        sources[self.features.ids] = np.arange(space.id_columns)
+        numbers = np.arange(space.width - space.slots)
+        sources[space.slots :] = space.id_columns + numbers.clip(max=space.value_columns)
+        for start, stop in space.ordered:  # a bucket may be empty in these rows
             sources[start:stop] = sources[start:stop].max()
-        design = numbers
-        if space.slots:
-            design = sparse.hstack(
-                [one_hot(features.ids, space.slots), sparse.csr_array(numbers)], format="csr"
-            )
-        return Problem(design, self.membership, self.totals, space.ordered, sources)
+        return Problem(design_of(self.features, space), self.membership, self.totals, space.ordered, sources)
+
+
+def design_of(features: Features, space: FeatureSpace) -> Matrix:
+    """[rows, space.width]"""
+    items = space.item_table[features.items[:, 0]] if space.item_columns else features.items
+    numbers = np.hstack([features.values, items], dtype=np.float64)
+    if not space.slots:
+        return numbers
+    return sparse.hstack([one_hot(features.ids, space.slots), sparse.csr_array(numbers)], format="csr")
 
 
 def entries_per_row(space: FeatureSpace) -> int:

@@ -36,6 +36,11 @@ class Problem:
     sources: np.ndarray | None = None
     """[width]: which column of the user's table each column encodes."""
 
+    @property
+    def overlap(self) -> bool:
+        """Whether any row is in two bags."""
+        return bool(self.membership.sum(axis=0).max() > 1)
+
     def take(self, bags: np.ndarray) -> Problem:
         """These bags alone, over the same rows."""
         return replace(self, membership=self.membership[bags], totals=self.totals.take(bags))

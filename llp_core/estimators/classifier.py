@@ -80,12 +80,8 @@ class LLPClassifier(BagClassifier):
         fitted = fit_problem(problem, start, train, weights, seed)
         self.network_, self.summary_ = fitted.network, fitted.summary
 
-        overlap = problem.membership.sum(axis=0).max() > 1
-        found = (
-            cautions(problem.totals, (lambda: [problem.membership]) if overlap else None)
-            if self.method == "auto"
-            else []
-        )
+        overlapping = (lambda: [problem.membership]) if problem.overlap else None
+        found = cautions(problem.totals, overlapping) if self.method == "auto" else []
         for message in fitted.warnings + found:
             warnings.warn(message, BagWarning, stacklevel=3)
 

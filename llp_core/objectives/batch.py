@@ -27,6 +27,13 @@ def _segment_sum(values: np.ndarray, segments: np.ndarray, count: int) -> np.nda
     return sums
 
 
+def _softplus(logits: np.ndarray) -> np.ndarray:
+    """In one buffer. Past 80 it equals its argument."""
+    result = np.minimum(logits, 80.0)
+    np.log1p(np.exp(result, out=result), out=result)
+    return np.maximum(result, logits, out=result)
+
+
 NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in ("abs", "arctan2", "cos", "exp", "log", "sign", "sin", "sqrt")},
     **{name: getattr(np, name) for name in ("maximum", "minimum", "roll", "where")},
@@ -35,9 +42,8 @@ NUMPY = SimpleNamespace(
     constant=np.asarray,
     take=lambda values, positions: values[positions],
     segment_sum=_segment_sum,
-    # Several times faster than scipy.special's, which are not vectorised.
-    sigmoid=lambda logits: 1 / (1 + np.exp(-np.maximum(logits, -700))),
-    softplus=lambda logits: np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))),
+    sigmoid=special.expit,
+    softplus=_softplus,
 )
 
 

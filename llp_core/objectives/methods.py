@@ -27,7 +27,7 @@ class Objective:
     """[distributions, rank], with W = factor factor', where the loss takes tuples of bags."""
 
     @staticmethod
-    def of(method: str, totals: Totals, weights: np.ndarray | None = None, tilt_steps: int = 10) -> Objective:
+    def of(method: str, totals: Totals, weights: np.ndarray | None = None, tilt_steps: int = 7) -> Objective:
         """`weights` is W, with a row for each distribution; those that have no bag in `totals` are left out."""
         rate, size = totals.rate, float(totals.sizes.mean())
         row_variance = totals.row_variance

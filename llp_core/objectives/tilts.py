@@ -1,10 +1,10 @@
-"""Newton's method for the tilts of bags that overlap. The rows may come in chunks, so need not fit in memory."""
+"""Newton's method for the tilts of overlapping bags, over rows that may come in chunks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg
@@ -14,23 +14,19 @@ from llp_core.data.problem import Matrix, dense
 from llp_core.objectives.batch import NUMPY, Counts, chances, log_partition, through_link
 from llp_core.objectives.likelihood import count_gain, is_free, own_tilts, stiffness
 
-_MOST_FACTORED_BAGS = 700
-_MOST_STORED_PAIRS = 20_000_000
+_MOST_FACTORED_BAGS = 2500
+_STALE_PASSES = 8
 _LONGEST_STEP = 4.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Chunks:
     parts: Iterable[tuple[np.ndarray, Matrix]]
     """Logits [rows, outputs] with the membership [bags, rows] of those rows. It is read many times."""
-    pairs: int
-    """The sum of `count_pairs` over the parts."""
-
-
-def count_pairs(membership: Matrix) -> int:
-    """How often two bags meet in a row."""
-    bags = membership.sum(axis=0)
-    return int(bags @ (bags - 1))
+    overlap: bool
+    """Whether any row is in two bags."""
+    inverse: Callable[[np.ndarray], np.ndarray] | None = None
+    """Of the curvature when it was last factored. It preconditions later solves for as long as it serves."""
 
 
 @dataclass(frozen=True)
@@ -43,18 +39,22 @@ class Dual:
     value: float
     sums: np.ndarray
     variances: np.ndarray
+    shares: np.ndarray | None
+    """The tilted predictions, where one chunk holds all the rows."""
 
     @staticmethod
     def at(chunks: Chunks, counts: Counts, tilts: np.ndarray) -> Dual:
         value = count_gain(NUMPY, counts, tilts).sum()
         sums, variances = np.zeros((2, *tilts.shape))
-        for logits, membership in chunks.parts:
+        whole = None
+        for position, (logits, membership) in enumerate(chunks.parts):
             tilted = logits + membership.T @ tilts
             shares = chances(NUMPY, tilted)
             value -= log_partition(NUMPY, tilted).sum()
             sums += membership @ shares
             variances += membership @ (shares * (1 - shares))
-        return Dual(chunks, counts, tilts, value, sums, variances)
+            whole = None if position else shares
+        return Dual(chunks, counts, tilts, value, sums, variances, whole)
 
     @cached_property
     def slopes(self) -> np.ndarray:
@@ -71,23 +71,32 @@ class Dual:
 
     def solve(self, target: np.ndarray, tolerance: float = 1e-4, passes: int = 300) -> np.ndarray:
         """Solve (A D A' + noise) x = target over the free tilts; x is 0 for the others."""
-        free = is_free(NUMPY, self.counts, self.wanted)
-        diagonal = self.slopes + self.counts.noise
-        if not self.chunks.pairs and target.shape[1] == 1:
+        chunks, free = self.chunks, is_free(NUMPY, self.counts, self.wanted)
+        diagonal, binary = self.slopes + self.counts.noise, target.shape[1] == 1
+        if binary and not chunks.overlap:
             return free * target / diagonal
-        if self._covariance is not None and len(target) <= _MOST_FACTORED_BAGS:
-            system = dense(self._covariance) * free * free.T + np.diag(self.counts.noise[:, 0])
-            return linalg.cho_solve(linalg.cho_factor(system, check_finite=False), free * target)
 
-        def operator(apply: Callable[[np.ndarray], np.ndarray]) -> LinearOperator:
-            shape = (target.size, target.size)
-            return LinearOperator(shape, lambda flat: apply(flat.reshape(target.shape)).ravel(), dtype=float)
+        def iterate(precondition: Callable[[np.ndarray], np.ndarray], most: int) -> tuple[np.ndarray, bool]:
+            curvature, inverse = (_restricted(apply, free) for apply in (self._response, precondition))
+            solution, unfinished = cg(
+                curvature, (free * target).ravel(), rtol=tolerance, maxiter=most, M=inverse
+            )
+            return solution.reshape(target.shape), not unfinished
 
-        curvature = operator(lambda step: free * self._response(free * step) + self.counts.noise * step)
-        scaling = operator(lambda step: step / diagonal)
-        most = passes if self._covariance is None else 1000
-        solution, _ = cg(curvature, (free * target).ravel(), rtol=tolerance, maxiter=most, M=scaling)
-        return solution.reshape(target.shape)
+        if not binary or len(target) > _MOST_FACTORED_BAGS:
+            return iterate(lambda step: step / diagonal, passes)[0]
+        if chunks.inverse is not None:
+            solution, finished = iterate(chunks.inverse, min(passes, _STALE_PASSES))
+            if finished:
+                return solution
+        system = np.zeros((len(target), len(target)))
+        for shares, membership in self._tilted():
+            system += dense(chance_covariance(membership, shares[:, 0]))
+        system *= free & free.T
+        system[np.diag_indices_from(system)] = diagonal[:, 0] * (1 + 1e-12)
+        factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
+        chunks.inverse = partial(linalg.cho_solve, factor, check_finite=False)
+        return chunks.inverse(free * target)
 
     def improved(self, passes: int) -> Dual | None:
         """One backtracked Newton step, or failing that a step of each bag alone. None at the maximum."""
@@ -100,7 +109,7 @@ class Dual:
         most = np.where(ranged & (self.wanted <= 0) & (self.tilts <= 0), 0, counts.bound)
         for step in (newton, alone):
             # Disjoint bags are separate problems, so one that is far off need not hold the others back.
-            reach = np.abs(step).max(axis=None if self.chunks.pairs else 1, keepdims=True)
+            reach = np.abs(step).max(axis=None if self.chunks.overlap else 1, keepdims=True)
             step = step / np.maximum(1, reach / _LONGEST_STEP)
             for halvings in range(8):
                 trial = Dual.at(self.chunks, counts, np.clip(self.tilts + step / 2**halvings, least, most))
@@ -108,24 +117,23 @@ class Dual:
                     return trial
         return None
 
-    @cached_property
-    def _covariance(self) -> Matrix | None:
-        """A D A', where it is small enough to keep."""
-        if self.tilts.shape[1] > 1 or min(self.chunks.pairs, len(self.tilts) ** 2) > _MOST_STORED_PAIRS:
-            return None
-        parts = (chance_covariance(membership, shares[:, 0]) for shares, membership in self._tilted())
-        return sum(parts, next(parts))
-
     def _response(self, step: np.ndarray) -> np.ndarray:
-        """How the sums change with a `step` in the tilts."""
-        if self._covariance is not None:
-            return self._covariance @ step
         changes = (bags @ through_link(NUMPY, shares, bags.T @ step) for shares, bags in self._tilted())
-        return sum(changes, np.zeros_like(step))
+        return sum(changes, self.counts.noise * step)
 
     def _tilted(self) -> Iterator[tuple[np.ndarray, Matrix]]:
         for logits, membership in self.chunks.parts:
-            yield chances(NUMPY, logits + membership.T @ self.tilts), membership
+            if self.shares is None:
+                yield chances(NUMPY, logits + membership.T @ self.tilts), membership
+            else:
+                yield self.shares, membership
+
+
+def _restricted(apply: Callable[[np.ndarray], np.ndarray], free: np.ndarray) -> LinearOperator:
+    def product(flat: np.ndarray) -> np.ndarray:
+        return (free * apply(free * flat.reshape(free.shape))).ravel()
+
+    return LinearOperator((free.size, free.size), product, dtype=float)
 
 
 def chance_covariance(membership: Matrix, shares: np.ndarray) -> Matrix:

@@ -12,26 +12,22 @@ from llp_core.training.full_batch import row_loss
 _SOFTEST = 0.25
 
 
-def calibrate(
-    logits: np.ndarray, membership: sparse.csr_array, totals: Totals, soften: bool
-) -> tuple[np.ndarray, float]:
+def calibrate(logits: np.ndarray, membership: sparse.csr_array, totals: Totals) -> tuple[np.ndarray, float]:
     """The shift [outputs] and the slope for the logits. Every row must be in a bag.
 
-    To `soften` is to take the slope under which the counts are likeliest, if it is below 1. That happens where
-    a feature tells more about a whole bag than about a row. A slope above 1 would only undo the penalty.
+    The slope is the one under which the counts are likeliest, if that is below 1. This happens where a
+    feature tells more about a whole bag than about a row. A slope above 1 would only undo the penalty.
     """
-    slope = 1.0
-    if soften:
-        loss = row_loss(Problem(logits, membership, totals), Objective.of("count", totals), seed=0)
-        centred = logits - logits.mean(axis=0)
+    loss = row_loss(Problem(logits, membership, totals), Objective.of("count", totals), seed=0)
+    centred = logits - logits.mean(axis=0)
 
-        def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = loss(point[0] * centred + point[1:])
-            return value / len(totals), np.r_[np.sum(gradient * centred), gradient.sum(axis=0)] / len(totals)
+    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = loss(point[0] * centred + point[1:])
+        return value / len(totals), np.r_[np.sum(gradient * centred), gradient.sum(axis=0)] / len(totals)
 
-        bounds = [(_SOFTEST, 1), *[(None, None)] * totals.outputs]
-        best = optimize.minimize(evaluate, np.r_[1, logits.mean(axis=0)], jac=True, bounds=bounds, tol=1e-3)
-        slope = float(best.x[0])
+    start = np.r_[1, logits.mean(axis=0) + intercept_shift(logits, membership, totals)]
+    bounds = [(_SOFTEST, 1), *[(None, None)] * totals.outputs]
+    slope = float(optimize.minimize(evaluate, start, jac=True, bounds=bounds, tol=1e-3).x[0])
     return intercept_shift(slope * logits, membership, totals), slope
 
 

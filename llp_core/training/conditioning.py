@@ -15,7 +15,7 @@ from llp_core.data.stored import StoredBags
 from llp_core.data.totals import Totals
 from llp_core.models.network import Network
 from llp_core.objectives.batch import NUMPY, Counts, chances
-from llp_core.objectives.tilts import Chunks, Dual, count_pairs, solve_tilts
+from llp_core.objectives.tilts import Chunks, Dual, solve_tilts
 
 _EXACT_NOISE = 1e-4
 
@@ -90,9 +90,9 @@ class _Spilled:
 def _spill(stored: StoredBags, network: Network, kept: np.ndarray, file: IO[bytes]) -> Chunks:
     positions = np.full(len(stored.totals) + 1, -1, np.int32)  # the last entry serves the padding, -1
     positions[kept] = np.arange(len(kept))
-    parts = pairs = 0
+    parts = 0
     for logits, bags in _score(stored, network):
         np.save(file, logits)
         np.save(file, positions[bags])
-        parts, pairs = parts + 1, pairs + count_pairs(membership_of(positions[bags], len(kept)))
-    return Chunks(_Spilled(file, parts, len(kept)), pairs)
+        parts += 1
+    return Chunks(_Spilled(file, parts, len(kept)), stored.overlap > 1)

@@ -14,7 +14,7 @@ from llp_core.objectives.batch import NUMPY, Batch, chances
 from llp_core.objectives.likelihood import tilted_likelihood
 from llp_core.objectives.methods import LIKELIHOODS, Objective, exact_bags
 from llp_core.objectives.penalty import Penalty
-from llp_core.objectives.tilts import Chunks, count_pairs, solve_tilts
+from llp_core.objectives.tilts import Chunks, solve_tilts
 from llp_core.training.curvature import gauss_newton, root_with_intercept
 from llp_core.training.lbfgs import Precondition, minimise
 
@@ -79,10 +79,11 @@ def row_loss(problem: Problem, objective: Objective, seed: int) -> RowLoss:
     membership = fastest_form(problem.membership)
     batch = Batch.of(membership, problem.totals)
     if objective.method == "joint":
-        tilts, pairs = np.zeros_like(batch.counts.low), count_pairs(membership)
+        tilts, chunks = np.zeros_like(batch.counts.low), Chunks([], overlap=problem.overlap)
 
         def joint(logits: np.ndarray) -> tuple[float, np.ndarray]:
-            dual = solve_tilts(Chunks([(logits, membership)], pairs), batch.counts, tilts)
+            chunks.parts = [(logits, membership)]
+            dual = solve_tilts(chunks, batch.counts, tilts)
             tilts[:] = dual.tilts
             return tilted_likelihood(batch, logits, tilts, dual.solve)
 
@@ -94,8 +95,9 @@ def row_loss(problem: Problem, objective: Objective, seed: int) -> RowLoss:
 
 
 def fastest_form(membership: sparse.csr_array) -> Matrix:
+    """Dense if it is well filled; otherwise stored row by row, so that products read the rows in order."""
     entries = membership.shape[0] * membership.shape[1]
-    return membership.toarray() if 20 * membership.nnz > entries < _MOST_DENSE_ENTRIES else membership
+    return membership.toarray() if 8 * membership.nnz > entries < _MOST_DENSE_ENTRIES else membership.tocsc()
 
 
 def balanced_tuples(distribution: np.ndarray, random: np.random.Generator) -> np.ndarray:

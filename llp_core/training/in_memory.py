@@ -64,6 +64,6 @@ def fit_problem(
     solution = fit_full_batch(fitted_to, Objective.of(method, problem.totals, weights), penalty, start, seed)
     fitted = Fitted.of(solution, method, penalty, problem.design.shape[0])
     logits = fitted.network.layers(problem.design)[-1]
-    shift, slope = calibrate(logits, problem.membership, problem.totals, soften=train.method == "auto")
+    shift, slope = calibrate(logits, problem.membership, problem.totals)
     summary |= fitted.summary | {"calibration": {"shift": shift.tolist(), "slope": slope}}
     return Fitted(fitted.network.rescaled(shift, slope), summary, fitted.warnings)

@@ -12,7 +12,7 @@ from llp_core.data.totals import Totals
 from llp_core.objectives.batch import NUMPY, Batch, Counts
 from llp_core.objectives.methods import Objective
 from llp_core.objectives.penalty import Penalty
-from llp_core.objectives.tilts import Chunks, count_pairs, solve_tilts
+from llp_core.objectives.tilts import Chunks, solve_tilts
 from llp_core.training.full_batch import row_loss
 
 METHODS = ["genbags", "genbags_l1", "random_l2", "random_l1", "bag_l2", "bag_l1", "bag_kl", "easy_llp"]
@@ -111,7 +111,7 @@ def test_tilts_solve_the_primal_problem(flaw):
         return divergence.sum() + np.sum(special.huber(counts.bound[:, 0] * noise, miss) / noise)
 
     best = optimize.minimize(primal, shares, bounds=[(1e-6, 1 - 1e-6)] * len(shares), tol=1e-12)
-    chunks = Chunks([(logits, problem.membership)], count_pairs(problem.membership))
+    chunks = Chunks([(logits, problem.membership)], overlap=True)
     tilts = solve_tilts(chunks, counts, np.zeros((9, 1))).tilts
     assert special.expit(logits + problem.membership.T @ tilts)[:, 0] == pytest.approx(best.x, abs=3e-3)
 

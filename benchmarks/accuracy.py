@@ -1,0 +1,159 @@
+"""`auto` against every loss and penalty chosen with hindsight, on four data sets under four reporting schemes.
+
+    python -m benchmarks.accuracy --data ../shared/data --out build/accuracy
+
+Each finished cell is kept under --out, so an interrupted run goes on where it stopped.
+"""
+
+from __future__ import annotations
+
+import itertools
+import time
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import typer
+from scipy import sparse, special
+from sklearn.metrics import log_loss, roc_auc_score
+
+from benchmarks.accuracy_data import DATA_SETS, SCHEMES, DataSet, load
+from llp_core.data.problem import Matrix, Problem
+from llp_core.data.totals import Totals
+from llp_core.estimators.classifier import solve_for_weights
+from llp_core.estimators.columns import Columns
+from llp_core.models.network import Network
+from llp_core.objectives.methods import DEFAULT_PENALTY, Objective
+from llp_core.objectives.penalty import Penalty
+from llp_core.selection.calibration import intercept_shift
+from llp_core.settings import TrainSettings
+from llp_core.training.full_batch import fit_full_batch
+from llp_core.training.in_memory import fit_problem
+
+PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
+METHODS = ("genbags", "bag_l2", "bag_kl", "joint", "count")
+RANDOM_BAG_METHODS = ("easy_llp", "centred_square")
+ROW_LABELS = "row labels"
+
+
+def row_scores(shares: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """Calibration error is the mean gap between prediction and rate, over ten bins of equally many rows."""
+    gaps = [abs(part.sum()) for part in np.array_split((shares - labels)[np.argsort(shares)], 10)]
+    return {
+        "auc": 100 * roc_auc_score(labels, shares),
+        "log_loss": log_loss(labels, shares),
+        "calibration_error": sum(gaps) / len(labels),
+    }
+
+
+@lru_cache(1)
+def encoded(name: str, seed: int, folder: Path) -> tuple[DataSet, Columns, Matrix, Matrix, np.ndarray]:
+    training, test = load(name, folder).split(seed)
+    columns = Columns.fit(training.features, "buckets")
+    return (
+        training,
+        columns,
+        columns.transform(training.features),
+        columns.transform(test.features),
+        test.labels,
+    )
+
+
+def run_cell(name: str, scheme: str, seed: int, folder: Path) -> pd.DataFrame:
+    training, columns, design, test_design, test_labels = encoded(name, seed, folder)
+    if scheme == ROW_LABELS:
+        rows = len(training.labels)
+        bags = (
+            sparse.eye_array(rows, format="csr"),
+            Totals.exact(np.ones(rows), 1.0 * training.labels[:, None]),
+        )
+    else:
+        bags = training.bags(scheme, seed)
+    problem = Problem(design, *bags, columns.ordered, columns.sources).covered()
+    start = Network.initial(design.shape[1], (), problem.totals.rate, seed)
+    results: list[dict[str, Any]] = []
+
+    def record(network: Network, **settings: Any) -> None:
+        results.append(
+            settings | row_scores(special.expit(network.layers(test_design)[-1][:, 0]), test_labels)
+        )
+
+    def follow_path(method: str, problem: Problem, weights: np.ndarray | None = None) -> None:
+        network, objective = start, Objective.of(method, problem.totals, weights)
+        for strength in PENALTIES:
+            penalty = Penalty.of(strength, design.shape[1], problem.ordered)
+            network = fit_full_batch(problem, objective, penalty, network, seed, tolerance=0.02).network
+            shift = intercept_shift(network.layers(problem.design)[-1], problem.membership, problem.totals)
+            record(network.rescaled(shift), method=method, penalty=strength)
+
+    if scheme == ROW_LABELS:
+        follow_path("supervised", problem)
+    else:
+        began = time.process_time()
+        fitted = fit_problem(problem, start, TrainSettings(), None, seed)
+        seconds, summary = time.process_time() - began, fitted.summary
+        record(fitted.network, method="auto", seconds=seconds, chose=summary["method"], leak=summary["leak"])
+        weighted = solve_for_weights(problem, seed)
+        for method in METHODS + (RANDOM_BAG_METHODS if scheme == "random bags of 64" else ()):
+            follow_path(method, *weighted)
+    return pd.DataFrame(results).assign(data=name, scheme=scheme, seed=seed, bags=len(problem.totals))
+
+
+def tables(results: pd.DataFrame) -> list[pd.DataFrame]:
+    """Means over seeds. Hindsight takes the best test AUC anew for each seed."""
+    cell = ["data", "scheme"]
+
+    def mean(rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.groupby(cell, sort=False).mean(numeric_only=True)
+
+    def best(rows: pd.DataFrame) -> pd.DataFrame:
+        return mean(rows.loc[rows.groupby([*cell, "seed"], sort=False)["auc"].idxmax()])
+
+    auto, grid = (
+        results[results["method"] == "auto"],
+        results[~results["method"].isin(["auto", "supervised"])],
+    )
+    ours, hindsight = mean(auto), best(grid)
+    default = mean(grid[(grid["method"] == "genbags") & (grid["penalty"] == DEFAULT_PENALTY)])
+    compared = {"auto": ours, "hindsight": hindsight, "genbags": default}
+    by_method = {method: best(rows)["auc"] for method, rows in grid.groupby("method", sort=False)}
+    spread = auto.groupby(cell, sort=False)["auc"].std()
+    aucs = {"bags": ours["bags"], "auto": ours["auc"], "sd": spread, "hindsight": hindsight["auc"]}
+    aucs |= {
+        "auto - hindsight": ours["auc"] - hindsight["auc"],
+        "genbags, default": default["auc"],
+        **by_method,
+    }
+    losses = {
+        f"{figure}, {name}": rows[figure]
+        for figure in ("log_loss", "calibration_error")
+        for name, rows in compared.items()
+    }
+    frames = [pd.DataFrame(aucs), pd.DataFrame(losses | {"leak": ours["leak"], "seconds": ours["seconds"]})]
+    for frame in frames:
+        frame.loc[("all", "mean"), :] = frame.mean()
+    supervised = best(results[results["method"] == "supervised"])[["auc", "log_loss", "calibration_error"]]
+    return [frames[0].round(2), frames[1].round(3), supervised.round(3)]
+
+
+def main(
+    data: Annotated[Path, typer.Option(help="The folder of public data sets.")],
+    out: Annotated[Path, typer.Option(help="Where each cell's results are kept.")],
+    seeds: int = 5,
+) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    cells = []
+    for name, seed, scheme in itertools.product(DATA_SETS, range(seeds), (*SCHEMES, ROW_LABELS)):
+        path = out / f"{name}, {scheme}, {seed}.csv"
+        if not path.exists():
+            path.write_text(run_cell(name, scheme, seed, data).to_csv(index=False))
+            typer.echo(path.stem, err=True)
+        cells.append(pd.read_csv(path))
+    for table in tables(pd.concat(cells, ignore_index=True)):
+        typer.echo(table.to_string() + "\n")
+
+
+if __name__ == "__main__":
+    typer.run(main)
