@@ -19,6 +19,7 @@ from llp_core.settings import Method
 from pipelines.config.load import suggest
 from pipelines.config.schema import Config
 from pipelines.execution.runner import beam_options_from
+from pipelines.html.compare_report import compare_report
 from pipelines.prepare.job import Extras
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
@@ -86,7 +87,9 @@ def compare(
                                 f"{key} {cell[key]:.4f}" for key in FIGURES if cell.get(key) is not None
                             ),
                         )
-        return _save(folder, cells)
+        results = _save(folder, cells)
+        files.write(files.join(folder, REPORT), compare_report(files.name_of(folder), config, results))
+        return results
 
 
 @dataclass(frozen=True)

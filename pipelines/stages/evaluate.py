@@ -15,7 +15,7 @@ from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.scoring import evaluation
 from pipelines.scoring.scorer import SCORER, Scorer
-from pipelines.stages.folder import METRICS, MODEL, Run, fingerprint
+from pipelines.stages.folder import METRICS, MODEL, REPORT, Run, fingerprint
 from pipelines.stages.train import is_trained, train_fingerprint
 from pipelines.storage import files
 
@@ -36,6 +36,7 @@ def evaluate(run: Run, prepared: Prepared, force: bool = False) -> dict[str, Any
     wanted = fingerprint(train_fingerprint(run, prepared), inputs, settings)
     if not force and run.is_current("evaluate", wanted, METRICS):
         LOG.info("evaluate: up to date")
+        _update_report(run, prepared)
         return files.read_json(run.path(METRICS))
 
     with run.stage("evaluate", wanted):
@@ -59,7 +60,16 @@ def evaluate(run: Run, prepared: Prepared, force: bool = False) -> dict[str, Any
         files.write_json(run.path(METRICS), metrics)
     for warning in metrics["warnings"]:
         LOG.warning(warning)
+    _update_report(run, prepared)
     return metrics
+
+
+def _update_report(run: Run, prepared: Prepared) -> None:
+    stamp, path = fingerprint(run.manifest["stages"]), run.path(REPORT)
+    if not files.exists(path) or stamp.encode() not in files.read(path):
+        from pipelines.html.run_report import run_report  # loads Matplotlib
+
+        files.write(path, run_report(run, prepared, stamp))
 
 
 def held_out_bag_figures(stored: StoredBags, network: Network) -> dict[str, Any]:

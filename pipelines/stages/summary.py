@@ -22,7 +22,7 @@ def summarise(out: str) -> str:
     )
     chosen = ", chosen on held-out bags" if config.train.method == "auto" else ""
     kind = "a linear model" if config.model.type == "linear" else "an MLP"
-    lines = ["", f"Learned   {_target(config)}: {kind} from {source}, by method {training['method']}{chosen}"]
+    lines = ["", f"Learned   {target_of(config)}: {kind} from {source}, by method {training['method']}{chosen}"]
     if "rows" in metrics:
         auc = "" if metrics["auc"] is None else f"AUC {metrics['auc']:.4f}, "
         lines.append(
@@ -46,7 +46,7 @@ def summarise(out: str) -> str:
     return "\n".join(lines)
 
 
-def _target(config: Config) -> str:
+def target_of(config: Config) -> str:
     label = config.label
     if config.outputs > 1:
         return f"the chance of each of {len(config.classes)} classes"

@@ -1,0 +1,135 @@
+"""Which columns move the model's scores most, measured on a sample of the training rows."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from llp_core.data.features import Features, FeatureSpace
+from llp_core.data.records import CHUNK_ROWS, read_rows
+from llp_core.data.tfrecord import read_records, write_records
+from llp_core.encoding.encoders import Buckets, Encoding, Hashed, Vocabulary
+from llp_core.models.network import Network
+from pipelines.prepare.job import ROWS
+from pipelines.prepare.output import Prepared
+from pipelines.storage import files
+
+_SAMPLED_ROWS, _SAMPLED_BYTES, _SAMPLED_SHARDS = 16 * CHUNK_ROWS, 8 << 20, 16
+_LEAST_SHARE = 0.005
+"""A rarer value is not named: its weight is mostly noise, and it moves few scores."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    value: str
+    odds: float
+    """The factor on the odds, against the column's average row."""
+    output: int
+
+
+@dataclass(frozen=True)
+class Influence:
+    column: str
+    spread: float
+    """Standard deviation over rows of what the column adds to the logit."""
+    raises: Effect | None = None
+    lowers: Effect | None = None
+
+
+def sample_rows(prepared: Prepared) -> Features:
+    """A shard's rows are shuffled, so the tops of shards from all over the input make a fair sample."""
+    shards, space = prepared.shards(ROWS), prepared.encoding[1]
+    chunks = max(1, min(_SAMPLED_ROWS, _SAMPLED_BYTES // space.row_bytes) // CHUNK_ROWS)
+    shards = shards[:: -(-len(shards) // min(chunks, _SAMPLED_SHARDS))]
+    tops = io.BytesIO()
+    for shard in shards:
+        with files.open_file(path := files.join(prepared.folder, shard.name)) as file:
+            write_records(tops, islice(read_records(file, path), chunks // len(shards)))
+    tops.seek(0)
+    return Features.concatenate([rows.features for rows in read_rows(tops, prepared.folder, space)])
+
+
+def influences(encoding: Encoding, space: FeatureSpace, network: Network, rows: Features) -> list[Influence]:
+    """Strongest first. Exact for a linear model; an MLP is taken at its average slope."""
+    kernel, slope = network.kernels[0], _mean_slope(network, space, rows)
+    if slope.shape[1] > 1:
+        slope = slope - slope.mean(axis=1, keepdims=True)  # a shift of every class changes no chance
+
+    def of_columns() -> Iterator[Influence]:
+        for ids, offset, encoder in zip(rows.ids.T, encoding.offsets, encoding.slotted, strict=False):
+            slots, counts = np.unique(ids, return_counts=True)
+            yield _of_slots(encoder, slots - offset, counts / len(rows), kernel[slots] @ slope)
+        for place, scaled in enumerate(encoding.standardised):
+            effects = kernel[space.slots + place] @ slope
+            steps = [f"{scaled.deviation:.3g} {side} the mean" for side in ("above", "below")]
+            spread = _spread(np.outer(rows.values[:, place], effects))
+            yield Influence(scaled.column, spread, *_extremes(steps, np.array([effects, -effects])))
+        if encoding.items:
+            vectors, effects = (
+                space.item_table[rows.items[:, 0]],
+                kernel[-space.item_table.shape[1] :] @ slope,
+            )
+            extremes = _extremes(encoding.items.score_names, effects * vectors.std(axis=0)[:, None])
+            yield Influence(encoding.items.column, _spread(vectors @ effects), *extremes)
+
+    return sorted(of_columns(), key=lambda influence: -influence.spread)
+
+
+def _mean_slope(network: Network, space: FeatureSpace, rows: Features) -> np.ndarray:
+    """[first layer's units, outputs]: the derivative of the logits, averaged over rows."""
+    first, *later = network.biases
+    if not later:
+        return np.eye(len(first))
+    units = Network(network.kernels[:1], (first,)).logits(rows.take(slice(CHUNK_ROWS)), space)
+    active = []
+    for kernel, bias in zip(network.kernels[1:], later, strict=True):
+        active.append(units > 0)
+        units = np.maximum(units, 0) @ kernel + bias
+    slopes = []
+    for output in np.eye(units.shape[1]):
+        slope = output
+        for kernel, mask in zip(network.kernels[:0:-1], active[::-1], strict=True):
+            slope = slope @ kernel.T * mask
+        slopes.append(slope.mean(axis=0))
+    return np.column_stack(slopes)
+
+
+def _of_slots(
+    encoder: Vocabulary | Hashed | Buckets, slots: np.ndarray, shares: np.ndarray, effects: np.ndarray
+) -> Influence:
+    effects = effects - shares @ effects
+    spread = float(np.sqrt(np.mean(shares @ effects**2)))
+    if isinstance(encoder, Hashed):
+        return Influence(" x ".join(encoder.columns), spread)
+    common = shares >= _LEAST_SHARE
+    names = [_value_of(encoder, slot) for slot in slots[common].tolist()]
+    return Influence(encoder.column, spread, *_extremes(names, effects[common]))
+
+
+def _value_of(encoder: Vocabulary | Buckets, slot: int) -> str:
+    if not slot:
+        return "(missing)"
+    if isinstance(encoder, Vocabulary):
+        return encoder.values[slot - 2] if slot > 1 else "(rare values)"
+    ends = [f"{cut:,.7g}" for cut in encoder.cuts[max(slot - 2, 0) : slot]]
+    if len(ends) == 1:
+        return f"under {ends[0]}" if slot == 1 else f"{ends[0]} or more"
+    return " to under ".join(ends) or "(any number)"
+
+
+def _extremes(names: list[str], effects: np.ndarray) -> tuple[Effect | None, ...]:
+    """Of `effects` [names, outputs]: the highest and the lowest, if they show at two digits."""
+
+    def effect(sign: int) -> Effect | None:
+        if (sign * effects).max(initial=0) < 0.005:
+            return None
+        name, output = divmod(int(np.argmax(sign * effects)), effects.shape[1])
+        return Effect(names[name], float(np.exp(min(effects[name, output], 50))), output)
+
+    return effect(1), effect(-1)
+
+
+def _spread(effects: np.ndarray) -> float:
+    return float(np.sqrt(effects.var(axis=0).mean()))

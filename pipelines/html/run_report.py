@@ -1,0 +1,97 @@
+"""The page for one run, from the files of its folder."""
+
+from typing import Any
+
+import numpy as np
+import yaml
+
+from pipelines.html import charts
+from pipelines.html.influence import influences, sample_rows
+from pipelines.html.page import render
+from pipelines.prepare.catalogue import totals_of
+from pipelines.prepare.output import Prepared
+from pipelines.scoring.scorer import SCORER, Scorer
+from pipelines.stages.folder import METRICS, MODEL, TRAINING, WEIGHTS, Run
+from pipelines.stages.summary import target_of
+from pipelines.storage import files
+
+_CHARTED_GROUPINGS, _CHARTED_BAGS = 4, 100_000
+
+
+def run_report(run: Run, prepared: Prepared, stamp: str) -> bytes:
+    """`stamp` goes into the page, and tells later which state of the run it describes."""
+    config, summary, scorer = run.config, prepared.summary, Scorer.load(run.path(MODEL, SCORER))
+    training, metrics = (files.read_json(run.path(name)) for name in (TRAINING, METRICS))
+    weights = files.read_json(run.path(WEIGHTS)) if files.exists(run.path(WEIGHTS)) else {}
+    settings = config.model_dump(mode="json", exclude_defaults=True)
+    return render(
+        "run.jinja",
+        stamp=stamp,
+        name=files.name_of(run.folder),
+        manifest=run.manifest,
+        config=config,
+        settings=yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None),
+        target=target_of(config),
+        warnings=[
+            text for part in (metrics, training, summary, weights) for text in part.get("warnings", ())
+        ],
+        rows=summary["rows"],
+        groupings=_groupings(prepared),
+        distributions=summary["distributions"],
+        certificate=weights.get("certificate"),
+        training=training,
+        metrics=metrics,
+        influences=influences(scorer.encoding, scorer.space, scorer.network, sample_rows(prepared)),
+        charts=_quality_charts(metrics) | _training_charts(training) | _weight_charts(weights),
+    )
+
+
+def _groupings(prepared: Prepared) -> list[dict[str, Any]]:
+    """Each grouping's accounting, and charts for the first few."""
+    table, groupings = prepared.bag_table, [dict(one) for one in prepared.summary["groupings"]]
+    owners, random = table["grouping"].to_numpy(), np.random.default_rng(0)
+    for index, grouping in enumerate(groupings[:_CHARTED_GROUPINGS]):
+        sizes, groups = map(np.array, grouping["group_sizes"].values())
+        grouping["sizes_chart"] = charts.group_sizes(
+            sizes, groups, grouping["min_size"], grouping["max_size"]
+        )
+        own = np.flatnonzero(owners == index)
+        totals = totals_of(table.drop_columns("key").take(own[:: -(-len(own) // _CHARTED_BAGS)]))
+        totals = totals.take(totals.low[:, -1] == totals.high[:, -1])
+        if len(totals):
+            repeated = np.resize(totals.sizes, _CHARTED_BAGS)
+            grouping["proportions_chart"] = charts.proportions(
+                np.clip(totals.low[:, -1] / totals.sizes, 0, 1),
+                random.binomial(repeated, totals.rate[-1]) / repeated,
+            )
+    return groupings
+
+
+def _quality_charts(metrics: dict[str, Any]) -> dict[str, str]:
+    drawn = {}
+    if curves := list(filter(None, metrics.get("roc", ()))):
+        drawn["roc"] = charts.roc(curves)
+    if "calibration" in metrics:
+        drawn["calibration"] = charts.calibration(metrics["calibration"])
+    if "held_out_bags" in metrics:
+        drawn["totals"] = charts.held_out_totals(metrics["held_out_bags"]["sample"])
+    return drawn
+
+
+def _training_charts(training: dict[str, Any]) -> dict[str, str]:
+    drawn, across = {}, "Epoch" if training.get("optimiser") == "streaming" else "Step"
+    for key, name in (("loss", "Training loss"), ("held_out_error", "Error on bags set aside")):
+        if points := [point for point in training.get("history", ()) if point.get(key) is not None]:
+            steps, values = ([point[field] for point in points] for field in ("epoch", key))
+            drawn[key] = charts.curve(steps, values, across, name)
+    return drawn
+
+
+def _weight_charts(weights: dict[str, Any]) -> dict[str, str]:
+    if not weights:
+        return {}
+    certificate = weights["certificate"]
+    return {
+        "matrix": charts.weight_matrix(np.array(weights["W"])),
+        "spectrum": charts.spectrum(certificate["plain_eigenvalues"], certificate["eigenvalues"]),
+    }
