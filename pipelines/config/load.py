@@ -29,7 +29,7 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
 
 def check_config(raw: dict[str, Any], name: str, overrides: Sequence[str] = ()) -> Config:
     for override in overrides:
-        _apply(raw, override)
+        apply_override(raw, override)
     try:
         return Config.model_validate(_anchored(raw, str(Path.cwd())))
     except ValidationError as error:
@@ -96,7 +96,7 @@ def _parse(text: bytes | str, name: str) -> Any:
         raise InputError(f"{name} is not valid YAML: {error}") from None
 
 
-def _apply(raw: dict[str, Any], override: str) -> None:
+def apply_override(raw: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     if not equals:
         raise InputError(f"--set {override}: expected key=value, as in train.method=joint.")

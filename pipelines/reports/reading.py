@@ -17,7 +17,7 @@ from pipelines.sources.planning import plan_serially
 from pipelines.sources.source import PART_COLUMN, Fault, InputFile, Request, Source, Task
 from pipelines.storage.spill import matrix_of, table_of
 
-_TOTAL = r"(?i)^\W*(grand |overall )?totals?\b"
+TOTAL = r"(?i)^\W*(grand |overall )?totals?\b"
 _MAY_BE_TOTAL = r"(?i)^(|all|sum|overall|gesamt|summe):?$"
 
 
@@ -80,7 +80,7 @@ def place_of(lines: pa.Table, position: int) -> str:
 
 def _read_lines(task: Task, source: Source, report: Report, classes: Sequence[str]) -> pa.Table:
     block, decimal = read_block(task, source), task.pieces[0].layout.decimal
-    short_totals = matches(block.rejects["value"], _TOTAL) & matches(block.rejects["column"], "^$")
+    short_totals = matches(block.rejects["value"], TOTAL) & matches(block.rejects["column"], "^$")
     if len(rejects := block.rejects.filter(~short_totals)):
         raise InputError(describe_reject(rejects, source.key))
     keys = list(block.columns.texts.values())
@@ -127,7 +127,7 @@ def _totals_lines(lines: pa.Table, report: Report) -> np.ndarray:
     is_last, is_first = np.diff(file_codes, append=-1) != 0, np.diff(file_codes, prepend=-1) != 0
     low, sizes = matrix_of(lines, "low")[:, -1], lines["size"].to_numpy()
     is_totals = np.zeros(len(lines), bool)
-    says_so = matches(lines["first_key"], _TOTAL + r"\W*$")
+    says_so = matches(lines["first_key"], TOTAL + r"\W*$")
     for position in np.flatnonzero(
         (is_last | is_first) & (says_so | matches(lines["first_key"], _MAY_BE_TOTAL))
     ):

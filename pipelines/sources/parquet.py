@@ -51,7 +51,9 @@ def _layout(schema: pa.Schema, file: InputFile, source: Source) -> Layout:
             )
     types = tuple(str(schema.types[place]) for _, place in positions)
     table = source.table
-    return Layout("parquet", tuple(schema.names), positions, table.decimal or ".", table.dates, types=types)
+    nested = tuple(field.name for field in schema if pa.types.is_nested(field.type))
+    names, decimal = tuple(schema.names), table.decimal or "."
+    return Layout("parquet", names, positions, decimal, table.dates, types=types, nested=nested)
 
 
 @contextmanager

@@ -88,6 +88,8 @@ class Layout:
     spaced: bool = False
     """A space follows each delimiter."""
     types: tuple[str, ...] = ()
+    nested: tuple[str, ...] = ()
+    """The columns of lists or structs, which cannot be read."""
 
 
 @dataclass(frozen=True)

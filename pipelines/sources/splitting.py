@@ -40,13 +40,31 @@ def rough_pieces(file: InputFile, source: Source) -> Iterator[Piece]:
     if not head.strip():
         return  # jobs that write many shards leave some empty
     layout, first_byte, header_lines = sniff(head, file, source)
-    bare_returns = b"\n" not in head and b"\r" in head
+    bare_returns = _has_bare_returns(head)
     packed = bare_returns or is_packed(file, source)
     path, size = unpack(file, source, bare_returns) if packed else (file.path, file.size)
     for start in range(first_byte, size, source.block_bytes):
         end = min(start + source.block_bytes, size)
         # Only the file's first piece knows its line number yet; 0 marks the others.
         yield Piece(file, layout, path, start, end, end - start, (header_lines + 1) * (start == first_byte))
+
+
+def top(file: InputFile, source: Source) -> tuple[list[Piece], bool]:
+    """The whole records in the file's first block, and whether that is all of it. Unpacks no further."""
+    size = max(source.block_bytes, HEAD_BYTES)
+    with open_unpacked(file, source) as stream:
+        data = stream.read(size)
+    if not data.strip():
+        return [], True
+    is_whole, (layout, first_byte, header_lines) = len(data) < size, sniff(data[:HEAD_BYTES], file, source)
+    data = (data.replace(b"\r", b"\n") if _has_bare_returns(data) else data)[first_byte:]
+    if not is_whole:
+        breaks = line_breaks(data)
+        ends = breaks[~inside_quotes(data, breaks, layout.delimiter, layout.spaced)] + 1
+        data = data[: ends.max(initial=0) or None]
+    files.write(path := files.join(source.scratch, f"top-{file.position}"), data)
+    rough = Piece(file, layout, path, 0, len(data), len(data), header_lines + 1)
+    return settle([scan(rough)]) if data else [], is_whole
 
 
 def scan(rough: Piece) -> Stretch:
@@ -88,8 +106,7 @@ def settle(stretches: Iterable[Stretch]) -> list[Piece]:
             pieces[-1] = replace(
                 last, end=last.end + size, weight=last.weight + size, lines=last.lines + lines
             )
-            rest = {"weight": piece.weight - size, "lines": piece.lines - lines}
-            piece = replace(piece, start=piece.start + size, first_line=piece.first_line + lines, **rest)
+            piece = replace(piece, start=piece.start + size, weight=piece.weight - size, first_line=piece.first_line + lines, lines=piece.lines - lines)
         if piece.weight:
             pieces.append(piece)
         inside = stretch.ends_inside[inside]
@@ -108,6 +125,11 @@ def _unclosed_quote(piece: Piece) -> InputError:
 def _head(file: InputFile, source: Source) -> bytes:
     with open_unpacked(file, source) as stream:
         return stream.read(HEAD_BYTES)
+
+
+def _has_bare_returns(head: bytes) -> bool:
+    """Whether lines end in a carriage return alone, as in Excel's CSV for Macintosh."""
+    return b"\n" not in head and b"\r" in head
 
 
 def _next_line(piece: Piece, offset: int) -> int:

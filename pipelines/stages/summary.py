@@ -22,7 +22,10 @@ def summarise(out: str) -> str:
     )
     chosen = ", chosen on held-out bags" if config.train.method == "auto" else ""
     kind = "a linear model" if config.model.type == "linear" else "an MLP"
-    lines = ["", f"Learned   {target_of(config)}: {kind} from {source}, by method {training['method']}{chosen}"]
+    lines = [
+        "",
+        f"Learned   {target_of(config)}: {kind} from {source}, by method {training['method']}{chosen}",
+    ]
     if "rows" in metrics:
         auc = "" if metrics["auc"] is None else f"AUC {metrics['auc']:.4f}, "
         lines.append(

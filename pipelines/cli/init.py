@@ -1,0 +1,68 @@
+"""The commands that help to write a config: init and schema."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from llp_core.errors import InputError
+from pipelines.cli.common import Overrides
+
+
+def init(
+    rows: Annotated[str, typer.Argument(metavar="ROWS", help="A file, folder, glob or URI.")],
+    reports: Annotated[
+        list[str] | None, typer.Option("--report", metavar="FILE", help="A table of totals. May be repeated.")
+    ] = None,
+    label: Annotated[str | None, typer.Option("--label", metavar="COLUMN", help="The rows' label.")] = None,
+    keys: Annotated[
+        list[str] | None, typer.Option("--key", metavar="COLUMN", help="Group rows by this. May be repeated.")
+    ] = None,
+    count: Annotated[
+        str | None, typer.Option("--count", metavar="COLUMN", help="The reports' column of totals.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", metavar="FILE", help="A new file. Unset: print the config.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Draft a config from the top of the files, with a comment on each guess.
+
+    --set states what cannot be guessed, as in data.encoding=cp1252; report.KEY=VALUE goes to every report.
+
+    Example: genbags init rows.csv --report totals.csv --out config.yaml
+    """
+    if out and out.exists():
+        raise InputError(f"{out} exists, and init never overwrites a file. Choose another --out.")
+    if count and not reports:
+        raise InputError("--count names a column of a report. Give the report with --report.")
+    from pipelines.drafting.draft import draft_config, stated_settings
+
+    stated = stated_settings(overrides or (), label, count)
+    draft = draft_config(rows, reports or (), keys or (), stated, out.absolute().parent if out else None)
+    if not out:
+        print(draft.text, end="")
+        return
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with out.open("x", encoding="utf-8") as file:
+            file.write(draft.text)
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror}.") from None
+    name = shlex.quote(str(out))
+    print(
+        *draft.summary,
+        f"Next      check the guesses in {name}, then: genbags run {name} --out runs/first",
+        sep="\n",
+    )
+
+
+def schema() -> None:
+    """Print the config's JSON Schema, which gives an editor completion and help.
+
+    Example: genbags schema > genbags.schema.json
+    """
+    from pipelines.config.reference import json_schema
+
+    print(json_schema(), end="")

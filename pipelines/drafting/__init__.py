@@ -1,0 +1,1 @@
+"""`genbags init`: from a sample of the files to a commented config."""

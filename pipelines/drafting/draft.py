@@ -1,0 +1,216 @@
+"""Putting the guesses together as a config that is checked before it is shown."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from llp_core.errors import InputError
+from pipelines.config.load import apply_override, check_config, suggest
+from pipelines.config.reference import SCHEMA_FILE
+from pipelines.config.sections import Data, Label, Section, Table
+from pipelines.drafting.columns import Column, guess_kind, time_parts
+from pipelines.drafting.groupings import BAG_ROWS, propose_groupings
+from pipelines.drafting.label import LABEL_NAMES, find_label, gives_away, label_rule
+from pipelines.drafting.report import draft_report
+from pipelines.drafting.sampling import Sample, sample_table
+from pipelines.drafting.writing import Noted, comment, without_notes, yaml_lines
+from pipelines.sources.blocks import describe_reject
+from pipelines.sources.cells import parse_labels
+from pipelines.sources.source import plain_name
+from pipelines.storage import files
+
+Checked = TypeVar("Checked", bound=Section)
+_READING_NOTES = {
+    "columns": "the file seems to have no header; rename these as you like",
+    "format": "tabs, no header and 26 columns of hashes",
+}
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+    summary: list[str]
+
+
+def draft_config(
+    rows: str,
+    reports: Sequence[str] = (),
+    keys: Sequence[str] = (),
+    stated: Mapping[str, Any] | None = None,
+    folder: Path | None = None,
+) -> Draft:
+    """`stated` holds config keys that replace guesses, with `report` for every report.
+
+    Paths are relative to `folder` where they lie within it.
+    """
+    given = dict(stated or {})
+    data, label, report = (dict(_section(given, name)) for name in ("data", "label", "report"))
+    table = _checked(Data, data | {"path": files.absolute(rows)}, "data")
+    sample = sample_table(table, "data")
+    if len(sample.rejects) and not table.max_malformed:
+        raise InputError(describe_reject(sample.rejects, "data"))
+    columns = {name: Column.of(name, sample) for name in sample.columns}
+    keys = [_named(key, columns, "--key") for key in keys]
+    config: dict[str, Any] = {"data": _reading(rows, sample, folder) | data}
+    left_out = dict.fromkeys(sample.unusable, "its name stands twice, or its cells are lists")
+
+    if label or not reports:
+        config["label"], revealing = _label(label, columns, sample)
+        left_out |= dict.fromkeys(revealing, "it gives the label away")
+        del columns[without_notes(config["label"])["column"]]
+    bags = [_reported(path, report, columns, sample, keys, folder) for path in reports]
+    if reports:
+        totals = [
+            bag["report"].get(unit)
+            for bag in without_notes(bags)
+            for unit in ("count", "proportion", "percent")
+        ]
+        labels = {*LABEL_NAMES, *(plain_name(name) for name in totals if isinstance(name, str))}
+        left_out |= {
+            name: "by its name, it may be the label" for name in columns if plain_name(name) in labels
+        }
+
+    derived, features = _features(columns, left_out, sample)
+    if keys and not reports:
+        bags = [{"keys": keys}]
+    elif not reports:
+        used = without_notes(features)
+        candidates = [columns[name] for kind in used.values() for name in kind if name in columns]
+        bags = propose_groupings([one for one in candidates if one.numbers is None or one.is_whole_numbers])
+    if not bags:
+        lot = _free_name("lot", columns)
+        derived[lot] = Noted({"random": max(sample.rows // BAG_ROWS, 2)}, "no columns give enough bags")
+        bags = [{"keys": Noted([lot], "random bags")}]
+    config |= {"derived": derived} if derived else {}
+    config |= {"features": features, "bags": bags}
+    for name, section in given.items():
+        config[name] = config[name] | section if isinstance(config.get(name), dict) else section
+    checked = check_config(without_notes(config), "The draft")
+
+    read = f"{'all' if sample.is_whole else 'the top'} {sample.rows:,} rows"
+    lines = [
+        comment(f"yaml-language-server: $schema={SCHEMA_FILE.as_uri()}"),
+        comment(f"Drafted by `genbags init` from {read}. Each comment is a guess: check it."),
+        *(line for name, section in config.items() for line in ("", *yaml_lines({name: section}))),
+        *(["", comment("Left out of the features:")] if left_out else []),
+        *(comment(f"  {name}: {reason}") for name, reason in left_out.items()),
+    ]
+    sources = [
+        f"{files.name_of(path)}: {', '.join(one.total_columns.values())}"
+        for path, one in zip(reports, checked.reports, strict=True)
+    ]
+    summary = [
+        f"Read      {read}",
+        f"Totals    {'; '.join(sources) or f'from the label {checked.label and checked.label.column!r}'}",
+        f"Bags      by {'; '.join(', '.join(grouping.keys) for grouping in checked.bags)}",
+        f"Features  {len(checked.features.categorical)} categorical, {len(checked.features.numeric)} numeric"
+        + (
+            f"; left out: {', '.join(list(left_out)[:10])}{', ...' * (len(left_out) > 10)}"
+            if left_out
+            else ""
+        ),
+    ]
+    return Draft("\n".join(lines) + "\n", summary)
+
+
+def stated_settings(overrides: Sequence[str], label: str | None, count: str | None) -> dict[str, Any]:
+    stated: dict[str, Any] = {"label": {"column": label}} if label else {}
+    stated |= {"report": {"count": count}} if count else {}
+    for override in overrides:
+        apply_override(stated, override)
+    return stated
+
+
+def _label(
+    given: dict[str, Any], columns: Mapping[str, Column], sample: Sample
+) -> tuple[dict[str, Any], list[str]]:
+    """The section, and the columns that repeat the label."""
+    if "column" in given:
+        column, notes = columns[_named(given.pop("column"), columns, "--label")], []
+    else:
+        column, reason = find_label(columns, sample.path)
+        notes = [f"taken {reason}"]
+    if not given:
+        given, meaning = label_rule(column)
+        notes.append(meaning)
+    label = _checked(Label, given | {"column": column.name}, "label")
+    labels = parse_labels(sample.columns[column.name], label, sample.layout.decimal, "data").value
+    revealing = [name for name, other in columns.items() if other is not column and gives_away(other, labels)]
+    return {"column": Noted(column.name, "; ".join(notes))} | given, revealing
+
+
+def _reported(
+    path: str,
+    given: Mapping[str, Any],
+    columns: Mapping[str, Column],
+    rows: Sample,
+    keys: Sequence[str],
+    folder: Path | None,
+) -> dict[str, Any]:
+    reading = {key: value for key, value in given.items() if key in Table.model_fields}
+    sample = sample_table(_checked(Table, reading | {"path": files.absolute(path)}, "report"), "report")
+    shared, settings = draft_report(sample, columns, rows.is_whole, keys, given)
+    return {
+        "keys": Noted(
+            shared,
+            f"shared with the report, which has {'' if sample.is_whole else 'over '}{sample.rows:,} lines",
+        ),
+        "report": _reading(path, sample, folder) | settings | dict(given),
+    }
+
+
+def _features(
+    columns: Mapping[str, Column], left_out: dict[str, str], sample: Sample
+) -> tuple[dict[str, Any], dict[str, list[Noted]]]:
+    """The sections `derived` and `features`. Columns that are of no use are added to `left_out`."""
+    derived: dict[str, Any] = {}
+    features: dict[str, list[Noted]] = {"categorical": [], "numeric": []}
+    for name, column in columns.items():
+        kind, reason = ("unused", left_out[name]) if name in left_out else guess_kind(column, sample.is_whole)
+        if kind == "unused":
+            left_out[name] = reason
+        elif kind == "time":
+            for part in time_parts(column):
+                derived[new := _free_name(f"{name}_{part}", columns)] = {"from": name, "take": part}
+                features["categorical"].append(Noted(new, f"from {reason}"))
+        else:
+            features[kind].append(Noted(name, reason))
+    if not any(features.values()):
+        reasons = "; ".join(f"{name!r}: {reason}" for name, reason in list(left_out.items())[:10])
+        raise InputError(f"{sample.path} has no column to learn from. {reasons}".strip())
+    return derived, {kind: names for kind, names in features.items() if names}
+
+
+def _reading(path: str, sample: Sample, folder: Path | None) -> dict[str, Any]:
+    path = files.absolute(path)
+    if folder and files.is_local(path) and Path(path).is_relative_to(folder):
+        path = str(Path(path).relative_to(folder))
+    return {"path": path} | {key: Noted(value, _READING_NOTES[key]) for key, value in sample.settings}
+
+
+def _named(name: str, columns: Mapping[str, Column], option: str) -> str:
+    for candidate in columns:
+        if plain_name(candidate) == plain_name(str(name)):
+            return candidate
+    raise InputError(f"{option}: the rows have no column {name!r}. {suggest(str(name), columns)}")
+
+
+def _free_name(name: str, columns: Mapping[str, Column]) -> str:
+    return _free_name(f"{name}_", columns) if name in columns else name
+
+
+def _section(given: dict[str, Any], name: str) -> Mapping[str, Any]:
+    if not isinstance(section := given.pop(name, {}), dict):
+        raise InputError(f"--set {name}: expected one of its keys, as in {name}.KEY=VALUE.")
+    return section
+
+
+def _checked(model: type[Checked], values: dict[str, Any], key: str) -> Checked:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"--set {'.'.join([key, *map(str, fault['loc'][:1])])}: {fault['msg']}.") from None

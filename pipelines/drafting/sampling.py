@@ -1,0 +1,123 @@
+"""The top of a table as text, read by the readers that a run uses."""
+
+import re
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from llp_core.errors import InputError
+from pipelines.config.formats import CRITEO_COLUMNS
+from pipelines.config.sections import Table
+from pipelines.sources import splitting
+from pipelines.sources.blocks import read_block
+from pipelines.sources.cells import parse_numbers, parse_text
+from pipelines.sources.planning import cut_file, layout_of
+from pipelines.sources.source import InputFile, Layout, Piece, Request, Source, Task, list_files, plain_name
+
+_SAMPLED_BYTES, _SAMPLED_FILES = 32 << 20, 32
+
+
+@dataclass(frozen=True)
+class Sample:
+    key: str
+    path: str
+    columns: dict[str, pa.ChunkedArray]
+    layout: Layout
+    is_whole: bool
+    rejects: pa.Table
+    unusable: tuple[str, ...] = ()
+    """Names that stand twice, or whose cells are lists."""
+    settings: tuple[tuple[str, Any], ...] = ()
+    """What the config must say for the table to be read like this."""
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+
+def sample_table(table: Table, key: str) -> Sample:
+    """Where the first line looks like one more row, the columns get names."""
+    inputs = [file for file in list_files(table, key) if file.size]
+    if not inputs:
+        raise InputError(f"{table.path} is empty.")
+    layout = layout_of(inputs, Source(key, table, Request(may_lack="label")))
+    if layout.format != "csv" or table.columns or table.format == "criteo":
+        return _read(inputs, table, key, layout)
+    numbered = tuple(f"column_{place + 1}" for place in range(len(layout.names)))
+    top = _read(inputs, table, key, layout, 1 << 18)
+    if not _first_line_is_a_row(top):
+        return _read(inputs, table, key, layout)
+    is_criteo = layout.delimiter == "\t" and len(CRITEO_COLUMNS) - len(numbered) in (0, 1)
+    settings: dict[str, Any] = (
+        {"format": "criteo"} if is_criteo and _has_hashes(top) else {"columns": numbered}
+    )
+    return replace(sample_table(table.model_copy(update=settings), key), settings=tuple(settings.items()))
+
+
+def _read(
+    inputs: list[InputFile], table: Table, key: str, layout: Layout, size: int = _SAMPLED_BYTES
+) -> Sample:
+    times = Counter(map(plain_name, layout.names))
+    named = [name.strip() for name in layout.names if plain_name(name)]
+    usable = [name for name in named if times[plain_name(name)] == 1 and name not in layout.nested]
+    if not usable:
+        raise InputError(f"{inputs[0].path} has no column with a name of its own. Set {key}.columns.")
+    chosen = inputs[:: -(-len(inputs) // _SAMPLED_FILES)]
+    request, blocks, is_whole = (
+        Request(verbatim=dict.fromkeys(usable, key), may_lack="label"),
+        [],
+        chosen == inputs,
+    )
+    with tempfile.TemporaryDirectory(prefix="genbags-") as scratch:
+        source = Source(key, table, request, scratch, size // len(chosen), tolerates_malformed=True)
+        for file in chosen:
+            pieces, all_of_it = _top(file, source)
+            is_whole &= all_of_it
+            if pieces:
+                blocks.append(read_block(Task(0, tuple(pieces)), source))
+                layout = pieces[0].layout
+    if not sum(len(block.lines) for block in blocks):
+        raise InputError(f"{inputs[0].path} has no rows below its header.")
+    columns = pa.concat_tables(pa.table(block.verbatim) for block in blocks)
+    return Sample(
+        key,
+        inputs[0].path,
+        {name: columns[name] for name in usable},
+        layout,
+        is_whole,
+        pa.concat_tables(block.rejects for block in blocks),
+        tuple(dict.fromkeys(name for name in named if name not in columns.column_names)),
+    )
+
+
+def _top(file: InputFile, source: Source) -> tuple[list[Piece], bool]:
+    """About a block's worth of pieces, and whether they are the whole file."""
+    if file.format == "csv":
+        return splitting.top(file, source)
+    pieces: list[Piece] = []
+    for piece in cut_file(file, source):
+        if sum(one.weight for one in pieces) > source.block_bytes / 2:
+            return pieces, False
+        pieces.append(piece)
+    return pieces, True
+
+
+def _first_line_is_a_row(sample: Sample) -> bool:
+    """It is if it has no word above numbers, and some number above numbers or cell that stands again."""
+    if list(sample.columns) == [str(place) for place in range(len(sample.columns))]:
+        return False  # pandas numbers the columns like this
+    alike = unlike = 0
+    for name, column in sample.columns.items():
+        values = parse_text(column, "text", sample.key).value.values
+        is_number = not parse_numbers(values, sample.layout.decimal or ".", sample.key).unreadable
+        has_number = not parse_numbers(pa.array([name]), sample.layout.decimal or ".", sample.key).unreadable
+        alike += (is_number and has_number) or name in values.to_pylist()
+        unlike += is_number and not has_number and values.to_pylist() != [""]
+    return alike > 0 and not unlike
+
+
+def _has_hashes(sample: Sample) -> bool:
+    return all(re.fullmatch("[0-9a-f]{8}|", name) for name in sample.layout.names[-26:])
