@@ -1,15 +1,17 @@
 """Where messages go, and how a failure becomes a message and an exit status."""
 
+import json
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from llp_core.errors import InputError, SolverError
 
-EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
+EXIT_FAILED, EXIT_BAD_INPUT, EXIT_REJECTED, EXIT_INTERRUPTED = 1, 2, 3, 130
 
 
 class _Lines(logging.Handler):
@@ -20,11 +22,31 @@ class _Lines(logging.Handler):
         print(prefix + self.format(record), file=sys.stderr, flush=True)
 
 
-def start_logging(verbose: bool) -> None:
+class _JsonLines(logging.Handler):
+    """One object a line, under the names that Cloud Logging reads. A call adds more as `extra={"fields": ...}`."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "severity": record.levelname,
+            "logger": record.name,
+            "message": self.format(record),
+        }
+        print(json.dumps(line | getattr(record, "fields", {})), file=sys.stderr, flush=True)
+
+
+def _logs_json() -> bool:
+    return any(isinstance(handler, _JsonLines) for handler in logging.getLogger().handlers)
+
+
+def start_logging(verbose: bool, as_json: bool = False) -> None:
     """Beam and TensorFlow are heard only if `verbose`."""
     logging.basicConfig(
-        level=logging.INFO if verbose else logging.CRITICAL, format="%(message)s", handlers=[_Lines()]
+        level=logging.INFO if verbose else logging.CRITICAL,
+        format="%(message)s",
+        handlers=[_JsonLines() if as_json else _Lines()],
     )
+    logging.captureWarnings(as_json)
     logging.getLogger("genbags").setLevel(logging.INFO)
     if not verbose:
         logging.getLogger().handlers[0].addFilter(logging.Filter("genbags"))
@@ -37,7 +59,7 @@ def progress_shown() -> Iterator[None]:
 
     from pipelines import progress
 
-    with progress.shown(Console(stderr=True) if sys.stderr.isatty() else None):
+    with progress.shown(Console(stderr=True) if sys.stderr.isatty() and not _logs_json() else None):
         yield
 
 
@@ -55,8 +77,10 @@ def failures_explained() -> Iterator[None]:
                 "The disk is full. Free some space, or choose another --out or TMPDIR; finished stages are "
                 "kept."
             )
-        elif isinstance(error, PermissionError):
+        elif isinstance(error, PermissionError | ConnectionError):
             log.error("%s", error)
+        elif _logs_json():
+            log.exception("%s", error)
         else:
             raise
         sys.exit(EXIT_FAILED)

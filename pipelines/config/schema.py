@@ -8,6 +8,7 @@ from llp_core.settings import ModelSettings, SolveSettings, TrainSettings
 from pipelines.config import limits
 from pipelines.config.formats import with_format_defaults
 from pipelines.config.groupings import Grouping, Proxy, Report
+from pipelines.config.retraining import Retrain
 from pipelines.config.sections import Data, Derived, FeatureColumns, Format, Label, Names, Paths, Section
 
 
@@ -58,6 +59,7 @@ class Config(Section):
     train: TrainSettings = TrainSettings()
     evaluate: Evaluate = Evaluate()
     compare: Compare = Compare()
+    retrain: Retrain = Retrain()
     seed: int = Field(0, ge=0, lt=1 << 31)
     """Fixes folds, row order, simulated noise and training."""
 

@@ -13,6 +13,7 @@ from pipelines.execution.runner import beam_options_from, run_graph
 from pipelines.execution.steps import Scratch
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
+from pipelines.retraining.registry import model_folder, read_index
 from pipelines.scoring import prediction
 from pipelines.scoring.scorer import SCORER, Scorer, movies_for, other_rows
 from pipelines.sources.planning import layout_of
@@ -82,7 +83,11 @@ def predict(
 
 
 def find_scorer(folder: str) -> str:
-    """In a run folder, or in a SavedModel that was copied out of one."""
+    """In a run folder, in a SavedModel that was copied out of one, or a registry's current one."""
+    if index := read_index(folder):
+        if not index.current:
+            raise InputError(f"No model in {folder} has passed the gate yet. See `genbags registry list`.")
+        return files.join(model_folder(folder, index.current), SCORER)
     read_manifest(folder)
     for path in (files.join(folder, MODEL, SCORER), files.join(folder, SCORER)):
         if files.exists(path):

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
-from apache_beam.io.filesystem import BeamIOError, CompressionTypes, FileMetadata
+from apache_beam.io.filesystem import BeamIOError, CompressionTypes, FileMetadata, FileSystem
 from apache_beam.io.filesystems import FileSystems
 
 from llp_core.errors import InputError
+from pipelines.storage import s3
 
 _PARTIAL_SUFFIX = r"\.[0-9a-f]{8}\.partial"
 
@@ -37,22 +38,27 @@ def name_of(path: str) -> str:
 
 
 def exists(path: str) -> bool:
-    return FileSystems.exists(path)
+    return s3.exists(path) if s3.is_s3(path) else FileSystems.exists(path)
 
 
 def open_file(path: str) -> IO[bytes]:
+    if s3.is_s3(path):
+        return s3.open_file(path)
     return FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
 
 
 def read(path: str, start: int = 0, end: int | None = None) -> bytes:
+    if s3.is_s3(path):
+        return s3.read(path, start, end)
     with open_file(path) as file:
         file.seek(start)
         return file.read() if end is None else file.read(end - start)
 
 
 def read_json(path: str) -> Any:
+    content = read(path)
     try:
-        return json.loads(read(path))
+        return json.loads(content)
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}.") from None
 
@@ -60,6 +66,10 @@ def read_json(path: str) -> Any:
 @contextmanager
 def create(path: str) -> Iterator[IO[bytes]]:
     """Writes under a private name and then renames, so that retried and concurrent writers are harmless."""
+    if s3.is_s3(path):
+        with s3.create(path) as file:
+            yield file
+        return
     partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"
     try:
         with FileSystems.create(partial, compression_type=CompressionTypes.UNCOMPRESSED) as file:
@@ -71,8 +81,9 @@ def create(path: str) -> Iterator[IO[bytes]]:
 
 
 def write(path: str, content: bytes | pa.Buffer) -> None:
-    # An object store publishes a single upload whole, so it needs no private name.
-    opened = create(path) if is_local(path) else FileSystems.create(path, compression_type="uncompressed")
+    # Cloud Storage publishes a single upload whole, so it needs no private name.
+    direct = path.startswith("gs://")
+    opened = FileSystems.create(path, compression_type="uncompressed") if direct else create(path)
     with opened as file:
         file.write(content)
 
@@ -90,34 +101,48 @@ def rename(source: str, target: str) -> None:
     if is_local(target):
         Path(target).parent.mkdir(parents=True, exist_ok=True)
         Path(source).replace(target)
+    elif s3.is_s3(target):
+        s3.rename(source, target)
     else:
         FileSystems.rename([source], [target])
 
 
 def delete(paths: Iterable[str]) -> None:
-    if present := [path for path in paths if exists(path)]:
-        FileSystems.delete(present)
+    _delete_present([path for path in paths if exists(path)])
+
+
+def _delete_present(paths: list[str]) -> None:
+    if paths and s3.is_s3(paths[0]):
+        s3.delete(paths)
+    elif paths:
+        FileSystems.delete(paths)
 
 
 def delete_matching(folder: str, pattern: str) -> None:
     """Deletes the files whose path within `folder` matches, with their unfinished copies, and no others."""
     ours = re.compile(f"(?:{pattern})(?:{_PARTIAL_SUFFIX})?")
-    if doomed := [file.path for file in under(folder) if ours.fullmatch(file.path[len(folder) + 1 :])]:
-        FileSystems.delete(doomed)
+    _delete_present([file.path for file in under(folder) if ours.fullmatch(file.path[len(folder) + 1 :])])
 
 
 def delete_folder(folder: str) -> None:
     if is_local(folder):
         shutil.rmtree(folder, ignore_errors=True)
-    elif found := under(folder):
-        FileSystems.delete([file.path for file in found])
+    else:
+        _delete_present([file.path for file in under(folder)])
 
 
 def under(folder: str) -> list[FileMetadata]:
     """Every file in `folder` and below, by path."""
     if is_local(folder):
         return [_local_metadata(path) for path in sorted(Path(folder).rglob("*")) if path.is_file()]
-    return sorted(FileSystems.match([join(folder, "**")])[0].metadata_list, key=lambda file: file.path)
+    return sorted(_match(join(folder, "**")), key=lambda file: file.path)
+
+
+def _match(pattern: str) -> list[FileMetadata]:
+    if not s3.is_s3(pattern):
+        return FileSystems.match([pattern])[0].metadata_list
+    wanted = re.compile(FileSystem.translate_pattern(pattern))
+    return [file for file in s3.starting_with(re.split(r"[*?\[]", pattern)[0]) if wanted.match(file.path)]
 
 
 def find(pattern: str) -> list[FileMetadata]:
@@ -126,7 +151,7 @@ def find(pattern: str) -> list[FileMetadata]:
         if is_local(pattern) and Path(pattern).is_file():
             return [_local_metadata(Path(pattern))]
         is_glob = bool(re.search(r"[*?\[]", pattern)) and not (is_local(pattern) and Path(pattern).is_dir())
-        matched = FileSystems.match([pattern])[0].metadata_list if is_glob or not is_local(pattern) else []
+        matched = _match(pattern) if is_glob or not is_local(pattern) else []
         if matched and not is_glob:
             return matched
         found = matched if is_glob else under(pattern)

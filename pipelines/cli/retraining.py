@@ -1,0 +1,115 @@
+"""The commands for schedules: retrain, and those that look after its registry."""
+
+import logging
+from typing import Annotated
+
+import typer
+
+from pipelines.cli.common import WITH_BEAM_OPTIONS, ConfigPath, Overrides, settings_and_beam_options
+from pipelines.cli.console import EXIT_REJECTED, progress_shown
+
+RegistryPath = Annotated[str, typer.Argument(metavar="REGISTRY", help="A path or URI.")]
+
+registry_commands = typer.Typer(no_args_is_help=True, help="List, roll back and prune retrained models.")
+
+
+def retrain(
+    context: typer.Context,
+    config: ConfigPath,
+    registry: Annotated[str, typer.Option("--registry", metavar="DIR", help="A path or URI for the models.")],
+    window: Annotated[
+        str | None,
+        typer.Option(
+            "--window", metavar="DATE", help="A date in the window. Default: the last complete one."
+        ),
+    ] = None,
+    overrides: Overrides = None,
+    force: Annotated[bool, typer.Option("--force", help="Train again on a window that is done.")] = False,
+) -> None:
+    """Train on a window of data, and promote the model if it passes the gate. Other options go to Beam.
+
+    Example: genbags retrain config.yaml --registry models --window 2026-03-01
+    """
+    from pipelines.config.load import load_config
+
+    settings, beam = settings_and_beam_options(context, overrides)
+    loaded = load_config(config, settings)
+    from pipelines.retraining.retrain import retrain
+
+    with progress_shown():
+        outcome = retrain(loaded, registry, window, beam, force)
+    attempt, rejected = outcome.attempt, outcome.attempt.outcome == "rejected"
+    logging.getLogger("genbags").log(
+        logging.ERROR if rejected else logging.INFO,
+        "Window %s was %s%s. %s",
+        attempt.window,
+        attempt.outcome,
+        " earlier; --force trains it again" if outcome.repeated else "",
+        f"The current model is {outcome.current}." if outcome.current else "There is no current model.",
+        extra={"fields": attempt.model_dump() | {"current": outcome.current, "repeated": outcome.repeated}},
+    )
+    if rejected:
+        raise typer.Exit(EXIT_REJECTED)
+
+
+@registry_commands.command("list", context_settings=WITH_BEAM_OPTIONS)
+def list_models(context: typer.Context, registry: RegistryPath) -> None:
+    """Show every retraining and rollback.
+
+    Example: genbags registry list models
+    """
+    from rich.console import Console
+    from rich.table import Table
+
+    from pipelines.retraining.registry import require_index
+    from pipelines.storage import files
+
+    settings_and_beam_options(context, None)
+    index = require_index(files.absolute(registry))
+    table = Table("window", "outcome", "held-out skill", "finished", "model", box=None)
+    for attempt in index.attempts:
+        versions = [
+            f"{model.version}{' by rollback' * bool(model.copy_of)}"
+            f"{' (pruned)' * model.pruned}{' (current)' * (model.version == index.current)}"
+            for model in index.models
+            if model.run == attempt.run
+        ]
+        table.add_row(
+            attempt.window, attempt.outcome, f"{attempt.skill:.3f}", attempt.finished, ", ".join(versions)
+        )
+    Console(width=10_000).print(table)
+
+
+@registry_commands.command(context_settings=WITH_BEAM_OPTIONS)
+def rollback(
+    context: typer.Context,
+    registry: RegistryPath,
+    to: Annotated[int | None, typer.Option("--to", help="A model. Default: the one before.")] = None,
+) -> None:
+    """Make an earlier model the current one, under a new number.
+
+    Example: genbags registry rollback models --to 7
+    """
+    from pipelines.retraining.registry import open_registry
+
+    settings_and_beam_options(context, None)
+    with open_registry(registry) as held:
+        model = held.roll_back(to)
+    print(f"The current model is {model.version}, a copy of {model.copy_of} from window {model.window}.")
+
+
+@registry_commands.command(context_settings=WITH_BEAM_OPTIONS)
+def prune(
+    context: typer.Context,
+    registry: RegistryPath,
+    keep: Annotated[int, typer.Option("--keep", min=1, help="How many models and runs stay.")],
+) -> None:
+    """Delete all but the newest models and runs.
+
+    Example: genbags registry prune models --keep 3
+    """
+    from pipelines.retraining.registry import open_registry
+
+    settings_and_beam_options(context, None)
+    with open_registry(registry) as held:
+        print(f"Deleted {len(held.prune(keep))} folders.")

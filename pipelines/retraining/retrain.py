@@ -1,0 +1,215 @@
+"""One retraining: find the window's data, train a candidate, try it, and record the outcome."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from llp_core.errors import InputError
+from llp_core.models.network import Network
+from pipelines.config.schema import Config
+from pipelines.execution.runner import beam_options_from, only_builds
+from pipelines.prepare.output import Prepared
+from pipelines.progress import LOG
+from pipelines.retraining import gate
+from pipelines.retraining.registry import GATE, Attempt, Index, Model, Registry, model_folder, open_registry
+from pipelines.retraining.trial import Trial, run_trial
+from pipelines.retraining.warm_start import carry_over
+from pipelines.retraining.windows import Window, choose_window, config_for, windowed_paths
+from pipelines.scoring.scorer import SCORER, Scorer
+from pipelines.stages.evaluate import evaluate
+from pipelines.stages.folder import MODEL, Run, open_run
+from pipelines.stages.prepare import prepare, require_prepared
+from pipelines.stages.solve import weights_for
+from pipelines.stages.train import train
+from pipelines.storage import files
+
+
+@dataclass(frozen=True)
+class Outcome:
+    attempt: Attempt
+    current: int | None
+    """The version that serves now."""
+    repeated: bool
+    """The window was done before, and nothing ran."""
+
+
+@dataclass(frozen=True)
+class _Current:
+    model: Model
+    run_folder: str
+    scorer_path: str
+    scorer: Scorer
+
+
+def retrain(
+    config: Config,
+    registry: str | Path,
+    window: str | None = None,
+    beam_arguments: Sequence[str] = (),
+    force: bool = False,
+) -> Outcome:
+    """Trains on the look-back that ends with `window`, and promotes the model if it passes the gate."""
+    if only_builds(beam_options_from(beam_arguments)):
+        raise InputError("retrain runs several graphs, so it cannot be a template or a dry run.")
+    _check_gateable(config)
+    chosen = choose_window(config, window)
+    with open_registry(str(registry), create=True) as held:
+        done = None if force else held.index.latest_attempts.get(chosen.name)
+        attempt = done or _attempt(config, chosen, held, beam_arguments)
+        if not done:
+            held.record(attempt)
+            held.prune(config.retrain.keep)
+        return Outcome(attempt, held.index.current, repeated=bool(done))
+
+
+def look_back(config: Config, window: Window, index: Index) -> list[Window]:
+    """The windows to train on, oldest first. Each must have all its files."""
+    settings, attempts = config.retrain, index.latest_attempts
+    left_out = {Window.parse(text, window.period, "retrain.skip").name for text in settings.skip}
+    left_out |= {name for name, attempt in attempts.items() if attempt.outcome == "rejected"}
+    paths = windowed_paths(config)
+    windows: list[Window] = []
+    for candidate in map(window.earlier, reversed(range(settings.look_back))):
+        if candidate != window and candidate.name in left_out:
+            continue
+        missing = [key for key, path in paths.items() if not files.find(candidate.fill(path))]
+        history_began = bool(windows) or any(name <= candidate.name for name in attempts)
+        if not missing:
+            windows.append(candidate)
+        elif candidate == window or history_began or len(missing) < len(paths):
+            cure = "" if candidate == window else ", or list that window under retrain.skip"
+            raise InputError(
+                f"{missing[0]}: there is no file at {candidate.fill(paths[missing[0]])}, so the "
+                f"{window.period} of {candidate.name} is missing or late. The current model stays. Run this "
+                f"again once it has arrived{cure}."
+            )
+    return windows
+
+
+def _attempt(config: Config, window: Window, registry: Registry, beam_arguments: Sequence[str]) -> Attempt:
+    windows = look_back(config, window, registry.index)
+    LOG.info("retrain: window %s, from the data of %s", window.name, ", ".join(one.name for one in windows))
+    config, current = config_for(config, windows), _current(registry)
+    is_backfill = current is not None and window.name < current.model.window
+    if is_backfill:
+        current = None  # it has seen the future, so it is neither a fair start nor a fair rival
+    if current:
+        _check_comparable(config, current)
+
+    name = registry.next_run(window.name)
+    with open_run(config, registry.run_folder(name), beam_arguments) as run:
+        prepared = prepare(run) or require_prepared(run)
+        weights = weights_for(run, prepared, config.train.method)
+        train(run, prepared, weights, initial=_warm_start(config, prepared, current))
+        evaluate(run, prepared)
+        trial, checks = _try(run, prepared, window, current)
+        report = {
+            "window": window.name,
+            "trained_on": [one.name for one in windows],
+            "compared_with": current and current.model.version,
+            "checks": list(map(asdict, checks)),
+            "figures": gate.describe(trial),
+            "drift": current and _drift(trial, current),
+        }
+        files.write_json(run.path(GATE), report)
+    passed = all(check.passed for check in checks)
+    return Attempt(
+        window=window.name,
+        run=name,
+        outcome="rejected" if not passed else "backfilled" if is_backfill else "promoted",
+        skill=trial.error(gate.CANDIDATE).skill,
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+
+
+def _current(registry: Registry) -> _Current | None:
+    if not (model := registry.index.current_model):
+        return None
+    path = files.join(model_folder(registry.folder, model.version), SCORER)
+    return _Current(model, registry.run_folder(model.run), path, Scorer.load(path))
+
+
+def _warm_start(config: Config, prepared: Prepared, current: _Current | None) -> Network | None:
+    if not current or not config.retrain.warm_start:
+        return None
+    if current.scorer.config.model != config.model:
+        LOG.warning("The `model` section has changed, so training starts afresh.")
+        return None
+    LOG.info("retrain: starting from the weights of model %s", current.model.version)
+    return carry_over(current.scorer.network, current.scorer.encoding, prepared.encoding[0])
+
+
+def _try(
+    run: Run, prepared: Prepared, window: Window, current: _Current | None
+) -> tuple[Trial, list[gate.Check]]:
+    settings, scorers = (
+        run.config.retrain,
+        [run.path(MODEL, SCORER), *([current.scorer_path] if current else [])],
+    )
+    trial, earlier = run_trial(prepared, run.config, window.name, scorers, run.beam_arguments), None
+    if (held_out := trial.held_out.sum()) < gate.FEWEST_BAGS or trial.held_out.all():
+        raise InputError(
+            f"The window {window.name} has {len(trial.totals):,} bags, {held_out:,} of them held out, and the "
+            f"gate needs {gate.FEWEST_BAGS} held out. If its data is complete, use longer windows, finer keys "
+            "or fewer evaluate.folds."
+        )
+    if current and settings.max_regression is not None:
+        earlier = _earlier_trial(current, scorers, run.beam_arguments)
+    checks = gate.judge(trial, earlier, settings)
+    for check in checks:
+        LOG.info("gate: %s", check, extra={"fields": {"window": window.name, "check": asdict(check)}})
+    return trial, checks
+
+
+def _earlier_trial(current: _Current, scorers: Sequence[str], beam_arguments: Sequence[str]) -> Trial:
+    window = current.model.window
+    try:
+        if not (prepared := Prepared.open(current.run_folder)):
+            raise InputError(f"{current.run_folder} is gone.")
+        trial = run_trial(prepared, current.scorer.config, window, scorers, beam_arguments)
+        if trial.held_out.sum() < gate.FEWEST_BAGS:
+            raise InputError("Its rows have changed, and no longer fit its bags.")
+    except InputError as error:
+        raise InputError(
+            f"The gate must read the current model's window, {window}, again. {error} Restore it, or go "
+            "without this check once, with --set retrain.max_regression=null."
+        ) from None
+    return trial
+
+
+def _drift(trial: Trial, current: _Current) -> dict[str, object] | None:
+    if not files.exists(path := files.join(current.run_folder, GATE)):
+        return None
+    drift = gate.drift(trial, files.read_json(path)["figures"])
+    for warning in gate.drift_warnings(drift):
+        LOG.warning(warning, extra={"fields": {"drift": drift}})
+    return drift
+
+
+def _check_gateable(config: Config) -> None:
+    if not config.evaluate.folds or config.evaluate.hold_out == "rows":
+        raise InputError("evaluate: the gate needs held-out bags. Give 2 or more folds, and unset hold_out.")
+    if config.train.method == "supervised":
+        raise InputError("train.method: supervised would see the labels of the gate's bags. Choose another.")
+    drawn = {name for name, rule in config.derived.items() if rule.random}
+    if any(grouping.membership or drawn & set(grouping.keys) for grouping in config.bags):
+        raise InputError(
+            "bags: the gate finds a row's bags by its keys, so retrain takes no random bags or membership table."
+        )
+
+
+def _check_comparable(config: Config, current: _Current) -> None:
+    """Both models must predict the same thing from the same columns, and hold out the same bags."""
+
+    def basis(one: Config) -> dict[str, object]:
+        folds = {"evaluate.folds": one.evaluate.folds, "evaluate.fold": one.evaluate.fold}
+        derived = {f"derived.{name}": rule for name, rule in one.derived.items()}
+        return {"seed": one.seed, "the list of classes": one.classes, **folds, **derived}
+
+    ours, theirs = basis(config), basis(current.scorer.config)
+    if changed := [key for key in ours if ours[key] != theirs.get(key, ours[key])]:
+        raise InputError(
+            f"{changed[0]} has changed since model {current.model.version} was trained, so the gate cannot "
+            "compare fairly. Change it back, or start a new registry."
+        )

@@ -1,0 +1,150 @@
+"""Scoring models on one window's bags, as a Beam graph.
+
+A run's records are encoded for its own model alone. So the window's rows are read again, and each model
+encodes them its own way.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import apache_beam as beam
+import numpy as np
+from apache_beam.pvalue import AsSingleton
+
+from llp_core.data.totals import Totals
+from llp_core.errors import InputError
+from llp_core.models.network import probabilities
+from llp_core.selection.errors import BagError
+from pipelines.config.schema import Config
+from pipelines.execution.reading import PlanTasks
+from pipelines.execution.runner import run_graph
+from pipelines.execution.steps import ForEach, Merge, Once, Scratch
+from pipelines.prepare.catalogue import totals_of
+from pipelines.prepare.job import LOOKUPS
+from pipelines.prepare.output import Prepared
+from pipelines.prepare.routes import Lookup
+from pipelines.reports.keys import key_hashes
+from pipelines.scoring.scorer import Scorer, movies_for
+from pipelines.sources.blocks import read_block
+from pipelines.sources.movielens import Movies
+from pipelines.sources.requests import rows_source, scoring_request, training_request
+from pipelines.sources.source import Request, Source, Task, list_files
+from pipelines.storage import files, spill
+
+_SUMS, _UNSEEN = ".trial.arrow", ".trial.json"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The bags that lie wholly in one window, and what each model predicts for them."""
+
+    totals: Totals
+    held_out: np.ndarray
+    sums: np.ndarray
+    """[models, bags, outputs]"""
+    rows: int
+    unseen: list[dict[str, float]]
+    """For each model and column, the share of rows whose value was rare or unseen in its training."""
+
+    def error(self, model: int) -> BagError:
+        """On held-out bags. The constant is the window's own rate: learning that alone must earn nothing."""
+        rate = self.totals.take(~self.held_out).rate
+        return BagError.of(self.totals.take(self.held_out), self.sums[model, self.held_out], rate)
+
+
+@dataclass(frozen=True)
+class _Job:
+    scratch: Scratch
+    config: Config
+    folder: str
+    bags: int
+    scorers: Sequence[str]
+    source: Source
+    movies: Movies | None
+
+
+@dataclass(frozen=True)
+class _Sums:
+    rows: int
+    by_bag: np.ndarray
+    """For each bag its rows, then each model's predicted counts."""
+    unseen: list[Counter[str]]
+
+    def merge(self, other: _Sums) -> _Sums:
+        unseen = [
+            Counter({name: ours[name] + theirs[name] for name in ours})
+            for ours, theirs in zip(self.unseen, other.unseen, strict=True)
+        ]
+        return _Sums(self.rows + other.rows, self.by_bag + other.by_bag, unseen)
+
+
+def run_trial(
+    prepared: Prepared, config: Config, window: str, scorers: Sequence[str], beam_arguments: Sequence[str]
+) -> Trial:
+    """`config` made `prepared`, and `window` names one part of its data. `scorers` are paths."""
+    assert isinstance(config.data.path, dict)
+    data = config.data.model_copy(update={"path": {window: config.data.path[window]}})
+    inputs, totals = list_files(data, "data"), totals_of(prepared.bag_table)
+    request = _request(config, list(map(Scorer.load, scorers)))
+
+    def build(pipeline: beam.Pipeline, scratch: Scratch) -> None:
+        source = rows_source("data", data, request, scratch.path("data"))
+        movies = movies_for(source, inputs, data)
+        job = _Job(scratch, config, prepared.folder, len(totals), scorers, source, movies)
+        sums = pipeline | PlanTasks(scratch, inputs, source) | ForEach(scratch, sum_by_bag, job) | Merge()
+        _ = pipeline | Once(scratch, write_sums, AsSingleton(sums), job, data.path[window])
+
+    run_graph(build, prepared.folder, beam_arguments)
+    outputs = [files.join(prepared.folder, name) for name in (_SUMS, _UNSEEN)]
+    by_bag, counts = spill.matrix_of(spill.read_table(outputs[0]), "by_bag"), files.read_json(outputs[1])
+    files.delete(outputs)
+    whole = by_bag[:, 0] == totals.sizes
+    sums = np.stack(np.split(by_bag[whole, 1:], len(scorers), axis=1))
+    held_out = np.asarray(prepared.bag_table["held_out"])[whole]
+    return Trial(totals.take(whole), held_out, sums, counts["rows"], counts["unseen"])
+
+
+def sum_by_bag(task: Task, job: _Job) -> list[_Sums]:
+    block = read_block(task, job.source, job.movies)
+    columns = block.columns if block.labels is None else block.columns.take(np.flatnonzero(block.labels >= 0))
+    if not columns.rows:
+        return []
+    per_row, unseen = [np.ones((columns.rows, 1))], []
+    for path in job.scorers:
+        scorer = job.scratch.load_once(Scorer.load, path)
+        features = scorer.encoding.encode(columns)
+        per_row.append(probabilities(scorer.network.logits(features, scorer.space)))
+        unseen.append(Counter(scorer.encoding.unseen(features)))
+    values = np.hstack(per_row)
+    by_bag = np.zeros((job.bags, values.shape[1]))
+    for index, grouping in enumerate(job.config.bags):
+        lookup = job.scratch.load_once(Lookup.load, files.join(job.folder, LOOKUPS, f"{index}.arrow"))
+        bags = lookup(key_hashes([columns.texts[key] for key in grouping.keys], grouping.ignores_case))
+        np.add.at(by_bag, bags[bags >= 0], values[bags >= 0])
+    return [_Sums(columns.rows, by_bag, unseen)]
+
+
+def write_sums(sums: _Sums | None, job: _Job, path: str) -> list[None]:
+    if not sums:
+        raise InputError(f"data.path: {path} holds no usable rows. Run this again once they have arrived.")
+    spill.write_table(files.join(job.folder, _SUMS), spill.table_of(by_bag=sums.by_bag))
+    shares = [{column: count / sums.rows for column, count in model.items()} for model in sums.unseen]
+    files.write_json(files.join(job.folder, _UNSEEN), {"rows": sums.rows, "unseen": shares})
+    return []
+
+
+def _request(config: Config, scorers: Sequence[Scorer]) -> Request:
+    """What `prepare` read, so that the same rows are malformed, and any other feature of a model."""
+    request = training_request(config)
+    for scorer in scorers:
+        its = scoring_request(scorer.config, scorer.encoding, None)
+        request = replace(
+            request,
+            texts={**its.texts, **request.texts},
+            numbers={**its.numbers, **request.numbers},
+            derived={**its.derived, **request.derived},
+        )
+    return request

@@ -1,0 +1,132 @@
+"""Data windows, and the config that trains on several of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from dateutil.parser import isoparse
+from dateutil.relativedelta import relativedelta
+
+from llp_core.errors import InputError
+from pipelines.config.load import check_config
+from pipelines.config.retraining import Period
+from pipelines.config.schema import Config
+from pipelines.config.sections import Paths
+from pipelines.sources.source import PART_COLUMN
+
+_PLACEHOLDER = re.compile(r"\{window(?::([^{}]+))?\}")
+_DIRECTIVES: dict[Period, str] = {"hour": "H", "day": "dejF", "week": "VW", "month": "mbB", "year": "Yy"}
+_FIRST_OF: dict[Period, dict[str, int]] = {"month": {"day": 1}, "year": {"month": 1, "day": 1}}
+
+
+@dataclass(frozen=True, order=True)
+class Window:
+    """An hour, day, week from Monday, month or year, in UTC."""
+
+    start: datetime
+    period: Period
+
+    @staticmethod
+    def around(moment: datetime, period: Period) -> Window:
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment
+        start = datetime(moment.year, moment.month, moment.day, moment.hour if period == "hour" else 0)
+        start += relativedelta(days=-start.weekday() * (period == "week"), **_FIRST_OF.get(period, {}))
+        return Window(start, period)
+
+    @staticmethod
+    def parse(text: str, period: Period, key: str = "--window") -> Window:
+        try:
+            return Window.around(isoparse(text.strip()), period)
+        except (ValueError, OverflowError):
+            raise InputError(
+                f"{key}: {text!r} is no date. Write it as 2026-03, 2026-03-01 or 2026-03-01T14."
+            ) from None
+
+    @property
+    def name(self) -> str:
+        """Names sort as the windows do."""
+        return self.start.isoformat(timespec="hours") if self.period == "hour" else str(self.start.date())
+
+    def earlier(self, windows: int) -> Window:
+        return Window(self.start - relativedelta(**{f"{self.period}s": windows}), self.period)
+
+    def fill(self, path: str) -> str:
+        return _PLACEHOLDER.sub(lambda found: self.start.strftime(found[1]) if found[1] else self.name, path)
+
+
+def choose_window(config: Config, asked: str | None, now: datetime | None = None) -> Window:
+    """The window around `asked`, or else the last complete one, less `retrain.lag`."""
+    paths = windowed_paths(config).values()
+    period = config.retrain.every or _finest_period(" ".join(paths))
+    if asked is None:
+        window = Window.around(now or datetime.now(UTC), period).earlier(1 + config.retrain.lag)
+    else:
+        window = Window.parse(asked, period)
+    if same := [
+        path for path in paths if window.fill(path) in {window.earlier(n).fill(path) for n in (1, -1)}
+    ]:
+        raise InputError(
+            f"{same[0]} is the same for one {period} and the next. Give its placeholder a finer format, or "
+            "change retrain.every."
+        )
+    return window
+
+
+def windowed_paths(config: Config) -> dict[str, str]:
+    """The training tables' paths that have a placeholder, by config key."""
+    tables = {"data.path": config.data.path} | {
+        f"bags[{index}].report.path": report.path for index, report in enumerate(config.reports)
+    }
+    windowed = {}
+    for key, path in tables.items():
+        if _PLACEHOLDER.search(str(path)):
+            if not isinstance(path, str):
+                raise InputError(f"{key}: with {{window}}, give one file, folder or glob, not several.")
+            windowed[key] = path
+    if "data.path" not in windowed:
+        raise InputError(
+            "data.path has no {window} in it, so every window would train on the same rows. Write it as in "
+            "'rows/{window:%Y-%m}.csv'."
+        )
+    return windowed
+
+
+def config_for(config: Config, windows: Sequence[Window]) -> Config:
+    """Reads all of `windows` and holds out bags. The last window fills `evaluate.path`.
+
+    The window's name joins the keys, so that keys which recur stay separate bags, and a bag has the same hash
+    in every look-back. A report with no placeholder spans the windows, and must tell them apart itself.
+    """
+    raw, paths = config.model_dump(mode="json"), windowed_paths(config)
+
+    def by_window(key: str) -> dict[str, str]:
+        return {window.name: window.fill(paths[key]) for window in windows}
+
+    raw["data"]["path"] = by_window("data.path")
+    for index, grouping in enumerate(raw["bags"]):
+        report, key = grouping["report"], f"bags[{index}].report.path"
+        if report and key not in paths:
+            continue
+        if report:
+            report["path"] = by_window(key)
+        if PART_COLUMN not in grouping["keys"]:
+            grouping["keys"].append(PART_COLUMN)
+            if report and report["keys"]:
+                report["keys"].append(PART_COLUMN)
+    raw["evaluate"] |= {"hold_out": "bags", "path": _filled(config.evaluate.path, windows[-1])}
+    return check_config(raw, "retrain")
+
+
+def _filled(paths: Paths | None, window: Window) -> Paths | None:
+    if isinstance(paths, dict):
+        return {name: window.fill(path) for name, path in paths.items()}
+    return list(map(window.fill, paths)) if isinstance(paths, list) else paths and window.fill(paths)
+
+
+def _finest_period(paths: str) -> Period:
+    formats = "".join(given or "%F" for given in _PLACEHOLDER.findall(paths))
+    used = set(re.findall(r"%-?(\w)", formats))
+    return next((period for period, letters in _DIRECTIVES.items() if used & set(letters)), "day")
