@@ -1,4 +1,4 @@
-"""`auto` against every loss and penalty chosen with hindsight, on four data sets under four reporting schemes.
+"""`auto` against the loss and penalty chosen with hindsight: four data sets, four reporting schemes.
 
     python -m benchmarks.accuracy --data ../shared/data --out build/accuracy
 
@@ -25,7 +25,7 @@ from llp_core.data.totals import Totals
 from llp_core.estimators.classifier import solve_for_weights
 from llp_core.estimators.columns import Columns
 from llp_core.models.network import Network
-from llp_core.objectives.methods import DEFAULT_PENALTY, Objective
+from llp_core.objectives.methods import Objective
 from llp_core.objectives.penalty import Penalty
 from llp_core.selection.calibration import intercept_shift
 from llp_core.settings import TrainSettings
@@ -95,9 +95,11 @@ def run_cell(name: str, scheme: str, seed: int, folder: Path) -> pd.DataFrame:
         fitted = fit_problem(problem, start, TrainSettings(), None, seed)
         seconds, summary = time.process_time() - began, fitted.summary
         record(fitted.network, method="auto", seconds=seconds, chose=summary["method"], leak=summary["leak"])
-        weighted = solve_for_weights(problem, seed)
+        problem, weights = solve_for_weights(problem, seed)
+        default = fit_problem(problem, start, TrainSettings(method="genbags"), weights, seed)
+        record(default.network, method="genbags, default")
         for method in METHODS + (RANDOM_BAG_METHODS if scheme == "random bags of 64" else ()):
-            follow_path(method, *weighted)
+            follow_path(method, problem, weights)
     return pd.DataFrame(results).assign(data=name, scheme=scheme, seed=seed, bags=len(problem.totals))
 
 
@@ -111,12 +113,11 @@ def tables(results: pd.DataFrame) -> list[pd.DataFrame]:
     def best(rows: pd.DataFrame) -> pd.DataFrame:
         return mean(rows.loc[rows.groupby([*cell, "seed"], sort=False)["auc"].idxmax()])
 
-    auto, grid = (
-        results[results["method"] == "auto"],
-        results[~results["method"].isin(["auto", "supervised"])],
-    )
-    ours, hindsight = mean(auto), best(grid)
-    default = mean(grid[(grid["method"] == "genbags") & (grid["penalty"] == DEFAULT_PENALTY)])
+    def of(method: str) -> pd.DataFrame:
+        return results[results["method"] == method]
+
+    auto, grid = of("auto"), results[results["method"].isin(METHODS + RANDOM_BAG_METHODS)]
+    ours, hindsight, default = mean(auto), best(grid), mean(of("genbags, default"))
     compared = {"auto": ours, "hindsight": hindsight, "genbags": default}
     by_method = {method: best(rows)["auc"] for method, rows in grid.groupby("method", sort=False)}
     spread = auto.groupby(cell, sort=False)["auc"].std()
@@ -134,7 +135,7 @@ def tables(results: pd.DataFrame) -> list[pd.DataFrame]:
     frames = [pd.DataFrame(aucs), pd.DataFrame(losses | {"leak": ours["leak"], "seconds": ours["seconds"]})]
     for frame in frames:
         frame.loc[("all", "mean"), :] = frame.mean()
-    supervised = best(results[results["method"] == "supervised"])[["auc", "log_loss", "calibration_error"]]
+    supervised = best(of("supervised"))[["auc", "log_loss", "calibration_error"]]
     return [frames[0].round(2), frames[1].round(3), supervised.round(3)]
 
 

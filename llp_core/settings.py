@@ -67,4 +67,4 @@ class TrainSettings(Settings):
     learning_rate: float | None = Field(None, gt=0)
     """A constant step size. Unset: a schedule that suits the model."""
     optimiser: Literal["auto", "streaming"] = "auto"
-    """`auto` fits a small linear likelihood in memory, to convergence. `streaming` always takes minibatches."""
+    """`auto` fits a linear likelihood on a small table in memory. `streaming` always takes minibatches."""

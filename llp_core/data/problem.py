@@ -19,9 +19,10 @@ def dense(matrix: Matrix) -> np.ndarray:
 
 def membership_of(bags: np.ndarray, count: int) -> sparse.csc_array:
     """The 0/1 matrix [count, rows], from each row's bags [rows, overlap], padded with -1."""
-    rows, columns = np.nonzero(bags >= 0)
-    starts = np.r_[0, np.cumsum(np.bincount(rows, minlength=len(bags)))]
-    return sparse.csc_array((np.ones(len(rows)), bags[rows, columns], starts), (count, len(bags)))
+    present = bags >= 0
+    starts = np.zeros(len(bags) + 1, np.int32)
+    starts[1:] = np.cumsum(present, dtype=np.int32)[bags.shape[1] - 1 :: bags.shape[1]]
+    return sparse.csc_array((np.ones(starts[-1]), bags[present], starts), (count, len(bags)))
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def read_totals(
     exact = deviation + scale == 0
     slack = _ROUNDING * (1 + sizes)
 
-    def refuse(faulty: np.ndarray, cause: str) -> None:
+    def refuse(faulty: Any, cause: str) -> None:
         if faulty.any():
             bag = np.argmax(faulty)
             shown = ", ".join(f"{count:g}" for count in low[bag])

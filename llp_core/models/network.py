@@ -65,7 +65,7 @@ class Network:
 
     @staticmethod
     def initial(width: int, hidden: tuple[int, ...], rate: np.ndarray, seed: int) -> Network:
-        """A start that predicts about `rate` [outputs] for every row: exactly, if there is no hidden layer."""
+        """A start that predicts about `rate` [outputs] for every row."""
         shapes = list(pairwise((width, *hidden, len(rate))))
         random = np.random.default_rng(seed)
         kernels = [random.normal(0, np.sqrt(2 / sum(shape)) if hidden else 0, shape) for shape in shapes]

@@ -32,7 +32,7 @@ _LONGEST_STEP = 1.5  # Newton's method on a sigmoid diverges from about 2.2.
 
 
 def stiffness(xp: Any, counts: Counts, sums: Array, variances: Array) -> Array:
-    """How fast a bag's sums follow its own tilts. Classes compete, so each one's tilt does part of the work."""
+    """How fast a bag's sums follow its own tilts. Classes compete, so their tilts share the work."""
     if sums.shape[1] == 1:
         return variances
     return variances / xp.maximum(1 - sums / counts.sizes, 1e-6)

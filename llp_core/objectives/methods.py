@@ -22,13 +22,13 @@ class Objective:
     method: str
     loss: Loss
     unit: float = 1.0
-    """Dividing the loss by this puts it on the scale of a log likelihood, so one penalty suits every method."""
+    """Divided by this, the loss has the scale of a log likelihood, so one penalty suits every method."""
     factor: np.ndarray | None = None
     """[distributions, rank], with W = factor factor', where the loss takes tuples of bags."""
 
     @staticmethod
     def of(method: str, totals: Totals, weights: np.ndarray | None = None, tilt_steps: int = 7) -> Objective:
-        """`weights` is W, with a row for each distribution; those that have no bag in `totals` are left out."""
+        """`weights` is W, with a row for each distribution. Those with no bag in `totals` are left out."""
         rate, size = totals.rate, float(totals.sizes.mean())
         row_variance = totals.row_variance
         power = 1 if method.endswith("_l1") else 2

@@ -19,7 +19,7 @@ _RUN_TENSION = 0.2
 
 @dataclass(frozen=True)
 class Penalty:
-    """sum ridge_j w_j^2 / 2 + sum tension_j (w_j+1 - w_j)^2 / 2 on the first layer; `strength` on the others."""
+    """sum ridge_j w_j^2 / 2 + sum tension_j (w_j+1 - w_j)^2 / 2 on the first layer; plain L2 after it."""
 
     strength: float
     ridge: np.ndarray

@@ -73,7 +73,7 @@ def easy_llp(batch: Batch, logits: Array, rate: np.ndarray) -> tuple[Array, Arra
 
 
 def centred_square(batch: Batch, logits: Array, rate: np.ndarray) -> tuple[Array, Array]:
-    """(r - n(m - p))^2 / n + (m - p)^2, with m the mean prediction of the other bags, p the overall `rate`."""
+    """(r - n(m - p))^2 / n + (m - p)^2, with m the other bags' mean prediction, p the overall `rate`."""
     xp, sizes = batch.xp, batch.counts.sizes
     shares = chances(xp, logits)
     sums = batch.total(shares)

@@ -98,16 +98,19 @@ class Dual:
         chunks.inverse = partial(linalg.cho_solve, factor, check_finite=False)
         return chunks.inverse(free * target)
 
+    def newton_step(self, passes: int) -> np.ndarray:
+        alone = self.wanted - self.tilts
+        together = self.solve(alone * (self.slopes + self.counts.noise), 1e-2, passes)
+        return np.where(is_free(NUMPY, self.counts, self.wanted), together, alone)
+
     def improved(self, passes: int) -> Dual | None:
         """One backtracked Newton step, or failing that a step of each bag alone. None at the maximum."""
-        counts, alone = self.counts, self.wanted - self.tilts
-        free = is_free(NUMPY, counts, self.wanted)
-        newton = np.where(free, self.solve(alone * (self.slopes + counts.noise), 1e-2, passes), alone)
+        counts = self.counts
         # The dual has a kink where a range's tilt changes sign, so a step stops there.
         ranged = counts.low < counts.high
         least = np.where(ranged & (self.wanted >= 0) & (self.tilts >= 0), 0, -counts.bound)
         most = np.where(ranged & (self.wanted <= 0) & (self.tilts <= 0), 0, counts.bound)
-        for step in (newton, alone):
+        for step in (self.newton_step(passes), self.wanted - self.tilts):
             # Disjoint bags are separate problems, so one that is far off need not hold the others back.
             reach = np.abs(step).max(axis=None if self.chunks.overlap else 1, keepdims=True)
             step = step / np.maximum(1, reach / _LONGEST_STEP)

@@ -40,7 +40,7 @@ class Choice:
     summary: dict[str, Any]
 
     def widen(self, totals: Totals, variances: np.ndarray) -> Totals:
-        """`totals` with the shifts as further noise. `variances` [bags, outputs] are the predicted counts'."""
+        """`totals` with the shifts as further noise, given the predicted counts' `variances`."""
         shifts = self.shifts.take(totals.grouping, mode="clip")
         return replace(totals, variance=totals.variance + shifts * variances.mean(axis=1) ** 2)
 

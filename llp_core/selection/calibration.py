@@ -1,7 +1,7 @@
 """Matching a model's level and confidence to the totals."""
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import optimize, sparse, special
 
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
@@ -39,11 +39,24 @@ def intercept_shift(logits: np.ndarray, membership: sparse.csr_array, totals: To
     shift = np.zeros(totals.outputs)
     for _ in range(50):
         shares = chances(NUMPY, logits + shift)
-        sums = membership @ shares
-        missing = trust @ (np.clip(sums, totals.low, totals.high) - sums)
+        sums, variances = membership @ shares, shares * (1 - shares)
+        missing = trust @ (expected_counts(totals, sums, membership @ variances) - sums)
         # Half steps where classes compete, since each one's own slope then understates the response.
-        step = missing / (row_trust @ (shares * (1 - shares)) + 1e-3) / min(totals.outputs, 2)
+        step = missing / (row_trust @ variances + 1e-3) / min(totals.outputs, 2)
         shift += np.clip(step, -1, 1)
         if np.abs(step).max() < 1e-5:
             break
     return shift
+
+
+def expected_counts(totals: Totals, sums: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """The published counts and, for hidden ones, the mean within the range of a normal count.
+
+    The range's nearest point would be biased wherever hiding cuts off one side of the likely counts.
+    """
+    deviation = np.sqrt(variances + totals.noise[:, None] + 1e-9)
+    start = np.where(totals.low > 0, totals.low - 0.5 - sums, -np.inf) / deviation
+    stop = np.where(totals.high < totals.sizes[:, None], totals.high + 0.5 - sums, np.inf) / deviation
+    mass = special.ndtr(stop) - special.ndtr(start)
+    pull = (np.exp(-(start**2) / 2) - np.exp(-(stop**2) / 2)) / np.sqrt(2 * np.pi) / np.maximum(mass, 1e-9)
+    return np.clip(sums + deviation * pull, totals.low, totals.high)

@@ -8,16 +8,18 @@ from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
+from scipy import sparse
 
 from llp_core.data.loading import bags_of
 from llp_core.data.problem import Matrix, membership_of
 from llp_core.data.stored import StoredBags
 from llp_core.data.totals import Totals
 from llp_core.models.network import Network
-from llp_core.objectives.batch import NUMPY, Counts, chances
+from llp_core.objectives.batch import NUMPY, Counts, chances, through_link
 from llp_core.objectives.tilts import Chunks, Dual, solve_tilts
 
 _EXACT_NOISE = 1e-4
+_PASSES = 8
 
 
 def bag_sums(stored: StoredBags, network: Network) -> tuple[np.ndarray, np.ndarray]:
@@ -41,31 +43,28 @@ def condition(stored: StoredBags, network: Network) -> np.ndarray:
         return solve_tilts(chunks, counts, np.zeros_like(counts.low), tolerance=1e-3).tilts
 
 
-def unexplained(
-    stored: StoredBags, totals: Totals, network: Network, start: np.ndarray
-) -> tuple[Totals, np.ndarray]:
-    """`totals` less what the tilts of overlapping bags explain, and all the tilts, improved from `start`.
+def unexplained(stored: StoredBags, network: Network) -> Totals:
+    """The totals less what the tilts of other, overlapping bags explain, to first order.
 
     A bag that is fitted alone to what is left takes the tilt that it has in the joint likelihood. So the
     joint likelihood can be trained from whole bags, as the other losses are.
     """
-    training = np.flatnonzero(~stored.held_out)
+    totals, training = stored.totals, np.flatnonzero(~stored.held_out)
     counts = Counts.of(totals.take(training))
-    tilts, explained = np.zeros((2, *totals.low.shape))
+    explained = np.zeros_like(totals.low)
     with TemporaryFile() as file:
         chunks = _spill(stored, network, training, file)
-        dual = solve_tilts(chunks, counts, start[training], tolerance=0.02, steps=4, passes=8)
-        tilts[training], explained[training] = dual.tilts, dual.sums - _sums_alone(dual)
-    return replace(totals, low=totals.low - explained, high=totals.high - explained), tilts
-
-
-def _sums_alone(dual: Dual) -> np.ndarray:
-    """Each bag's sums under its own tilt only."""
-    sums = np.zeros_like(dual.sums)
-    for logits, membership in dual.chunks.parts:
-        bags, rows = membership.nonzero()
-        sums += NUMPY.segment_sum(chances(NUMPY, logits[rows] + dual.tilts[bags]), bags, len(sums))
-    return sums
+        tilts = Dual.at(chunks, counts, np.zeros_like(counts.low)).newton_step(_PASSES)
+        tilts = np.clip(tilts, -counts.bound, counts.bound)
+        for logits, membership in chunks.parts:
+            entries = sparse.coo_array(membership)
+            others = (membership.T @ tilts)[entries.col] - tilts[entries.row]
+            changes = through_link(NUMPY, chances(NUMPY, logits)[entries.col], others)
+            explained[training] += NUMPY.segment_sum(changes, entries.row, len(training))
+    # A count that was possible stays so.
+    least, most = np.minimum(totals.low, 0), np.maximum(totals.high, totals.sizes[:, None])
+    low, high = (np.clip(end - explained, least, most) for end in (totals.low, totals.high))
+    return replace(totals, low=low, high=high)
 
 
 def _score(stored: StoredBags, network: Network) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -84,7 +83,8 @@ class _Spilled:
     def __iter__(self) -> Iterator[tuple[np.ndarray, Matrix]]:
         self.file.seek(0)
         for _ in range(self.parts):
-            yield np.load(self.file), membership_of(np.load(self.file), self.bags)
+            logits, bags, starts = (np.load(self.file) for _ in range(3))
+            yield logits, sparse.csc_array((np.ones(len(bags)), bags, starts), (self.bags, len(logits)))
 
 
 def _spill(stored: StoredBags, network: Network, kept: np.ndarray, file: IO[bytes]) -> Chunks:
@@ -92,7 +92,8 @@ def _spill(stored: StoredBags, network: Network, kept: np.ndarray, file: IO[byte
     positions[kept] = np.arange(len(kept))
     parts = 0
     for logits, bags in _score(stored, network):
-        np.save(file, logits)
-        np.save(file, positions[bags])
+        membership = membership_of(positions[bags], len(kept))
+        for array in (logits, membership.indices, membership.indptr):
+            np.save(file, array)
         parts += 1
     return Chunks(_Spilled(file, parts, len(kept)), stored.overlap > 1)

@@ -23,7 +23,7 @@ class Plan:
     quotas: np.ndarray
     """Records in a minibatch, from each distribution."""
     weights: np.ndarray
-    """For each distribution, the weight that makes a minibatch's loss an estimate of the mean over all bags."""
+    """By distribution: the weight that makes a minibatch's loss an estimate of the mean over all bags."""
     units: int
     """How many bags, or labelled rows, that mean is over."""
     window: int

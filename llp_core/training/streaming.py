@@ -48,16 +48,15 @@ def fit_streaming(
 
     ignored = stored.held_out.copy()
     ignored[stopping.bags if stopping else []] = True
-    totals = stored.totals.hiding(ignored)
-    fitted = replace(stored, totals=totals, held_out=ignored)
-    low, high, tilts = progress.arrays.get("tilted", (totals.low, totals.high, np.zeros_like(totals.low)))
-    table = bag_table(replace(totals, low=low, high=high), plan, ignored)
+    fitted = replace(stored, totals=stored.totals.hiding(ignored), held_out=ignored)
+    low, high = progress.arrays.get("unexplained", (fitted.totals.low, fitted.totals.high))
+    table = bag_table(replace(fitted.totals, low=low, high=high), plan, ignored)
 
     for epoch in range(done, plan.epochs):
         if objective.method == "joint" and stored.overlap > 1 and epoch % _EPOCHS_PER_TILT == 2:
-            left, tilts = unexplained(fitted, totals, stepper.network(), tilts)
+            left = unexplained(fitted, stepper.network())
             table = bag_table(left, plan, ignored)
-            progress.arrays["tilted"] = [left.low, left.high, tilts]
+            progress.arrays["unexplained"] = [left.low, left.high]
         try:
             loss, rows = stepper.run(iterator, table, plan.steps_per_epoch)
         except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:
