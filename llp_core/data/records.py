@@ -40,7 +40,7 @@ def encode_bags(
     features: Features, sizes: np.ndarray, bags: np.ndarray, bag_sizes: np.ndarray, histograms: np.ndarray
 ) -> list[bytes]:
     """One record for each of `sizes`, which cut `features` into consecutive runs."""
-    numbers = {
+    numbers: dict[str, np.ndarray] = {
         "bag": bags.astype(np.int64),
         "bag_size": bag_sizes.astype(np.int64),
         "counts": histograms.astype(np.float32),

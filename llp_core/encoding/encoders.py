@@ -144,8 +144,8 @@ class Encoding(_Stored):
 
     @property
     def number_columns(self) -> list[str]:
-        bucketed = [encoder for encoder in self.slotted if isinstance(encoder, Buckets)]
-        return list(dict.fromkeys(encoder.column for encoder in (*bucketed, *self.standardised)))
+        names = [encoder.column for encoder in self.slotted if isinstance(encoder, Buckets)]
+        return list(dict.fromkeys(names + [encoder.column for encoder in self.standardised]))
 
     def space(self, item_table: np.ndarray) -> FeatureSpace:
         ordered = tuple(

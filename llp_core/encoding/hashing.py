@@ -21,7 +21,8 @@ def mix(numbers: np.ndarray) -> np.ndarray:
 
 def hash_text(text: pa.Array) -> np.ndarray:
     """mix(sum of mix(256 position + byte)) over the UTF-8 bytes of each string."""
-    _, offset_buffer, byte_buffer = text.cast(pa.large_string()).buffers()
+    text = text.cast(pa.large_string())
+    _, offset_buffer, byte_buffer = text.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64)[text.offset : text.offset + len(text) + 1]
     content = np.frombuffer(byte_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
     offsets = offsets - offsets[0]

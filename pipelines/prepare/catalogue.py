@@ -51,7 +51,8 @@ def catalogue_bags(
     fitted: Fitted,
 ) -> list[Catalogue]:
     warnings = membership_warnings(members, job)
-    tables, summaries, names, unlisted = [], [], [], []
+    tables, summaries, unlisted = [], [], []
+    names: list[str] = []
     for index, grouping in enumerate(job.config.bags):
         own = [part for part in parts if part.grouping == index]
         stored = next((report for report in reports if report.grouping == index), None)
@@ -131,10 +132,10 @@ def _deal(bags: pa.Table, job: Job, index: int, first_distribution: int) -> tupl
     if grouping.distributions and grouping.distributions.by:
         _, value = np.unique(bags["by"].to_numpy(), return_inverse=True)
         training_bags = np.bincount(value, ~held_out)
-        count = min(wanted, np.count_nonzero(training_bags))
+        count = min(wanted, int(np.count_nonzero(training_bags)))
         distribution = pack(training_bags, count)[value]
     else:
-        count = min(wanted, np.count_nonzero(~held_out))
+        count = min(wanted, int(np.count_nonzero(~held_out)))
         distribution = np.cumsum(~held_out) % count
     added = {
         "grouping": np.full(len(bags), index, np.int32),
@@ -144,7 +145,7 @@ def _deal(bags: pa.Table, job: Job, index: int, first_distribution: int) -> tupl
     }
     for name, column in added.items():
         bags = bags.append_column(name, pa.array(column))
-    return bags, int(count)
+    return bags, count
 
 
 def _remainder(stored: StoredReport, path: str, rows: int) -> pa.Table:

@@ -47,7 +47,7 @@ def build(pipeline: beam.Pipeline, job: Job, inputs: Inputs, fingerprints: dict[
     joins = [
         blocks | f"membership {index}" >> JoinMembers(job, inputs, index) for index in inputs.memberships
     ]
-    members = AsList(joins | beam.Flatten()) if joins else []
+    members: AsList | list[None] = AsList(joins | beam.Flatten()) if joins else []
     tallies = AsList(blocks | ForEach(scratch, tally_block, job, members))
 
     tops = (

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+.PHONY: demo test test-slow test-flink lint benchmark
+
+demo: $(VENV)/.installed
+	$(BIN)/genbags demo --out runs/demo
+
+test: $(VENV)/.installed-dev
+	$(PYTEST) -m "not slow and not services"
+
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m "slow or services"
+
+# Where Maven does not serve Beam's Flink job server, the test falls back on the portable job service.
+test-flink: $(VENV)/.installed-dev
+	-PYTHON=$(BIN)/python deploy/flink/cluster.sh fetch
+	$(BIN)/pytest -q -rs tests/operations/test_flink.py
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/.installed-benchmarks
+	$(BIN)/python -m benchmarks.speed
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: setup.py constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.installed-%: setup.py constraints.txt | $(BIN)/python
+	$(INSTALL) ".[$*]"
+	@touch $@ $(VENV)/.installed

@@ -1,0 +1,1 @@
+"""The paper's preparation of Criteo, done with other tools. Each runs as `python -m ... FILE OUT [FOLDS]`."""

@@ -1,0 +1,169 @@
+"""What is measured, and against what. Each suite yields the lines of its part of the table."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import pyarrow.parquet as pq
+
+from benchmarks.speed import criteo_shaped, movielens_shaped, shapes
+from benchmarks.speed.measure import Bench, Command, Cost, genbags, measure, python
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+Line = tuple[str, Cost | None, str]
+"""The work, its cost, and the ratio or figure that it is measured for."""
+
+_PEERS = {
+    "DuckDB": "with_duckdb",
+    "pandas": "with_pandas",
+    "Beam by rows": "with_beam_rows",
+    "Arrow parse": "arrow_parse",
+}
+
+
+def _criteo(bench: Bench, rows: int) -> Path:
+    return bench.generated(f"criteo-{rows}.tsv", partial(criteo_shaped.write, rows=rows))
+
+
+def _ours(
+    bench: Bench, command: str, name: str, data: Path, *settings: str, preset: str = "criteo"
+) -> Command:
+    return genbags(
+        command, CONFIGS / f"{preset}.yaml", "--out", bench.out(name), "--set", f"data.path={data}", *settings
+    )
+
+
+def _peer(bench: Bench, name: str, data: Path, *folds: int) -> Command:
+    return python(f"benchmarks.speed.peers.{_PEERS[name]}", data, bench.out(name), *folds)
+
+
+def _steps(what: str, run: Path) -> dict[str, float]:
+    return json.loads(measure(python("benchmarks.speed.steps", what, run)).output.splitlines()[-1])
+
+
+def agreement(bench: Bench) -> Iterator[Line]:
+    """Without folds, since each tool draws its own."""
+    data, peers = _criteo(bench, rows := 100_000), ("DuckDB", "pandas", "Beam by rows")
+    commands = {name: _peer(bench, name, data, 0) for name in peers}
+    costs = bench.race({"subset": _ours(bench, "prepare", "subset", data, "evaluate.folds=0")} | commands)
+    bags = pq.read_table(bench.out("subset") / "bags.parquet").to_pylist()
+    ours = {"/".join(bag["key"]): [bag["size"], *bag["low"]] for bag in bags}
+    if differing := [name for name in peers if bench.read_json(name, "totals.json") != ours]:
+        raise RuntimeError(f"These peers made other bags than genbags: {differing}")
+    yield f"`prepare`, {rows:,} rows", costs["subset"], f"the same {len(ours):,} bags as all three peers"
+    slower = costs["Beam by rows"].seconds / costs["subset"].seconds
+    yield f"Beam by rows, {rows:,} rows", costs["Beam by rows"], f"{slower:.1f} times `prepare`"
+
+
+def criteo(bench: Bench) -> Iterator[Line]:
+    data = _criteo(bench, rows := bench.scaled(4_500_000))
+    measure(_ours(bench, "run", "trained", data, "train.epochs=1", "--force"))
+    predict = genbags("predict", bench.out("trained"), data, "--out", bench.out("predict") / "scores.csv")
+    peers = {name: _peer(bench, name, data) for name in ("DuckDB", "pandas", "Arrow parse")}
+    costs = bench.race({"small": _ours(bench, "prepare", "small", data), "predict": predict} | peers)
+    small = costs["small"]
+    yield f"`prepare`, {rows:,} rows", small, f"{small.seconds / costs['DuckDB'].seconds:.2f} times DuckDB"
+    for name, label in {"predict": "`predict`", **{name: name for name in peers}}.items():
+        yield (
+            f"{label}, {rows:,} rows",
+            costs[name],
+            f"{costs[name].seconds / small.seconds:.2f} times `prepare`",
+        )
+
+    data = _criteo(bench, rows := bench.scaled(45_000_000))
+    ours = {"large": _ours(bench, "prepare", "large", data), "run": _ours(bench, "run", "run", data)}
+    costs = bench.race(ours | {"DuckDB": _peer(bench, "DuckDB", data)})
+    large, duckdb, used = (
+        costs["large"],
+        costs["DuckDB"],
+        bench.read_json("run", "manifest.json")["rows"]["used"],
+    )
+    yield f"DuckDB, {rows:,} rows", duckdb, ""
+    yield (
+        f"`prepare`, {rows:,} rows",
+        large,
+        f"{large.seconds / duckdb.seconds:.2f} times DuckDB; {large.seconds / small.seconds:.1f} times a "
+        "tenth of the rows",
+    )
+    auc = bench.read_json("run", "metrics.json")["auc"]
+    yield (
+        f"`run`, {rows:,} rows, {used / rows:.0%} in bags, 20 epochs",
+        costs["run"],
+        f"{costs['run'].seconds / duckdb.seconds:.2f} times DuckDB's preparation; AUC {auc:.4f}",
+    )
+
+
+def training(bench: Bench) -> Iterator[Line]:
+    data = _criteo(bench, rows := bench.scaled(4_500_000))
+    for name, settings in (("genbags", []), ("supervised", ["train.method=supervised", "train.epochs=5"])):
+        measure(_ours(bench, "run", name, data, *settings))
+    ours, supervised = (bench.read_json(name, "metrics.json")["auc"] for name in ("genbags", "supervised"))
+    yield (
+        f"Planted labels, {rows:,} rows",
+        None,
+        f"AUC {ours:.4f} from bags, {supervised:.4f} from row labels",
+    )
+    rates = _steps("linear", bench.out("genbags"))
+    share, speed_up = (rates["streamed"] / rates[peer] for peer in ("in_memory", "eager"))
+    ratios = f"{share:.0%} of the step in memory; {speed_up:.0f} times the eager loop"
+    yield "Linear training from TFRecords", None, f"{rates['streamed'] / 1e6:.1f}M rows/s: {ratios}"
+
+    groupings = ", ".join(
+        f"{{keys: [{keys}], min_size: 50, max_size: 2500}}" for keys in ("C14, C7", "C17, C18", "C23, C13")
+    )
+    for stage in ("prepare", "solve"):
+        measure(_ours(bench, stage, "three", data, f"bags=[{groupings}]", "solve.balance=true"))
+    epochs = [_steps("epochs", bench.out("three")) for _ in range(bench.repeats)]
+    joint, plain = (median(one[method] for one in epochs) for method in ("joint", "genbags"))
+    yield "An epoch of `joint`, three reports", None, f"{joint:.1f} s: {joint / plain:.2f} times `genbags`"
+
+
+def movielens(bench: Bench) -> Iterator[Line]:
+    ratings = bench.scaled(20_000_000)
+    data = bench.generated(f"ml-{ratings}", partial(movielens_shaped.write, ratings=ratings))
+    smallest = f"bags.0.min_size={max(bench.scaled(50), 2)}"
+    cost = bench.race({"movies": _ours(bench, "run", "movies", data, smallest, preset="movielens-20m")})[
+        "movies"
+    ]
+    stored = sum(file.stat().st_size for file in (bench.out("movies") / "bags").iterdir())
+    auc = bench.read_json("movies", "metrics.json")["auc"]
+    yield (
+        f"`run`, {ratings:,} ratings, 1128-64-1, 20 epochs",
+        cost,
+        f"bags {stored / 1e9:.2f} GB on disk; AUC {auc:.4f}",
+    )
+    rates = _steps("items", bench.out("movies"))
+    yield (
+        "Its step",
+        None,
+        f"{rates['streamed'] / 1e6:.2f}M ratings/s: {rates['streamed'] / rates['per_rating']:.1f} times a "
+        "step that runs the network for each rating",
+    )
+
+
+def hard_shapes(bench: Bench) -> Iterator[Line]:
+    rows, commands = bench.scaled(shapes.ROWS), {}
+    for index, (name, shape) in enumerate(shapes.SHAPES.items()):
+        data = bench.generated(f"shape-{index}-{rows}", partial(shape.write, rows=rows))
+        (config := data.with_suffix(".yaml")).write_text(json.dumps(shape.config(data)))
+        commands[name] = genbags("prepare", config, "--out", bench.out(name))
+    costs = bench.race(commands)
+    for name, cost in costs.items():
+        yield (
+            f"`prepare`, {name}",
+            cost,
+            f"{cost.seconds / costs['ordinary'].seconds:.2f} times the ordinary table",
+        )
+
+
+def start_up(bench: Bench) -> Iterator[Line]:
+    faulty = genbags("run", CONFIGS / "criteo.yaml", "--out", bench.out("none"), "--set", "sead=1")
+    for name, command, status in (("`genbags --help`", genbags("--help"), 0), ("A config error", faulty, 2)):
+        yield name, sorted((measure(command, status) for _ in range(9)), key=lambda cost: cost.seconds)[4], ""
+
+
+SUITES: dict[str, Callable[[Bench], Iterator[Line]]] = {
+    suite.__name__: suite for suite in (start_up, agreement, criteo, training, movielens, hard_shapes)
+}

@@ -1,0 +1,131 @@
+"""Real processes, killed at seeded moments of every stage."""
+
+import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+
+import numpy as np
+import pytest
+
+from pipelines.config.load import load_config
+from pipelines.scoring.scorer import SCORER, Scorer
+from pipelines.stages.folder import STAGES
+from pipelines.stages.run import run_all
+from tests.pipeline.running import SHOP, saved
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def config(shop, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("input")
+    data = {"path": str(saved(shop, folder / "rows.csv")), "block_mb": 0.02}
+    train = {"method": "genbags", "weights": "gaussian", "min_steps": 1500}
+    (folder / "config.yaml").write_text(json.dumps(SHOP | {"data": data, "train": train}))
+    return folder / "config.yaml"
+
+
+@pytest.fixture(scope="module")
+def start():
+    """Starts a run in a process that has done the slow imports already."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["pipelines.stages.run", "llp_core.weights.sdp", "llp_core.encoding.serving"]
+    )
+
+    def start(config, out):
+        process = context.Process(target=run_all, args=(load_config(config), out))
+        process.start()
+        return process
+
+    return start
+
+
+def stages_of(run):
+    path = run / "manifest.json"
+    return json.loads(path.read_text())["stages"] if path.exists() else {}
+
+
+def last_change(run):
+    return (run / "manifest.json").stat().st_mtime_ns if stages_of(run) else 0
+
+
+def has_reached(run, stage, after):
+    return last_change(run) > after and stage in stages_of(run)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def outcome(run):
+    network = Scorer.load(str(run / "model" / SCORER)).network
+    names = sorted(str(path.relative_to(run)) for path in run.rglob("*"))
+    return network.kernels[0].tolist(), (run / "metrics.json").read_text(), names
+
+
+@pytest.fixture(scope="module")
+def undisturbed(config, start, tmp_path_factory):
+    run = tmp_path_factory.mktemp("undisturbed")
+    start(config, run).join()
+    return run
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_run_killed_in_every_stage_ends_with_the_same_result(config, start, undisturbed, tmp_path, seed):
+    random, killed_in = np.random.default_rng(seed), set()
+    for stage in STAGES:
+        for _ in range(3):
+            earlier = last_change(tmp_path)
+            process = start(config, tmp_path)
+            wait_for(partial(has_reached, tmp_path, stage, earlier))
+            # The first kill comes at once, so that even a brief stage is caught unfinished.
+            time.sleep(
+                random.uniform(0, 0.9) * stages_of(undisturbed)[stage]["seconds"] * (stage in killed_in)
+            )
+            process.kill()
+            process.join()
+            killed_in |= {
+                name for name, entry in stages_of(tmp_path).items() if entry["state"] == "unfinished"
+            }
+            if stages_of(tmp_path)[stage]["state"] == "done":
+                break
+    start(config, tmp_path).join()
+    assert killed_in == set(STAGES)
+    assert outcome(tmp_path) == outcome(undisturbed)
+
+
+def test_training_resumes_from_its_checkpoint(config, start, undisturbed, tmp_path):
+    process = start(config, tmp_path)
+    wait_for(lambda: list(tmp_path.glob("checkpoint-*.npz")))
+    process.kill()
+    process.join()
+    command = [sys.executable, "-m", "pipelines", "run", str(config), "--out", str(tmp_path)]
+    assert "resumed" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert outcome(tmp_path) == outcome(undisturbed)
+
+
+@pytest.mark.parametrize("stage", ["prepare", "train"])
+def test_ctrl_c_exits_cleanly(config, tmp_path, stage):
+    command = [sys.executable, "-m", "pipelines", "run", str(config), "--out", str(tmp_path)]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        wait_for(lambda: list(tmp_path.glob(".scratch-*" if stage == "prepare" else "checkpoint-*.npz")))
+        os.kill(process.pid, signal.SIGINT)
+        messages = process.communicate(timeout=60)[1]
+    assert process.returncode == 130
+    assert "Interrupted" in messages
+    assert "Traceback" not in messages
+    assert not list(tmp_path.glob(".scratch-*"))
