@@ -6,8 +6,7 @@ from scipy import optimize, sparse, special
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.objectives.batch import NUMPY, chances
-from llp_core.objectives.methods import Objective
-from llp_core.training.full_batch import row_loss
+from llp_core.training.full_batch import separate_loss
 
 _SOFTEST = 0.25
 
@@ -18,7 +17,7 @@ def calibrate(logits: np.ndarray, membership: sparse.csr_array, totals: Totals) 
     The slope is the one under which the counts are likeliest, if that is below 1. This happens where a
     feature tells more about a whole bag than about a row. A slope above 1 would only undo the penalty.
     """
-    loss = row_loss(Problem(logits, membership, totals), Objective.of("count", totals), seed=0)
+    loss = separate_loss(Problem(logits, membership, totals), exact=False)
     centred = logits - logits.mean(axis=0)
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:

@@ -63,5 +63,6 @@ def count_pinned_rows(totals: Totals, memberships: Memberships) -> int:
         if overlaps.nnz > _MOST_PAIRS:
             return 0
     scaling = sparse.diags_array(1 / np.maximum(overlaps.diagonal(), 1))
-    mix = np.column_stack([cg(overlaps, sums, rtol=1e-10, maxiter=2000, M=scaling)[0] for sums in seen.T])
+    steps = min(2000, 200 * _MOST_PAIRS // max(overlaps.nnz, 1))
+    mix = np.column_stack([cg(overlaps, sums, rtol=1e-10, maxiter=steps, M=scaling)[0] for sums in seen.T])
     return sum(int((np.abs(probes - bags.T @ mix).max(axis=1) < 1e-5).sum()) for bags, probes in probed())

@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from llp_core.data.loading import bags_of, entries_per_row, load_bags, load_labelled, sample_bags
-from llp_core.data.problem import membership_of
+from llp_core.data.loading import bags_of, design_of, entries_per_row, load_bags, load_labelled, sample_bags
+from llp_core.data.problem import Matrix, membership_of
 from llp_core.data.stored import StoredBags
 from llp_core.errors import InputError
 from llp_core.models.network import Network, probabilities
@@ -86,7 +87,7 @@ def fit(
 def _rows_in_memory(stored: StoredBags) -> int:
     return min(
         _MOST_ROWS,
-        _MOST_ENTRIES // entries_per_row(stored.space),
+        _MOST_ENTRIES // (entries_per_row(stored.space) + stored.overlap),
         _MOST_ENTRIES // 8 // stored.totals.outputs,
     )
 
@@ -110,11 +111,19 @@ def _mean_map(
             "The method mean_map needs model.type linear, and the bag means that prepare gathers."
         )
     totals = stored.totals.take(~stored.held_out)
-    design = sample_bags(stored, _rows_in_memory(stored), _MOST_ROWS).problem().design
     penalty = stated_penalty(train, stored.space.width, stored.space.ordered)
-    rows = min(int(totals.sizes.sum()), stored.rows)
-    solution = fit_mean_map(design, rows, operator[:, -totals.outputs :], totals.rate, penalty)
-    return Fitted.of(solution, "mean_map", penalty, design.shape[0])
+    step = _rows_in_memory(stored)
+
+    def designs() -> Iterator[Matrix]:
+        for part in stored.read([path for files in stored.bag_files for path in files]):
+            for first in range(0, len(part.features), step):
+                yield design_of(part.features.take(slice(first, first + step)), stored.space)
+
+    copies = int(totals.sizes.sum())
+    read = cache(lambda: list(designs())) if copies <= step else designs
+    rows = min(copies, stored.rows)
+    solution = fit_mean_map(read, rows, operator[:, -totals.outputs :], totals.rate, penalty)
+    return Fitted.of(solution, "mean_map", penalty, copies)
 
 
 def _stream(

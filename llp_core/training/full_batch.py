@@ -22,6 +22,7 @@ RowLoss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """From all rows' logits to the loss and its slope in them."""
 
 _LEAST_TUPLES = 8192
+_EXACT_BAGS_AT_ONCE = 2048
 _MOST_DENSE_ENTRIES = 1 << 24
 
 
@@ -75,7 +76,7 @@ def fit_full_batch(
 def row_loss(problem: Problem, objective: Objective, seed: int) -> RowLoss:
     """The objective summed over all bags. Every row must be in one."""
     if objective.method == "count":
-        return _count_loss(problem)
+        return separate_loss(problem, exact=True)
     membership = fastest_form(problem.membership)
     batch = Batch.of(membership, problem.totals)
     if objective.method == "joint":
@@ -107,16 +108,21 @@ def balanced_tuples(distribution: np.ndarray, random: np.random.Generator) -> np
     return np.column_stack([random.permutation(np.resize(bags, count)) for bags in members])
 
 
-def _count_loss(problem: Problem) -> RowLoss:
-    """Each bag takes its own copy of its rows. Small bags go apart, since their exact loss costs more."""
-    small = exact_bags(problem.totals)
+def separate_loss(problem: Problem, exact: bool) -> RowLoss:
+    """The likelihood of each bag apart, on its own copy of its rows.
+
+    The `exact` form for small bags takes many numbers a row, so those bags go apart, some at a time.
+    """
+    small = exact_bags(problem.totals) & exact
+    groups = np.array_split(np.flatnonzero(small), 1 + small.sum() // _EXACT_BAGS_AT_ONCE)
     parts = []
-    for bags in (np.flatnonzero(small), np.flatnonzero(~small)):
+    for bags in (*groups, np.flatnonzero(~small)):
         if len(bags):
             part = problem.take(bags)
             rows, starts = part.membership.indices, part.membership.indptr
             copies = sparse.csr_array((np.ones(len(rows)), np.arange(len(rows)), starts))
-            parts.append((rows, Objective.of("count", part.totals).loss, Batch.of(copies, part.totals)))
+            objective = Objective.of("count" if exact else "joint", part.totals)
+            parts.append((rows, objective.loss, Batch.of(copies, part.totals)))
 
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
         value, slope = 0.0, np.zeros_like(logits)

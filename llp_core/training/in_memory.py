@@ -63,6 +63,8 @@ def fit_problem(
         fitted_to = choice.widened(problem)
     solution = fit_full_batch(fitted_to, Objective.of(method, problem.totals, weights), penalty, start, seed)
     fitted = Fitted.of(solution, method, penalty, problem.design.shape[0])
+    if method == "supervised":
+        return fitted
     logits = fitted.network.layers(problem.design)[-1]
     shift, slope = calibrate(logits, problem.membership, problem.totals)
     summary |= fitted.summary | {"calibration": {"shift": shift.tolist(), "slope": slope}}

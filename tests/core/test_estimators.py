@@ -1,4 +1,6 @@
 import doctest
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -162,3 +164,10 @@ def test_the_splitter_keeps_bags_whole():
 
 def test_the_docstring_example_runs():
     assert doctest.testmod(classifier) == (0, 4)
+
+
+def test_the_manual_runs():
+    names = {}
+    manual = (Path(__file__).parents[2] / "docs" / "python-api.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
+    assert np.abs(names["risk"] - names["rows"]["age"] / 100).mean() < 0.05
