@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,14 +21,13 @@ _WITH_COMMA = r"^[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][+-]?\d+)?$
 _ORNAMENTS = (
     (r"\x{2212}", "-"),
     (r"^(-?)[$€£] ?|[ \x{A0}\x{202F}]?[%$€£]$", r"\1"),
-    (r"(\d)[ '\x{A0}\x{202F}\x{2019}](\d{3})\b", r"\1\2"),
-    (r"(\d)[ '\x{A0}\x{202F}\x{2019}](\d{3})\b", r"\1\2"),  # again: neighbouring groups share a digit
+    (r"\b[ '\x{A0}\x{202F}\x{2019}](\d{3})\b", r"\1"),
     ("^true$", "1"),
     ("^false$", "0"),
 )
 
 Value = TypeVar("Value")
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def parse_numbers(column: Column, decimal: str | None, setting: str) -> Parsed[n
         spelled = pc.if_else(point, pc.replace_substring(plain, ",", ""), pc.if_else(comma, by_comma, None))
         scale = np.where(matches(text.values, "%$"), 100, 1)
         numbers = text.per_row(np.asarray(spelled.cast(pa.float64())) / scale)
-        missing = np.asarray(pc.is_in(pc.utf8_lower(plain), pc.utf8_lower(pa.array(MISSING_NUMBERS))))
+        missing = np.asarray(pc.is_in(pc.utf8_lower(text.values), pc.utf8_lower(pa.array(MISSING_NUMBERS))))
         other_mark = ~(point | comma) & matches(plain, f"{_WITH_POINT}|{_WITH_COMMA}")
         unreadable = {
             f'could have a decimal mark or a thousands mark. Set {setting}.decimal to "." or ","': either,
@@ -154,6 +153,10 @@ def derive(column: Column, rule: Derived, dates: str | None, setting: str) -> Pa
         if doubtful.any():
             cause = "is unlikely as seconds since 1970. Write dates as 2024-03-01, or set `unit: ms`"
             unreadable[cause] = doubtful
+        # Seconds since midnight do have an hour, but come as whole numbers.
+        serial = (seconds >= 20_000) & (seconds < 80_000)
+        if serial.any() and (serial := serial & ((rule.take != "hour") | (seconds % 1 > 0))).any():
+            unreadable["looks like a spreadsheet's count of days. Format the column as dates"] = serial
     missing = np.isnan(seconds)
     whole = np.where(missing, 0, np.floor(seconds)).astype(np.int64)
     numbers = part_of(whole, rule.take) if rule.take else whole % rule.modulo

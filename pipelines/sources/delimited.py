@@ -1,5 +1,7 @@
 """Parsing pieces of delimited text."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,16 +9,44 @@ import pyarrow.csv
 
 from llp_core.errors import InputError
 from pipelines.config import limits
+from pipelines.config.sections import Data
 from pipelines.sources.cells import MISSING_NUMBERS
 from pipelines.sources.quoting import inside_quotes, line_breaks
 from pipelines.sources.source import Fault, Layout, RawTable, Source, Task
 from pipelines.sources.unpack import encoding_error
 from pipelines.storage import files
 
+_TAIL_BYTES = 1 << 16
+_TOTALS = re.compile(rb'(?i)("?(?:grand )?totals?)\b[-\d\s.,;:|"%$]*\d%?')
+
 
 def read(task: Task, source: Source) -> RawTable:
+    contents = [files.read(piece.path, piece.start, piece.end) for piece in task.pieces]
+    raw = _read_records(contents, task, source)
+    if not isinstance(source.table, Data):
+        return raw  # a report expects a totals line, and checks it against its other lines
+    totals = _totals_lines(contents, task)
+    if not totals:
+        return raw
+    lines, kept = np.array(list(totals)), ~np.isin(raw.lines, list(totals))
+    fault = Fault(lines, pa.array(totals.values()), "", "looks like a line of totals, not a row. Delete it")
+    return RawTable(raw.table.filter(kept), raw.lines[kept], [fault, *raw.faults])
+
+
+def _totals_lines(contents: list[bytes], task: Task) -> dict[int, str]:
+    """Last lines that start with `Total` and hold only numbers and blanks, unless other rows start alike."""
+    found, lines = {}, 0
+    for content, piece in zip(contents, task.pieces, strict=True):
+        lines += piece.lines
+        tail = content[-_TAIL_BYTES:].removesuffix(b"\n")
+        last = tail.rstrip(b'\r\n ,;\t|"').rpartition(b"\n")[2]
+        if (match := _TOTALS.fullmatch(last)) and (b"\n" + content).count(b"\n" + match[1]) == 1:
+            found[lines - 1 - tail.count(b"\n", tail.rindex(last))] = last.decode()
+    return found
+
+
+def _read_records(contents: list[bytes], task: Task, source: Source) -> RawTable:
     layout, request = task.pieces[0].layout, source.request
-    contents = (files.read(piece.path, piece.start, piece.end) for piece in task.pieces)
     data = b"".join(content if content.endswith(b"\n") else content + b"\n" for content in contents)
     if layout.spaced:
         data = data.replace(f'{layout.delimiter} "'.encode(), f'{layout.delimiter}"'.encode())
@@ -38,7 +68,9 @@ def _read_carefully(data: bytes, task: Task, source: Source) -> RawTable:
     records = pa.Array.from_buffers(
         pa.large_binary(), len(lines), [None, *map(pa.py_buffer, (offsets, data))]
     )
-    filled = pc.invert(pc.match_substring_regex(records, rf'^[\s"\x{ord(layout.delimiter):02x}]*$'))
+    filled = pc.invert(
+        pc.match_substring_regex(records, rf'^(\xEF\xBB\xBF)*[\s"\x{ord(layout.delimiter):02x}]*$')
+    )
     records, lines = records.filter(filled), lines[np.asarray(filled)]
 
     def refuse(faulty: pa.Array, cause: str) -> None:
@@ -49,6 +81,10 @@ def _read_carefully(data: bytes, task: Task, source: Source) -> RawTable:
     refuse(
         pc.greater(pc.binary_length(records), limits.LINE_BYTES),
         f"starts a record of over {limits.LINE_BYTES:,} bytes, the limit. Is a quote left open?",
+    )
+    refuse(
+        _swallows_rows(records, layout.delimiter),
+        "opens a quote that runs on into later lines and ends within a cell. Close it, or double it.",
     )
     misfits: list[pa.csv.InvalidRow] = []
     try:
@@ -71,6 +107,15 @@ def _read_carefully(data: bytes, task: Task, source: Source) -> RawTable:
         for count in np.unique(cells)
     ]
     return RawTable(table, np.delete(lines, skipped), faults)
+
+
+def _swallows_rows(records: pa.Array, delimiter: str) -> pa.Array:
+    """Two stray quotes would join the rows between them into one cell, which may even fit the header."""
+    mark = rf"\x{ord(delimiter):02x}"
+    cell = rf'(?:"(?:[^"]|"")*" *|"(?:[^"\n]|"")*"[^"\n{mark}][^\n{mark}]*|(?:[^"\n{mark}][^\n{mark}]*)?)'
+    spans_lines = pc.greater(pc.count_substring(records, "\n"), 1)
+    sound = pc.match_substring_regex(records.filter(spans_lines), rf"^{cell}(?:{mark}{cell})*\r?\n$")
+    return pc.replace_with_mask(spans_lines, spans_lines, pc.invert(sound))
 
 
 def _parse(data: bytes, layout: Layout, numbers: set[str], misfits: list[pa.csv.InvalidRow]) -> pa.Table:

@@ -65,7 +65,7 @@ def sniff(head: bytes, file: InputFile, source: Source) -> tuple[Layout, int, in
         raw_lines.pop()  # cut short
         if not raw_lines:
             raise InputError(f"{file.path} line 1 is over {limits.LINE_BYTES:,} bytes, the limit for a line.")
-    if b"\0" in head[:4096]:
+    if raw_lines and b"\0" in raw_lines[0]:
         raise encoding_error(file.path, source)
 
     def records(delimiter: str, first_line: int = 0) -> Iterator[Record]:
@@ -95,16 +95,15 @@ def sniff(head: bytes, file: InputFile, source: Source) -> tuple[Layout, int, in
             return {cells[place].strip() for cells in body for place in places}
 
         request = source.request
-        decimal = source.table.decimal or (None if top.delimiter == ";" else ".")
+        decimal: str | None = source.table.decimal or (None if top.delimiter == ";" else ".")
         if not source.table.decimal and _may_hold_decimal_marks(head, top.delimiter):
             decimal = _decimal_mark(cells_of({*request.numeric_columns, *request.verbatim}), top.delimiter)
-        dates = source.table.dates
+        dates: str | None = source.table.dates
         if not dates and _may_hold_slash_dates(head):
             dates = _date_order(cells_of(set(request.file_columns)))
     except UnicodeError:
         raise encoding_error(file.path, source) from None
-    spaced = any(cell.startswith(' "') for cells in rows for cell in cells[1:])
-    layout = Layout("csv", _fitted(names, rows), positions, decimal, dates, top.delimiter, spaced)
+    layout = Layout("csv", _fitted(names, rows), positions, decimal, dates, top.delimiter, _is_spaced(rows))
     return layout, sum(map(len, raw_lines[:first_line])) or 3 * head.startswith(codecs.BOM_UTF8), first_line
 
 
@@ -145,6 +144,13 @@ def _fitted(names: Sequence[str], rows: list[list[str]]) -> tuple[str, ...]:
         if not "".join([*names[width:], *(cell for cells in rows for cell in cells[len(names) :])]).strip():
             return (*names[:width], *[""] * (width - len(names)))
     return tuple(names)
+
+
+def _is_spaced(rows: list[list[str]]) -> bool:
+    """Whether a space follows the delimiters, and so may stand before a quoted cell further down."""
+    if rows and len(rows[0]) > 1 and all(cell.startswith(" ") for cell in rows[0][1:]):
+        return True
+    return any(cell.startswith(' "') for cells in rows for cell in cells[1:])
 
 
 def _may_hold_decimal_marks(head: bytes, delimiter: str) -> bool:

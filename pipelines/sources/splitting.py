@@ -106,7 +106,13 @@ def settle(stretches: Iterable[Stretch]) -> list[Piece]:
             pieces[-1] = replace(
                 last, end=last.end + size, weight=last.weight + size, lines=last.lines + lines
             )
-            piece = replace(piece, start=piece.start + size, weight=piece.weight - size, first_line=piece.first_line + lines, lines=piece.lines - lines)
+            piece = replace(
+                piece,
+                start=piece.start + size,
+                weight=piece.weight - size,
+                first_line=piece.first_line + lines,
+                lines=piece.lines - lines,
+            )
         if piece.weight:
             pieces.append(piece)
         inside = stretch.ends_inside[inside]

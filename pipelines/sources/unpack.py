@@ -31,14 +31,13 @@ def is_packed(file: InputFile, source: Source) -> bool:
 def encoding_error(path: str, source: Source) -> InputError:
     return InputError(
         f"{path} is not {source.table.encoding} text. Set {source.key}.encoding to its encoding: Excel "
-        "writes "
-        "cp1252 for CSV and utf-16 for Unicode text."
+        "writes cp1252 for CSV and utf-16 for Unicode text."
     )
 
 
 @contextmanager
 def open_unpacked(file: InputFile, source: Source) -> Iterator[IO[bytes]]:
-    """The file's content, decompressed. Text comes as UTF-8, and a workbook's first sheet as CSV."""
+    """The file's content, decompressed. Text comes as UTF-8, and a workbook's first visible sheet as CSV."""
     if ending(file) in ("xls", "ods", "numbers"):
         raise InputError(f"{file.path}: this kind of workbook cannot be read. Save it as .xlsx or CSV.")
     try:
@@ -85,11 +84,12 @@ def _sheet_as_csv(stream: IO[bytes]) -> IO[bytes]:
     import openpyxl
 
     try:
-        sheet = openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets[0]
-    except KeyError as error:
+        sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets
+        sheet = next((sheet for sheet in sheets if sheet.sheet_state == "visible"), sheets[0])
+        sheet.reset_dimensions()  # some writers state a wrong extent
+        rows = [[_as_shown(cell) for cell in row] for row in sheet.iter_rows()]
+    except (LookupError, SyntaxError, ValueError) as error:  # SyntaxError is that of its XML
         raise zipfile.BadZipFile(f"it is no workbook: {error}") from None
-    sheet.reset_dimensions()  # some writers state a wrong extent
-    rows = [[_as_shown(cell) for cell in row] for row in sheet.iter_rows()]
     width = max(map(len, rows), default=0)
     content = io.BytesIO()
     csv.writer(codecs.getwriter("utf-8")(content)).writerows(row + [""] * (width - len(row)) for row in rows)
