@@ -23,7 +23,7 @@ class _Lines(logging.Handler):
 
 
 class _JsonLines(logging.Handler):
-    """One object a line, under the names that Cloud Logging reads. A call adds more as `extra={"fields": ...}`."""
+    """One object a line, named as Cloud Logging expects. A call adds more as `extra={"fields": ...}`."""
 
     def emit(self, record: logging.LogRecord) -> None:
         line = {

@@ -124,7 +124,7 @@ class Registry:
         kept = [model.version for model in models if not model.pruned and model is not current]
         if version not in kept:
             raise InputError(
-                f"Model {version} is current, pruned or unknown. {self.folder} can go back to: {kept or 'none'}."
+                f"Model {version} is current, pruned or unknown. The choices are: {kept or 'none'}."
             )
         changes = {"version": len(models) + 1, "copy_of": version}
         models.append(models[version - 1].model_copy(update=changes))
@@ -148,7 +148,7 @@ class Registry:
         self.save()
 
     def prune(self, keep: int) -> list[str]:
-        """Keeps the newest `keep` models with their runs, and the newest `keep` runs. Returns what it deleted."""
+        """Keeps the newest `keep` models with their runs, and as many newest runs. Returns the rest."""
         if dropped := [model for model in self.index.models[:-keep] if not model.pruned]:
             for model in dropped:
                 model.pruned = True
@@ -194,7 +194,7 @@ def open_registry(path: str, create: bool = False) -> Iterator[Registry]:
 
 
 def _copy_model(source: str, target: str, staging: str) -> None:
-    """On a disk the folder appears whole. An object store renames no folders, so there the graph comes last."""
+    """On a disk the folder appears whole. A store renames no folders, so there the graph comes last."""
     graph = "saved_model.pb"
     if files.exists(files.join(target, graph)):
         return

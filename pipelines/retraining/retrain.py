@@ -59,7 +59,7 @@ def retrain(
         attempt = done or _attempt(config, chosen, held, beam_arguments)
         if not done:
             held.record(attempt)
-            held.prune(config.retrain.keep)
+        held.prune(config.retrain.keep)
         return Outcome(attempt, held.index.current, repeated=bool(done))
 
 
@@ -150,9 +150,9 @@ def _try(
     trial, earlier = run_trial(prepared, run.config, window.name, scorers, run.beam_arguments), None
     if (held_out := trial.held_out.sum()) < gate.FEWEST_BAGS or trial.held_out.all():
         raise InputError(
-            f"The window {window.name} has {len(trial.totals):,} bags, {held_out:,} of them held out, and the "
-            f"gate needs {gate.FEWEST_BAGS} held out. If its data is complete, use longer windows, finer keys "
-            "or fewer evaluate.folds."
+            f"The window {window.name} has {len(trial.totals):,} bags, {held_out:,} of them held out, and "
+            f"the gate needs {gate.FEWEST_BAGS} held out. If its data is complete, use longer windows, finer "
+            "keys or fewer evaluate.folds."
         )
     if current and settings.max_regression is not None:
         earlier = _earlier_trial(current, scorers, run.beam_arguments)
@@ -195,7 +195,8 @@ def _check_gateable(config: Config) -> None:
     drawn = {name for name, rule in config.derived.items() if rule.random}
     if any(grouping.membership or drawn & set(grouping.keys) for grouping in config.bags):
         raise InputError(
-            "bags: the gate finds a row's bags by its keys, so retrain takes no random bags or membership table."
+            "bags: the gate finds a row's bags by its keys, so retrain takes neither random bags nor a "
+            "membership table."
         )
 
 

@@ -1,6 +1,6 @@
 """A lock on an object store: one small object that its holder keeps rewriting, by conditional writes.
 
-Nobody compares clocks. A lease has expired when another process has watched it stay unchanged for long enough.
+Nobody compares clocks. A lease has expired once another process has seen it unchanged for long enough.
 """
 
 import json

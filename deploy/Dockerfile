@@ -1,0 +1,30 @@
+# One image for the command line, Beam's workers and the Flex Template launcher, so that their versions match.
+# Build it from the repository's root:  docker build -f deploy/Dockerfile --target genbags -t IMAGE .
+# `--target flink` adds Beam's Flink job server.
+ARG BEAM_VERSION=2.78.0
+ARG FLINK_VERSION=1.20
+
+FROM apache/beam_python3.11_sdk:${BEAM_VERSION} AS beam
+FROM gcr.io/dataflow-templates-base/python311-template-launcher-base AS launcher
+
+FROM python:3.11-slim AS genbags
+ARG BEAM_VERSION
+COPY --from=beam /opt/apache/beam /opt/apache/beam
+COPY --from=launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
+WORKDIR /opt/genbags
+COPY setup.py pyproject.toml README.md ./
+COPY llp_core llp_core
+COPY pipelines pipelines
+RUN pip install --no-cache-dir ".[gcp,s3]" "apache-beam==${BEAM_VERSION}" && rm -rf ./*
+COPY deploy/dataflow/template.py template.py
+ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/opt/genbags/template.py
+ENTRYPOINT ["/opt/apache/beam/boot"]
+
+FROM maven:3-eclipse-temurin-17 AS job-server
+ARG BEAM_VERSION
+ARG FLINK_VERSION
+RUN mvn --batch-mode dependency:copy -DoutputDirectory=/jars \
+    -Dartifact=org.apache.beam:beam-runners-flink-${FLINK_VERSION}-job-server:${BEAM_VERSION}
+
+FROM genbags AS flink
+COPY --from=job-server /jars/*.jar /opt/genbags/flink-job-server.jar
