@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from llp_core.errors import InputError
+from pipelines.cli.console import progress_shown
 
 
 class Table(StrEnum):
@@ -40,7 +41,8 @@ def reproduce(
     from pipelines.storage.csv_output import csv_bytes
 
     experiment, run, published_repeats = EXPERIMENTS[table]
-    figures = run(data, repeats or published_repeats, jobs or -1)
+    with progress_shown():
+        figures = run(data, repeats or published_repeats, jobs or -1)
     typer.echo(experiment.render(figures))
     if out is not None:
         files.write(files.absolute(out), csv_bytes(pa.Table.from_pandas(figures, preserve_index=False)))

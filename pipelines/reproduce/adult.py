@@ -1,5 +1,6 @@
 """Shukla et al.'s table: Adult in bags whose proportions are drawn from a range."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from llp_core.estimators.classifier import LLPClassifier
+from llp_core.estimators.classifier import BagWarning, LLPClassifier
 from pipelines.reproduce.datasets import DATASETS
 from pipelines.reproduce.table import Experiment, Score, run_all
 
@@ -55,6 +56,7 @@ def _run_seed(
 ) -> list[Score]:
     members, counts = draw_bags(train[1] == ">50K", bounds, size, np.random.default_rng(seed))
     model = LLPClassifier("auto", numeric="buckets", random_state=seed)
-    model.fit(train[0].iloc[members.ravel()], np.arange(_ROWS) // size, counts)
+    with warnings.catch_warnings(action="ignore", category=BagWarning):  # the protocol fixes the bags
+        model.fit(train[0].iloc[members.ravel()], np.arange(_ROWS) // size, counts)
     auc = roc_auc_score(test[1] == ">50K", model.decision_function(test[0]))
     return [Score("adult", f"{bounds[0]} to {bounds[1]} in bags of {size}", "auto", auc)]

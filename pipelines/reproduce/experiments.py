@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from pipelines.reproduce.adult import ADULT, reproduce_adult
+from pipelines.reproduce.large_sets import CRITEO, CRITEO_SET, MOVIELENS, MOVIELENS_SET
 from pipelines.reproduce.mean_map import MEAN_MAP, reproduce_mean_map
 from pipelines.reproduce.scenarios import SCENARIO_TABLES, reproduce_scenarios
 from pipelines.reproduce.table import Experiment
@@ -14,4 +15,6 @@ EXPERIMENTS: Mapping[str, tuple[Experiment, Callable[[Path, int, int], pd.DataFr
     "scenarios": (SCENARIO_TABLES, reproduce_scenarios, 5),
     "mean-map": (MEAN_MAP, reproduce_mean_map, 1),
     "adult": (ADULT, reproduce_adult, 5),
+    "criteo": (CRITEO, CRITEO_SET.reproduce, 5),
+    "movielens": (MOVIELENS, MOVIELENS_SET.reproduce, 5),
 }

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from rich.console import Console
-from rich.progress import track
 from sklearn.utils.parallel import Parallel, delayed
 
+from pipelines import progress
 from pipelines.reproduce.published import published
 
 CELL = ["data", "setting", "method"]
@@ -73,6 +72,10 @@ def weight_scores(setting: str, matrix: np.ndarray) -> list[Score]:
 
 def run_all(run: Callable[..., list[Score]], cases: Sequence[tuple[Any, ...]], jobs: int) -> list[Score]:
     """`run(*case)` for each case, in `jobs` processes."""
-    results = Parallel(jobs, return_as="generator")(delayed(run)(*case) for case in cases)
-    progress = track(results, "Fitting", total=len(cases), console=Console(stderr=True), transient=True)
-    return [score for scores in progress for score in scores]
+    progress.begin("reproduce", len(cases), "folds")
+    scores = []
+    for finished in Parallel(jobs, return_as="generator")(delayed(run)(*case) for case in cases):
+        scores += finished
+        progress.advance("reproduce")
+    progress.clear()
+    return scores
