@@ -21,6 +21,7 @@ class Text:
 
     @staticmethod
     def of(column: pa.Array | pa.ChunkedArray) -> Text:
+        """Values stand in order of first appearance."""
         encoded = pc.dictionary_encode(column, null_encoding="encode")
         if isinstance(encoded, pa.ChunkedArray):
             encoded = encoded.combine_chunks()

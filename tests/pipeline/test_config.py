@@ -47,6 +47,7 @@ def test_names_are_read_as_typed(load):
         ("bags.0={keys: [k], min_size: 9, max_size: 3}", "max_size 3 is below min_size 9"),
         ("label=null", "no source of totals"),
         ("features.numeric=[y]", "'y' is the label"),
+        ("proxy.column=Y", "'y' is the label"),
         ("evaluate.fold=5", "fold 5 does not exist"),
         ("proxy.buckets=100000", "proxy.buckets: .*256"),
         ("bags.0.report={path: r.csv}", "exactly one of count, proportion and percent"),
