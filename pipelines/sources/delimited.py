@@ -125,6 +125,7 @@ def _parse(data: bytes, layout: Layout, numbers: set[str], misfits: list[pa.csv.
         misfits.append(row)
         return "skip"
 
+    has_quotes = b'"' in data
     as_text = {place for name, place in layout.positions if name not in numbers}
     types = {str(place): pa.string() if place in as_text else pa.float64() for _, place in layout.positions}
     table = pa.csv.read_csv(
@@ -136,7 +137,8 @@ def _parse(data: bytes, layout: Layout, numbers: set[str], misfits: list[pa.csv.
         ),
         pa.csv.ParseOptions(
             delimiter=layout.delimiter,
-            newlines_in_values=b'"' in data,
+            quote_char='"' if has_quotes else False,  # without quoting Arrow parses a quarter faster
+            newlines_in_values=has_quotes,
             invalid_row_handler=set_aside,
         ),
         pa.csv.ConvertOptions(
