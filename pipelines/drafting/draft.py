@@ -79,7 +79,11 @@ def draft_config(
     elif not reports:
         used = without_notes(features)
         candidates = [columns[name] for kind in used.values() for name in kind if name in columns]
-        bags = propose_groupings([one for one in candidates if one.numbers is None or one.is_whole_numbers])
+        # Numbers come second: their rare values, which make groups too small to keep, are the telling ones.
+        bags = propose_groupings([one for one in candidates if one.name in used.get("categorical", ())])
+        bags = bags or propose_groupings(
+            [one for one in candidates if one.numbers is None or one.is_whole_numbers]
+        )
     if not bags:
         lot = _free_name("lot", columns)
         derived[lot] = Noted({"random": max(sample.rows // BAG_ROWS, 2)}, "no columns give enough bags")

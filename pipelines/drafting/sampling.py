@@ -15,6 +15,7 @@ from pipelines.sources import splitting
 from pipelines.sources.blocks import read_block
 from pipelines.sources.cells import parse_numbers, parse_text
 from pipelines.sources.planning import cut_file, layout_of
+from pipelines.sources.sniffing import HEAD_BYTES
 from pipelines.sources.source import InputFile, Layout, Piece, Request, Source, Task, list_files, plain_name
 
 _SAMPLED_BYTES, _SAMPLED_FILES = 32 << 20, 32
@@ -45,11 +46,11 @@ def sample_table(table: Table, key: str) -> Sample:
         raise InputError(f"{table.path} is empty.")
     layout = layout_of(inputs, Source(key, table, Request(may_lack="label")))
     if layout.format != "csv" or table.columns or table.format == "criteo":
-        return _read(inputs, table, key, layout)
+        return _read(inputs, table, key, layout, _SAMPLED_BYTES)
     numbered = tuple(f"column_{place + 1}" for place in range(len(layout.names)))
-    top = _read(inputs, table, key, layout, 1 << 18)
+    top = _read(inputs, table, key, layout, HEAD_BYTES)
     if not _first_line_is_a_row(top):
-        return _read(inputs, table, key, layout)
+        return _read(inputs, table, key, layout, _SAMPLED_BYTES)
     is_criteo = layout.delimiter == "\t" and len(CRITEO_COLUMNS) - len(numbered) in (0, 1)
     settings: dict[str, Any] = (
         {"format": "criteo"} if is_criteo and _has_hashes(top) else {"columns": numbered}
@@ -57,9 +58,7 @@ def sample_table(table: Table, key: str) -> Sample:
     return replace(sample_table(table.model_copy(update=settings), key), settings=tuple(settings.items()))
 
 
-def _read(
-    inputs: list[InputFile], table: Table, key: str, layout: Layout, size: int = _SAMPLED_BYTES
-) -> Sample:
+def _read(inputs: list[InputFile], table: Table, key: str, layout: Layout, size: int) -> Sample:
     times = Counter(map(plain_name, layout.names))
     named = [name.strip() for name in layout.names if plain_name(name)]
     usable = [name for name in named if times[plain_name(name)] == 1 and name not in layout.nested]

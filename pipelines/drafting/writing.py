@@ -1,6 +1,7 @@
 """YAML with a comment beside each guess, which no YAML library writes."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -62,6 +63,8 @@ _OneLine.add_representer(str, _OneLine.represent_str)
 
 
 def _flow(value: Any) -> str:
+    if isinstance(value, str) and re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?", value):
+        return value  # as `--set` gave it: a config's scalars are read as typed, and quotes upset editors
     listed = [without_notes(value)]
     return yaml.dump(listed, Dumper=_OneLine, default_flow_style=True, allow_unicode=True, width=math.inf)[
         1:-2

@@ -64,6 +64,7 @@ def group_sizes(axes: Axes, sizes: np.ndarray, groups: np.ndarray, least: int, m
     axes.xaxis.set(major_locator=MaxNLocator(5, integer=True), major_formatter=_NUMBERS)
     if spread is np.geomspace:
         _logarithmic(axes, "x")
+        axes.set_xlim(left=max(0.7, axes.get_xlim()[0]))
     for name, size in limits.items():
         side, height = ("left", 0.96) if name == "min_size" else ("right", 0.89)
         axes.axvline(size + (-0.5 if name == "min_size" else 0.5), color=ORANGE, linestyle="--", linewidth=1)
@@ -84,6 +85,7 @@ def proportions(axes: Axes, observed: np.ndarray, by_chance: np.ndarray) -> None
     axes.stairs(bags, edges, fill=True, color=BLUE, label="These bags")
     axes.stairs(expected, edges, color=ORANGE, linewidth=1.3, label="Random bags")
     axes.set(xlabel="Share of the bag's rows that count", ylabel="Share of bags")
+    axes.set_ylim(0, 1.2 * axes.get_ylim()[1])  # room for the legend
     axes.legend(loc="upper right")
     _percentages(axes)
 
@@ -124,8 +126,9 @@ def curve(axes: Axes, steps: Sequence[int], values: Sequence[float], across: str
 @chart
 def held_out_totals(axes: Axes, sample: Mapping[str, Sequence[float]]) -> None:
     predicted, low, high = (np.divide(sample[name], sample["size"]) for name in ("predicted", "low", "high"))
-    shown, opacity = low == high, 0.75 if len(low) < 200 else 0.35
-    axes.plot(predicted[shown], low[shown], "o", color=BLUE, alpha=opacity, markersize=4, markeredgewidth=0)
+    shown, opacity = low == high, 0.6 if len(low) < 200 else 0.35
+    areas = np.clip(16 * np.sqrt(sample["size"] / np.median(sample["size"])), 3, 90)
+    axes.scatter(predicted[shown], low[shown], areas[shown], BLUE, alpha=opacity, linewidths=0)
     axes.vlines(predicted[~shown], low[~shown], high[~shown], color=GREY, alpha=opacity, linewidth=1)
     _against_diagonal(axes, "Predicted share of the bag", "Reported share")
 

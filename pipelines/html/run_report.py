@@ -81,7 +81,8 @@ def _quality_charts(metrics: dict[str, Any]) -> dict[str, str]:
 def _training_charts(training: dict[str, Any]) -> dict[str, str]:
     drawn, across = {}, "Epoch" if training.get("optimiser") == "streaming" else "Step"
     for key, name in (("loss", "Training loss"), ("held_out_error", "Error on bags set aside")):
-        if points := [point for point in training.get("history", ()) if point.get(key) is not None]:
+        points = [point for point in training.get("history", ()) if point.get(key) is not None]
+        if len(points) > 1:
             steps, values = ([point[field] for point in points] for field in ("epoch", key))
             drawn[key] = charts.curve(steps, values, across, name)
     return drawn
