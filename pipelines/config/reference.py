@@ -35,7 +35,7 @@ An unknown key is an error. `--set bags.0.min_size=20` changes a key for one com
 from its folder, and those in `--set` from the working directory.
 
 For completion in an editor with a YAML language server, run `genbags schema > genbags.schema.json` and begin
-the config with `# yaml-language-server: $schema=genbags.schema.json`. A drafted config has such a line already.
+the config with `# yaml-language-server: $schema=genbags.schema.json`. A drafted config has such a line.
 """
 
 

@@ -186,4 +186,4 @@ class _Report:
 
 
 def _agree(first: np.ndarray | int, second: np.ndarray) -> bool:
-    return bool(second.any() and np.mean((first == second)[second > 0]) >= _MOSTLY)
+    return bool(second.any() and np.mean(np.equal(first, second)[second > 0]) >= _MOSTLY)

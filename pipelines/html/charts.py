@@ -17,7 +17,7 @@ from pipelines.html.page import rough
 
 Arguments = ParamSpec("Arguments")
 BLUE, ORANGE, GREY, INK = "#2f6f9f", "#c8692c", "#b4bcc4", "#4a545e"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "genbags",
     "font.size": 9.5,
@@ -127,7 +127,7 @@ def curve(axes: Axes, steps: Sequence[int], values: Sequence[float], across: str
 def held_out_totals(axes: Axes, sample: Mapping[str, Sequence[float]]) -> None:
     predicted, low, high = (np.divide(sample[name], sample["size"]) for name in ("predicted", "low", "high"))
     shown, opacity = low == high, 0.6 if len(low) < 200 else 0.35
-    areas = np.clip(16 * np.sqrt(sample["size"] / np.median(sample["size"])), 3, 90)
+    areas = np.clip(16 * np.sqrt(np.divide(sample["size"], np.median(sample["size"]))), 3, 90)
     axes.scatter(predicted[shown], low[shown], areas[shown], BLUE, alpha=opacity, linewidths=0)
     axes.vlines(predicted[~shown], low[~shown], high[~shown], color=GREY, alpha=opacity, linewidth=1)
     _against_diagonal(axes, "Predicted share of the bag", "Reported share")
@@ -167,7 +167,7 @@ def folds(axes: Axes, by_method: Mapping[str, Sequence[float]], figure: str) -> 
 
 
 def _against_diagonal(axes: Axes, across: str, up: str) -> None:
-    ends = axes.dataLim.extents.min(), axes.dataLim.extents.max()
+    ends = min(axes.dataLim.extents), max(axes.dataLim.extents)
     axes.plot(ends, ends, color=ORANGE, linestyle="--", linewidth=1, zorder=1)
     axes.set(xlabel=across, ylabel=up)
     _percentages(axes)

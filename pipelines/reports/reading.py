@@ -168,7 +168,11 @@ def _check_possible(lines: pa.Table, report: Report, key: str) -> None:
     checks = [(high < 0, high, "is negative")]
     if report.unit == "count":
         checks += [
-            (exact % 1 != 0, low, "is not a whole number"),
+            (
+                exact % 1 != 0,
+                low,
+                'is not a whole number. If the point marks thousands, set {key}.decimal to ","',
+            ),
             (low > sizes, low, "exceeds size {size:g}"),
         ]
         mismatch = np.abs(total - sizes) > 0
@@ -182,7 +186,7 @@ def _check_possible(lines: pa.Table, report: Report, key: str) -> None:
         for position, column in np.argwhere(failed)[:1]:
             raise InputError(
                 f"{place_of(lines, position)}: {report.unit} {shown_scale * values[position, column]:g} "
-                f"{cause.format(size=sizes[position, 0])}. If the totals are noisy, set {key}.noise"
+                f"{cause.format(size=sizes[position, 0], key=key)}. If the totals are noisy, set {key}.noise"
                 + ("." if report.unit == "percent" else ", and if they are percentages, use `percent`.")
             )
     for position in np.flatnonzero(sizes < 0)[:1]:

@@ -159,7 +159,7 @@ def derive(column: Column, rule: Derived, dates: str | None, setting: str) -> Pa
             unreadable["looks like a spreadsheet's count of days. Format the column as dates"] = serial
     missing = np.isnan(seconds)
     whole = np.where(missing, 0, np.floor(seconds)).astype(np.int64)
-    numbers = part_of(whole, rule.take) if rule.take else whole % rule.modulo
+    numbers = part_of(whole, rule.take) if rule.take else whole % (rule.modulo or 1)
     text = Text.of(pa.array(numbers, mask=missing))
     values = text.values.cast(pa.string()).fill_null("")
     if rule.take == "date":

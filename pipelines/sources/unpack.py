@@ -13,11 +13,12 @@ from typing import IO, Any
 import pyarrow as pa
 
 from llp_core.errors import InputError
-from pipelines.sources.source import InputFile, Source
+from pipelines.sources.source import InputFile, Source, plain_name
 from pipelines.storage import files
 
 _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
 _READ_BYTES = 1 << 20
+_TOP_ROWS = 40
 
 
 def ending(file: InputFile) -> str:
@@ -37,14 +38,14 @@ def encoding_error(path: str, source: Source) -> InputError:
 
 @contextmanager
 def open_unpacked(file: InputFile, source: Source) -> Iterator[IO[bytes]]:
-    """The file's content, decompressed. Text comes as UTF-8, and a workbook's first visible sheet as CSV."""
+    """The file's content, decompressed. Text comes as UTF-8, and a workbook's sheet as CSV."""
     if ending(file) in ("xls", "ods", "numbers"):
         raise InputError(f"{file.path}: this kind of workbook cannot be read. Save it as .xlsx or CSV.")
     try:
         with ExitStack() as opened:
             stream = opened.enter_context(files.open_file(file.path))
             if ending(file) == "xlsx":
-                yield _sheet_as_csv(stream)
+                yield _sheet_as_csv(stream, file, source)
                 return
             if ending(file) == "zip":
                 stream = _only_member(opened.enter_context(zipfile.ZipFile(stream)), file.path)
@@ -80,21 +81,42 @@ def _only_member(archive: zipfile.ZipFile, path: str) -> IO[bytes]:
     return archive.open(names[0])
 
 
-def _sheet_as_csv(stream: IO[bytes]) -> IO[bytes]:
+def _sheet_as_csv(stream: IO[bytes], file: InputFile, source: Source) -> IO[bytes]:
     import openpyxl
 
     try:
         sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets
-        sheet = next((sheet for sheet in sheets if sheet.sheet_state == "visible"), sheets[0])
-        sheet.reset_dimensions()  # some writers state a wrong extent
-        rows = [[_as_shown(cell) for cell in row] for row in sheet.iter_rows()]
+        for sheet in sheets:
+            sheet.reset_dimensions()  # some writers state a wrong extent
+        fitting = _fitting_sheets([sheet for sheet in sheets if sheet.sheet_state == "visible"], source)
+        rows = [[_as_shown(cell) for cell in row] for row in fitting[0].iter_rows()]
     except (LookupError, SyntaxError, ValueError) as error:  # SyntaxError is that of its XML
         raise zipfile.BadZipFile(f"it is no workbook: {error}") from None
+    if len(fitting) > 1:
+        raise InputError(
+            f"{file.path} has the same columns on the sheets {[sheet.title for sheet in fitting]}. "
+            "Save each sheet that is to be read as a file of its own."
+        )
     width = max(map(len, rows), default=0)
     content = io.BytesIO()
     csv.writer(codecs.getwriter("utf-8")(content)).writerows(row + [""] * (width - len(row)) for row in rows)
     content.seek(0)
     return content
+
+
+def _fitting_sheets(sheets: list[Any], source: Source) -> list[Any]:
+    """Those whose tops have every requested column, or else the one that comes nearest to a table of them."""
+    wanted = set(map(plain_name, source.request.file_columns))
+
+    def fit(sheet: Any) -> tuple[int, bool]:
+        top = sheet.iter_rows(max_row=_TOP_ROWS, values_only=True)
+        rows = [[plain_name(str(value)) for value in row if value is not None] for row in top]
+        found = max((len(wanted.intersection(row)) for row in rows), default=0)
+        return found, sum(len(row) > 1 for row in rows) > 1
+
+    fits = list(map(fit, sheets))
+    complete = [sheet for sheet, (found, _) in zip(sheets, fits, strict=True) if 0 < found == len(wanted)]
+    return complete or [sheets[fits.index(max(fits))]]
 
 
 def _as_shown(cell: Any) -> Any:

@@ -142,8 +142,8 @@ def test_a_totals_line_under_the_rows_is_malformed_but_a_value_named_total_is_no
 
 def test_a_workbook_is_read_as_its_author_saw_it(save, tmp_path):
     book = openpyxl.Workbook()
-    book.active.sheet_state, sheet = "hidden", book.create_sheet()
-    book.active = sheet
+    book.active.append(["Visits", "A cover sheet"])
+    sheet = book.create_sheet("March")
     for row in (["Sales"], [], ["Day", "Store", "Rate", "Visits"]):
         sheet.append(row)
     sheet.append([datetime.date(2024, 3, 1), 7, 0.125, 1200])
@@ -155,6 +155,14 @@ def test_a_workbook_is_read_as_its_author_saw_it(save, tmp_path):
     book.save(path := tmp_path / "report.xlsx")
     stated = {"keys": ["day", "store"], "percent": "rate", "size": "visits"}
     expected = {("2024-03-01", "007"): (0.125, 1200), ("2024-03-14", "NA"): (0.07, 25)}
+    assert read_lines(path, tmp_path, **stated) == expected
+
+    book.copy_worksheet(sheet).title = "April"
+    book.save(path)
+    with pytest.raises(InputError, match=r"the same columns on the sheets \['March', 'April'\]"):
+        read_lines(path, tmp_path, **stated)
+    book["April"].sheet_state = "hidden"
+    book.save(path)
     assert read_lines(path, tmp_path, **stated) == expected
 
     with zipfile.ZipFile(path) as whole, zipfile.ZipFile(tmp_path / "cut.xlsx", "w") as cut:
