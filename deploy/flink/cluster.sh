@@ -10,7 +10,7 @@ set -euo pipefail
 FLINK_VERSION=1.20.5
 here=$(cd "$(dirname "$0")" && pwd)
 python=${PYTHON:-python}
-cache=${FLINK_CACHE:-$here/../../.cache/flink}
+cache=${FLINK_CACHE:-$(cd "$here/../.." && pwd)/.cache/flink}
 state=${FLINK_STATE:-$cache/cluster}
 rest_port=${FLINK_REST_PORT:-8081} rpc_port=${FLINK_RPC_PORT:-6123} workers_port=${FLINK_WORKERS_PORT:-50000}
 

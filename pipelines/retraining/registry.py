@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
@@ -119,7 +120,9 @@ class Registry:
     def roll_back(self, version: int | None = None) -> Model:
         """Publishes an earlier model under a new number, by default the one that the current one replaced."""
         models, current = self.index.models, self.index.current_model
-        if version is None and not (version := current and current.previous):
+        if version is None and current:
+            version = current.previous
+        if version is None:
             raise InputError(f"{self.folder} holds no model earlier than the current one.")
         kept = [model.version for model in models if not model.pruned and model is not current]
         if version not in kept:
@@ -190,6 +193,8 @@ def open_registry(path: str, create: bool = False) -> Iterator[Registry]:
             refuse_to_overwrite(folder, (MODELS, WINDOWS))
             registry.save()
         registry.publish()
+        if files.is_local(folder):  # what a process left that died while it wrote the index
+            files.delete(map(str, Path(folder).glob(f"{INDEX}.*.partial")))
         yield registry
 
 

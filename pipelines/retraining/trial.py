@@ -86,7 +86,8 @@ def run_trial(
 ) -> Trial:
     """`config` made `prepared`, and `window` names one part of its data. `scorers` are paths."""
     assert isinstance(config.data.path, dict)
-    data = config.data.model_copy(update={"path": {window: config.data.path[window]}})
+    path = config.data.path[window]
+    data = config.data.model_copy(update={"path": {window: path}})
     inputs, totals = list_files(data, "data"), totals_of(prepared.bag_table)
     request = _request(config, list(map(Scorer.load, scorers)))
 
@@ -95,7 +96,7 @@ def run_trial(
         movies = movies_for(source, inputs, data)
         job = _Job(scratch, config, prepared.folder, len(totals), scorers, source, movies)
         sums = pipeline | PlanTasks(scratch, inputs, source) | ForEach(scratch, sum_by_bag, job) | Merge()
-        _ = pipeline | Once(scratch, write_sums, AsSingleton(sums), job, data.path[window])
+        _ = pipeline | Once(scratch, write_sums, AsSingleton(sums), job, path)
 
     run_graph(build, prepared.folder, beam_arguments)
     outputs = [files.join(prepared.folder, name) for name in (_SUMS, _UNSEEN)]

@@ -42,7 +42,7 @@ def test_twenty_kills_each_leave_a_current_model_and_a_rerun_that_finishes(tmp_p
     whole = february("whole", None)
     expected = {1: weights(tmp_path / "january"), 2: weights(whole)}
     changes = (tmp_path / "changes").read_text().splitlines()
-    # Every change from the gate's verdict on, which is where the pointer moves, and the rest spread evenly.
+    # Each change from the gate's verdict into the pruning, and the earlier ones spread evenly.
     verdict = next(number for number, change in enumerate(changes) if "gate.json" in change)
     late = list(range(verdict, len(changes)))[:14]
     moments = [*np.linspace(0, verdict, 20 - len(late), endpoint=False, dtype=int), *late]

@@ -64,6 +64,14 @@ def test_both_models_hold_out_the_same_bags_of_a_shared_window(two_months):
     assert 10 < len(held_out[0]) < 30
 
 
+def test_a_warm_start_begins_near_where_it_ends(two_months):
+    def descent(run):
+        history = json.loads((two_months / "registry/windows" / run / "training.json").read_text())["history"]
+        return history[0]["loss"] - history[-1]["loss"]
+
+    assert descent("2026-03-01") < descent("2026-02-01") / 10
+
+
 def test_the_gate_reports_the_errors_that_predict_gives(two_months, tmp_path):
     registry = two_months / "registry"
     checks = gate_of(registry, "2026-03-01")["checks"]
@@ -122,7 +130,9 @@ def test_a_worse_model_of_sound_data_is_rejected_and_drift_is_reported(folder, c
     table["tint"] = np.where(table.kind == "dog", "dark", "light")  # tells a part of what `kind` does
     table.loc[table.kind == "bee", "kind"] = "wasp"
     write_month(folder, 4, table)
-    config = config_in(folder, "features.categorical=[tint]", "retrain.max_regression=null")
+    config = config_in(
+        folder, "features.categorical=[tint]", "retrain.max_regression=null", "data.block_mb=0.03"
+    )
     assert retrain(config, folder / "registry", "2026-04").attempt.outcome == "rejected"
     report = gate_of(folder / "registry", "2026-04-01")
     assert [check["passed"] for check in report["checks"]] == [True, False]
