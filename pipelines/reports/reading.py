@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from llp_core.errors import InputError
 from pipelines.config.groupings import Grouping, Report
 from pipelines.reports.cells import Cells, parse_cells
-from pipelines.reports.keys import key_hashes, key_strings, shown
+from pipelines.reports.keys import SEPARATOR, key_hashes, key_strings, shown
 from pipelines.sources.blocks import describe_reject, read_block, rejects_table
 from pipelines.sources.cells import matches
 from pipelines.sources.planning import plan_serially
@@ -18,7 +18,7 @@ from pipelines.sources.source import PART_COLUMN, Fault, InputFile, Request, Sou
 from pipelines.storage.spill import matrix_of, table_of
 
 TOTAL = r"(?i)^\W*(grand |overall )?totals?\b"
-_MAY_BE_TOTAL = r"(?i)^(|all|sum|overall|gesamt|summe):?$"
+_MAY_BE_TOTAL = r"(?i)^(all|sum|overall|gesamt|summe):?$"
 
 
 @dataclass(frozen=True)
@@ -128,13 +128,13 @@ def _totals_lines(lines: pa.Table, report: Report) -> np.ndarray:
     low, sizes = matrix_of(lines, "low")[:, -1], lines["size"].to_numpy()
     is_totals = np.zeros(len(lines), bool)
     says_so = matches(lines["first_key"], TOTAL + r"\W*$")
-    for position in np.flatnonzero(
-        (is_last | is_first) & (says_so | matches(lines["first_key"], _MAY_BE_TOTAL))
-    ):
+    may_be = matches(lines["first_key"], _MAY_BE_TOTAL) | matches(lines["key"], f"^{SEPARATOR}*$")
+    for position in np.flatnonzero((is_last | is_first) & (says_so | may_be)):
         if report.remainder and lines["first_key"][position].as_py().lower() == report.remainder.lower():
             continue
         others = (file_codes == file_codes[position]) & (np.arange(len(lines)) != position)
-        adds_up = any(np.isclose(values[position], values[others].sum()) for values in (low, sizes))
+        values = sizes if np.isfinite(sizes[position]) else low
+        adds_up = 0 < values[position] < np.inf and np.isclose(values[position], values[others].sum())
         smaller_than_another = report.unit == "count" and -np.inf < low[position] < low[others].max(initial=0)
         is_totals[position] = adds_up or (
             says_so[position] and is_last[position] and not smaller_than_another

@@ -7,6 +7,7 @@ import pytest
 from llp_core.errors import InputError
 from pipelines.scoring.scorer import Scorer
 from pipelines.stages.run import run_all
+from tests.pipeline.reading import read_lines
 from tests.pipeline.running import bag_frame, config_for, prepared_from, same_bags, saved
 
 ROWS = "store,device\n" + "".join(
@@ -102,6 +103,12 @@ def test_every_way_to_state_totals_gives_the_counts(joined, text, settings):
     prepared = joined(text, **settings)
     assert ranges(prepared) == {"7": (5, 5), "8": (4, 4), "9": (10, 10), "a": (10, 10)}
     assert prepared.summary["warnings"] == []
+
+
+@pytest.mark.parametrize("counts", [("*", "*", 3), (0, 0, 0), (5, 2, 3)])
+def test_a_line_with_a_missing_key_is_no_totals_line(tmp_path, counts):
+    (tmp_path / "report.csv").write_text("job,school,n\n?,10th,{}\na,10th,{}\nb,10th,{}\n".format(*counts))
+    assert ("", "10th") in read_lines(tmp_path / "report.csv", tmp_path, ["job", "school"], count="n")
 
 
 def test_a_column_for_each_class(joined):
