@@ -7,7 +7,6 @@ import sys
 import urllib.request
 from contextlib import contextmanager
 
-import numpy as np
 import psutil
 import pytest
 
@@ -18,7 +17,7 @@ from pipelines.stages.predict import predict
 from pipelines.stages.run import run_all, run_stage
 from tests.operations.months import config_in, month_rows, write_months
 from tests.operations.servers import ROOT, SERVICES, assert_on_loopback, free_ports, installed, server
-from tests.pipeline.running import bag_records, config_for, saved
+from tests.pipeline.running import config_for, same_bags, saved
 
 pytestmark = SERVICES
 FLINK = ROOT / "deploy/flink"
@@ -75,13 +74,7 @@ def remote(request, tmp_path_factory):
 
 
 def assert_same_bags(first, second):
-    first, second = Prepared.open(str(first)), Prepared.open(str(second))
-    assert first.summary["rows"] == second.summary["rows"]
-    assert first.encoding[0].model_dump() == second.encoding[0].model_dump()
-    assert first.bag_table.equals(second.bag_table)
-    assert bag_records(first) == bag_records(second)
-    np.testing.assert_array_equal(first.moments.means, second.moments.means)
-    np.testing.assert_array_equal(first.moments.second_moments, second.moments.second_moments)
+    same_bags(Prepared.open(str(first)), Prepared.open(str(second)))
 
 
 def shop_config(rows, *overrides):
