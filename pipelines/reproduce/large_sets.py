@@ -69,12 +69,10 @@ class LargeSet:
                 weights = solve(run, prepare(run) or require_prepared(run))
             cells = compare(config, Path(scratch, "folds"), beam_arguments, weights)["cells"]
         name = self.experiment.name
-        scores = [
-            Score(name, "auc", cell["method"], 100 * auc) for cell in cells for auc in cell["auc_by_epoch"]
-        ]
-        return self.experiment.tabulate(
-            score._replace(variant=variant) for score in scores + weight_scores(name, weights)
-        )
+        scores = weight_scores(name, weights)
+        for cell in cells:
+            scores += [Score(name, "auc", cell["method"], 100 * auc) for auc in cell["auc_by_epoch"]]
+        return self.experiment.tabulate(score._replace(variant=variant) for score in scores)
 
 
 CRITEO_SET = LargeSet(
