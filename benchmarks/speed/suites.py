@@ -45,7 +45,7 @@ def _steps(what: str, run: Path) -> dict[str, float]:
 
 def agreement(bench: Bench) -> Iterator[Line]:
     """Without folds, since each tool draws its own."""
-    data, peers = _criteo(bench, rows := 100_000), ("DuckDB", "pandas", "Beam by rows")
+    data, peers = _criteo(bench, rows := 200_000), ("DuckDB", "pandas", "Beam by rows")
     commands = {name: _peer(bench, name, data, 0) for name in peers}
     costs = bench.race({"subset": _ours(bench, "prepare", "subset", data, "evaluate.folds=0")} | commands)
     bags = pq.read_table(bench.out("subset") / "bags.parquet").to_pylist()

@@ -119,7 +119,9 @@ class _Model:
     def _slots(self, encoder: Vocabulary | Hashed | Buckets, columns: Mapping[str, Tensor]) -> Tensor:
         if isinstance(encoder, Buckets):
             numbers = _numbers(columns[encoder.column])
-            reached = tf.reduce_sum(tf.cast(numbers[:, None] >= np.array(encoder.cuts, np.float32), tf.int64), axis=1)
+            reached = tf.reduce_sum(
+                tf.cast(numbers[:, None] >= np.array(encoder.cuts, np.float32), tf.int64), axis=1
+            )
             return tf.where(tf.math.is_nan(numbers), np.int64(encoder.missing_slot), 1 + reached)
         if isinstance(encoder, Hashed):
             hashes = [_hash_text(self._text(column, columns, True)) for column in encoder.columns]

@@ -106,7 +106,9 @@ class Config(Section):
         seen = [*used, *filter(None, [self.proxy.column])]
         seen += [rule.source for name, rule in self.derived.items() if name in seen and rule.source]
         if self.label and self.label.column.casefold() in map(str.casefold, seen):
-            raise ValueError(f"{self.label.column!r} is the label, so it can be neither a feature nor the proxy")
+            raise ValueError(
+                f"{self.label.column!r} is the label, so it can be neither a feature nor the proxy"
+            )
         for name, rule in self.derived.items():
             if rule.random and name in used:
                 raise ValueError(f"features: {name!r} is random, so it cannot be a feature")

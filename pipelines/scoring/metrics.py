@@ -57,7 +57,7 @@ class ScoreSums:
         total, positives = int(self.rows[0].sum()), self.positives.sum(axis=1)
         classes = np.r_[total - positives, positives] if len(positives) == 1 else positives
         chances = np.r_[1 - constant, constant] if len(constant) == 1 else constant
-        defined = np.flatnonzero((positives > 0) & (positives < total))
+        defined = np.flatnonzero((positives > 0) & (positives < total)).tolist()
         curves = [self._calibration(output) for output in range(len(positives))]
         errors = [
             np.average(np.abs(np.subtract(curve["predicted"], curve["observed"])), weights=curve["rows"])
@@ -65,7 +65,7 @@ class ScoreSums:
         ]
         return {
             "rows": total,
-            "auc": _rounded(np.mean([self._auc(output) for output in defined])) if len(defined) else None,
+            "auc": _rounded(np.mean([self._auc(output) for output in defined])) if defined else None,
             "log_loss": _rounded(self.loss / total),
             "calibration_error": _rounded(np.mean(errors)),
             "accuracy": _rounded(self.correct / total),

@@ -25,12 +25,14 @@ def as_bag(group: tuple[str, Iterable[Row]], vocabulary: dict[tuple[str, str], i
         yield json.dumps([group[0], len(rows), count, [encode(row, vocabulary) for row in rows]])
 
 
+def is_in_part(line: str, test: bool) -> bool:
+    return (bool(folds) and zlib.crc32(line.encode()) % folds == 0) == test
+
+
 path, out, folds = task.arguments()
 with beam.Pipeline(FnApiRunner()) as pipeline:
     lines = pipeline | beam.io.ReadFromText(path)
-    parts = lines | beam.Partition(
-        lambda line, _: int(bool(folds) and zlib.crc32(line.encode()) % folds == 0), 2
-    )
+    parts = [lines | f"fold {test}" >> beam.Filter(is_in_part, test) for test in (False, True)]
     training, test = (
         part
         | f"parse {index}" >> beam.Map(lambda line: dict(zip(task.COLUMNS, line.split("\t"), strict=True)))
