@@ -8,6 +8,7 @@ from llp_core.classical.objective import Linear, Norm, Objective
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
+from llp_core.models.network import probabilities
 
 _PENALTIES = 10.0 ** np.arange(3, -3.5, -0.5)
 _FOLDS = 3
@@ -31,16 +32,27 @@ def choose_penalty(
             f"{rows} rows in these bags are too few to choose a penalty on. Give one."
         ) from error
     models: list[Linear | None] = [None] * _FOLDS
-    losses = []
+    losses, count_errors = [], []
     for penalty in _PENALTIES:
         fitted = [
             train.minimise(penalty, norm, start) for (train, _), start in zip(splits, models, strict=True)
         ]
         losses.append(sum(held_out.loss(model) for (_, held_out), model in zip(splits, fitted, strict=True)))
+        count_errors.append(sum(map(_count_error, (held_out for _, held_out in parts), fitted)))
         models = list(fitted)
         if len(losses) > 2 and min(losses[-2:]) > min(losses) + 1:
             break
-    return float(_PENALTIES[np.argmin(losses)])
+    # No log loss is negative. Where a class looks different in each bag, its estimate falls without bound.
+    return float(_PENALTIES[np.argmin(losses if min(losses) > 0 else count_errors)])
+
+
+def _count_error(problem: Problem, model: Linear) -> float:
+    """Of the bags' proportions, apart from a shift common to all."""
+    sizes = problem.totals.sizes
+    misses = (
+        problem.membership @ probabilities(model.logits(problem.design)) - problem.totals.counts
+    ).T / sizes
+    return float(np.sum((misses - np.average(misses, axis=1, weights=sizes)[:, None]) ** 2 * sizes))
 
 
 def _part(problem: Problem, rows: np.ndarray) -> Problem:

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import laplacian
 from scipy.spatial.distance import cdist, pdist
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 
 from llp_core.classical import CLASSICAL, check_size
 from llp_core.classical.alternating import alternate
@@ -184,6 +184,16 @@ def test_the_gaussian_kernel_learns_a_ring(estimator):
     assert roc_auc_score(labels, curved.decision_function(rows)) > 0.98
     assert roc_auc_score(labels, linear.decision_function(rows)) < 0.7
     assert curved.predict_proba(rows)[:, 1].mean() == pytest.approx(labels.mean(), abs=1e-3)
+
+
+@pytest.mark.parametrize("estimator", [MeanMap, MutualContamination])
+def test_bags_formed_on_a_feature_do_not_drive_the_penalty_to_zero(estimator):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(2000, 3))
+    labels = rows[:, 0] - 1 > rng.logistic(size=2000)
+    bags = rows[:, 0].argsort().argsort() // 100
+    shares = estimator().fit(rows, bags, np.bincount(bags, labels)).predict_proba(rows)
+    assert log_loss(labels, shares) < log_loss(labels, np.full(2000, labels.mean()))
 
 
 def test_kernel_features_keep_the_kernels_distances():
