@@ -87,6 +87,8 @@ def run_cell(name: str, scheme: str, seed: int, folder: Path) -> pd.DataFrame:
             network = fit_full_batch(problem, objective, penalty, network, seed, tolerance=0.02).network
             shift = intercept_shift(network.layers(problem.design)[-1], problem.membership, problem.totals)
             record(network.rescaled(shift), method=method, penalty=strength)
+            if strength < PENALTIES[0] and results[-1]["auc"] < results[-2]["auc"]:
+                break  # past the peak, where fits are slowest
 
     if scheme == ROW_LABELS:
         follow_path("supervised", problem)

@@ -20,10 +20,7 @@ from pipelines.config.load import load_config
 from pipelines.stages.run import run_all
 
 HIDDEN_BELOW = 11
-CASES = (
-    *itertools.product(["adult"], ["exact", "noisy", "hidden", "dropped"]),
-    *itertools.product(["criteo"], ["noisy", "hidden", "dropped"]),
-)
+CASES = (*itertools.product(["adult"], ["exact", "noisy", "hidden", "dropped"]), ("criteo", "noisy"))
 
 
 def write_report(

@@ -27,7 +27,7 @@ def split_bags(bags: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
 def choose_network(problem: Problem, start: Network, strength: float | None, seed: int) -> Choice:
     """Follow a path of penalties, and take the one that best predicts held-out bags."""
     training, judging = (problem.take(bags).covered() for bags in split_bags(len(problem.totals), seed))
-    objective = Objective.of("count", training.totals)
+    objective = Objective.of("joint", training.totals)
     strengths = _STRENGTHS if strength is None else (strength,)
     penalties = [Penalty.of(strength, problem.design.shape[1], problem.ordered) for strength in strengths]
     networks, errors = [start], []

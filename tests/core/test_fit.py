@@ -116,7 +116,7 @@ def test_held_out_totals_do_not_reach_auto(tmp_path):
 @pytest.mark.parametrize("model", [LINEAR, slow(MLP)])
 def test_auto_streams_what_does_not_fit_in_memory(tmp_path, monkeypatch, model):
     monkeypatch.setattr(fitting, "_MOST_ROWS", 3000)
-    planted = plant(bags=200, reports=1, sorting=0.3)
+    planted = plant(bags=600, reports=1, sorting=0.3)
     fitted = fit(store(planted, tmp_path), model, TrainSettings(min_steps=300, tuples=32))
     assert fitted.summary["optimiser"] == "streaming"
     assert sum(candidate["chosen"] for candidate in fitted.summary["candidates"]) == 1
