@@ -90,10 +90,11 @@ class Buckets(_Stored):
 
     def encode(self, columns: Columns) -> np.ndarray:
         numbers = columns.numbers[self.column]
-        # A pass for each cut is vectorised, and beats a binary search for each row up to a few hundred cuts.
-        slots = np.ones(len(numbers), np.min_scalar_type(self.slots))
-        for cut in np.array(self.cuts, np.float32):
-            slots += (numbers >= cut).view(np.uint8)
+        cuts = np.array(self.cuts, np.float32)
+        if len(cuts) < 64:  # comparing with every cut is vectorised, and beats a binary search for each row
+            slots = 1 + (numbers >= cuts[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
+        else:
+            slots = 1 + np.searchsorted(cuts, numbers, side="right")
         return np.where(np.isnan(numbers), slots.dtype.type(self.missing_slot), slots)
 
 

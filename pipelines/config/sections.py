@@ -63,7 +63,7 @@ class Data(Table):
     """Malformed rows to set aside in `rejects.csv` before giving up: a count, or below 1 a share."""
     genome: bool = True
     """For `movielens`: use the tag genome where the folder has one. Otherwise the features are genres."""
-    block_mb: float = Field(32, ge=0.001, le=512)
+    block_mb: float = Field(24, ge=0.001, le=512)
     """How much of the input one worker reads at a time."""
 
 

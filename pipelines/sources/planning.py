@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from pipelines.sources import delimited, parquet, splitting, tf_examples
-from pipelines.sources.source import InputFile, Layout, Piece, RawTable, Source, Task
+from pipelines.sources.source import BLOCK_ROWS, InputFile, Layout, Piece, RawTable, Source, Task
 from pipelines.sources.splitting import Stretch
 
 _LAYOUTS = {"csv": splitting.layout_of, "parquet": parquet.layout_of, "tfrecord": tf_examples.layout_of}
@@ -30,14 +30,14 @@ def plan_tasks(stretches: Iterable[Stretch], source: Source) -> list[Task]:
     """Pieces in input order. Small ones share a task, so that many small files cost little more than one."""
     ordered = sorted(stretches, key=lambda one: (one.piece.file.position, one.piece.start, one.piece.end))
     groups: list[list[Piece]] = []
-    room = 0
+    bytes_left = rows_left = 0
     for _, of_file in groupby(ordered, key=lambda stretch: stretch.piece.file.position):
         for piece in splitting.settle(of_file):
-            if piece.weight > room or piece.layout != groups[-1][0].layout:
+            if piece.weight > bytes_left or piece.lines > rows_left or piece.layout != groups[-1][0].layout:
                 groups.append([])
-                room = source.block_bytes
+                bytes_left, rows_left = source.block_bytes, BLOCK_ROWS
             groups[-1].append(piece)
-            room -= piece.weight
+            bytes_left, rows_left = bytes_left - piece.weight, rows_left - piece.lines
     return [Task(index, tuple(pieces)) for index, pieces in enumerate(groups)]
 
 

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from llp_core.encoding.spelling import SLASH_DATE
@@ -38,7 +39,7 @@ class Top:
     delimiter: str
     records: list[Record]
 
-    @property
+    @cached_property
     def width(self) -> int:
         return max(
             Counter(len(record.cells) for record in self.records).items(), key=lambda pair: pair[::-1]
@@ -154,11 +155,15 @@ def _is_spaced(rows: list[list[str]]) -> bool:
 
 
 def _may_hold_decimal_marks(head: bytes, delimiter: str) -> bool:
-    return delimiter == ";" or (b"," in head and (delimiter != "," or bool(re.search(rb',\d+ ?%?"', head))))
+    if delimiter == ",":  # then a comma in a number needs quotes
+        return b'"' in head and bool(re.search(rb',\d+ ?%?"', head))
+    return delimiter == ";" or b"," in head
 
 
 def _may_hold_slash_dates(head: bytes) -> bool:
-    return bool(re.search(rb"/\d\d?/\d\d", head) or re.search(rb"-\d\d?-\d{4}", head))
+    return any(
+        pattern[:1] in head and re.search(pattern, head) for pattern in (rb"/\d\d?/\d\d", rb"-\d\d?-\d{4}")
+    )
 
 
 def _decimal_mark(cells: set[str], delimiter: str) -> str | None:

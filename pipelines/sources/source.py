@@ -14,6 +14,8 @@ from pipelines.config.sections import Derived, Label, Table
 from pipelines.storage import files
 
 PART_COLUMN = "_part"
+BLOCK_ROWS = 250_000
+"""Narrow rows fill a task before its bytes do: more at once would only leave the processor's cache."""
 _FORMAT_BY_NAME = {"parquet": r"\.(parquet|parq|pq)$", "tfrecord": r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$"}
 
 

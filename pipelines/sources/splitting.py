@@ -13,7 +13,7 @@ from llp_core.errors import InputError
 from pipelines.config import limits
 from pipelines.sources.quoting import inside_quotes, line_breaks
 from pipelines.sources.sniffing import HEAD_BYTES, sniff
-from pipelines.sources.source import InputFile, Layout, Piece, Source
+from pipelines.sources.source import BLOCK_ROWS, InputFile, Layout, Piece, Source
 from pipelines.sources.unpack import is_packed, open_unpacked, unpack
 from pipelines.storage import files
 
@@ -43,8 +43,9 @@ def rough_pieces(file: InputFile, source: Source) -> Iterator[Piece]:
     bare_returns = _has_bare_returns(head)
     packed = bare_returns or is_packed(file, source)
     path, size = unpack(file, source, bare_returns) if packed else (file.path, file.size)
-    for start in range(first_byte, size, source.block_bytes):
-        end = min(start + source.block_bytes, size)
+    step = min(source.block_bytes, BLOCK_ROWS * len(head) // max(head.count(b"\n"), 1))
+    for start in range(first_byte, size, step):
+        end = min(start + step, size)
         # Only the file's first piece knows its line number yet; 0 marks the others.
         yield Piece(file, layout, path, start, end, end - start, (header_lines + 1) * (start == first_byte))
 

@@ -59,6 +59,13 @@ def test_buckets_are_few_ordered_and_never_empty(numbers, buckets):
     assert len(cuts) < buckets
 
 
+@pytest.mark.parametrize("cuts", [3, 63, 64, 500])
+def test_few_and_many_cuts_bucket_alike(cuts):
+    numbers = np.arange(-1, 501, 0.5, np.float32)
+    slots = Buckets(column="x", cuts=list(range(cuts))).encode(Columns(len(numbers), {}, {"x": numbers}))
+    assert slots.tolist() == (1 + np.digitize(numbers, range(cuts))).tolist()
+
+
 def test_a_column_of_mostly_zeros_keeps_its_resolution():
     sample = np.r_[np.zeros(9000), np.arange(1, 1001)].astype(np.float32)
     assert fitting.quantile_cuts(sample, 11) == list(range(1, 1000, 100))
