@@ -17,7 +17,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["llp_core*", "pipelines*"]),
-    package_data={"": ["py.typed", "*.yaml", "*.jinja", "*.csv", "*.css", "*.json"]},
+    package_data={"": ["py.typed", "*.yaml", "*.json", "*.csv", "templates/*"]},
     entry_points={"console_scripts": ["genbags = pipelines.cli.app:main"]},
     install_requires=[
         "apache-beam>=2.78,<3",

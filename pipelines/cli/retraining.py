@@ -10,7 +10,10 @@ from pipelines.cli.console import EXIT_REJECTED, progress_shown
 
 RegistryPath = Annotated[str, typer.Argument(metavar="REGISTRY", help="A path or URI.")]
 
-registry_commands = typer.Typer(no_args_is_help=True, help="List, roll back and prune retrained models.")
+registry_commands = typer.Typer(
+    no_args_is_help=True,
+    help="List, roll back and prune retrained models.\n\nExample: genbags registry list registry",
+)
 
 
 def retrain(

@@ -36,7 +36,7 @@ def test_the_docs_link_to_pages_that_exist_and_the_readme_to_them_all():
     pages, linked = list((ROOT / "docs").glob("*.md")), {}
     for page in (ROOT / "README.md", *pages):
         linked[page] = {
-            (page.parent / link).resolve() for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+            (page.parent / link).resolve() for link in re.findall(r"\]\((?!http)([\w./-]+)", page.read_text())
         }
         assert [target for target in linked[page] if not target.exists()] == []
     assert {page.resolve() for page in pages} <= linked[ROOT / "README.md"]
