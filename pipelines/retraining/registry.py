@@ -21,7 +21,7 @@ from pipelines.progress import LOG
 from pipelines.stages.folder import MANIFEST, MODEL, refuse_to_overwrite
 from pipelines.storage import files
 from pipelines.storage.lock import locked
-from pipelines.storage.versions import FORMAT_VERSION, check_version
+from pipelines.storage.versions import FORMAT_VERSION, read_versioned
 
 INDEX, MODELS, WINDOWS, GATE = "registry.json", "models", "windows", "gate.json"
 _STAGING = ".next-model"
@@ -69,12 +69,8 @@ class Index(BaseModel):
 
 def read_index(folder: str) -> Index | None:
     path = files.join(folder, INDEX)
-    if not files.exists(path):
+    if not (raw := read_versioned(path)):
         return None
-    raw = files.read_json(path)
-    if not isinstance(raw, dict) or not isinstance(raw.get("format_version"), int):
-        raise InputError(f"{path} was not written by genbags. Choose another folder.")
-    check_version(raw["format_version"], path)
     try:
         return Index.model_validate(raw)
     except ValidationError as error:

@@ -32,7 +32,7 @@ from pipelines.stages.solve import solve_fingerprint, weights_for
 from pipelines.storage import files
 from pipelines.storage.csv_output import csv_bytes
 from pipelines.storage.lock import locked
-from pipelines.storage.versions import FORMAT_VERSION, check_version
+from pipelines.storage.versions import FORMAT_VERSION, read_versioned
 
 RESULTS, TABLE = "compare.json", "compare.csv"
 FIGURES = ("auc", "log_loss", "calibration_error", "bag_skill")
@@ -195,12 +195,9 @@ def _cell_fingerprint(run: Run, prepared: Prepared, method: str, weights: np.nda
 
 
 def _earlier_cells(folder: str) -> dict[Any, dict[str, Any]]:
-    path = files.join(folder, RESULTS)
-    stored = files.read_json(path) if files.exists(path) else None
-    if not isinstance(stored, dict) or "format_version" not in stored:
-        refuse_to_overwrite(folder, (RESULTS, TABLE, REPORT))
+    if not (stored := read_versioned(files.join(folder, RESULTS))):
+        refuse_to_overwrite(folder, (TABLE, REPORT))
         return {}
-    check_version(stored["format_version"], path)
     return {cell["fingerprint"]: cell for cell in stored["cells"]}
 
 

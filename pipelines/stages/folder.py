@@ -20,7 +20,7 @@ from pipelines.execution.runner import beam_options_from
 from pipelines.prepare import job
 from pipelines.storage import files
 from pipelines.storage.lock import locked
-from pipelines.storage.versions import FORMAT_VERSION, check_version
+from pipelines.storage.versions import FORMAT_VERSION, read_versioned
 
 MANIFEST, WEIGHTS, TRAINING, METRICS, REPORT = (
     "manifest.json",
@@ -105,14 +105,7 @@ def open_run(config: Config, out: str | Path, beam_arguments: Sequence[str] = ()
 
 
 def read_manifest(folder: str) -> dict[str, Any] | None:
-    path = files.join(folder, MANIFEST)
-    if not files.exists(path):
-        return None
-    manifest = files.read_json(path)
-    if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
-        raise InputError(f"{path} was not written by genbags. Choose another folder.")
-    check_version(manifest["format_version"], path)
-    return manifest
+    return read_versioned(files.join(folder, MANIFEST))
 
 
 def refuse_to_overwrite(folder: str, names: Sequence[str]) -> None:
