@@ -31,9 +31,11 @@ def write(folder: Path, ratings: int, seed: int = 0) -> None:
 
     activity = random.lognormal(0, 0.7, _DAYS)
     day = random.choice(_DAYS, ratings, p=activity / activity.sum())
-    popular = (MOVIES ** random.random(ratings) ** 0.6).astype(int)
+    # As in a slice of the real ratings, 22,000 of them name about 4,900 distinct movies.
+    popularity = (ids + 100.0) ** -1.55
+    popular = random.choice(MOVIES, ratings, p=popularity / popularity.sum())
     in_fashion = day * MOVIES // _DAYS + random.geometric(0.05, ratings)  # so that bags differ
-    movie = np.where(random.random(ratings) < 0.3, in_fashion, popular) % MOVIES
+    movie = np.where(random.random(ratings) < 0.1, in_fashion, popular) % MOVIES
     quality = 0.45 * traits[:, 0] + 0.3 * np.abs(traits[:, 1]) - 0.25 * np.maximum(traits[:, 2], 0)
     stars = np.clip(np.round(2 * (3.55 + quality[movie] + random.normal(0, 0.9, ratings))) / 2, 0.5, 5)
     seconds = _FIRST_SECOND + 86_400 * day + random.integers(86_400, size=ratings)
