@@ -12,10 +12,11 @@ ARG BEAM_VERSION
 COPY --from=beam /opt/apache/beam /opt/apache/beam
 COPY --from=launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
 WORKDIR /opt/genbags
-COPY setup.py pyproject.toml README.md ./
+COPY setup.py pyproject.toml README.md LICENSE constraints.txt ./
+COPY configs configs
 COPY llp_core llp_core
 COPY pipelines pipelines
-RUN pip install --no-cache-dir ".[gcp,s3]" "apache-beam==${BEAM_VERSION}" && rm -rf ./*
+RUN pip install --no-cache-dir --constraint constraints.txt ".[gcp,s3]" "apache-beam==${BEAM_VERSION}" && rm -rf ./*
 COPY deploy/dataflow/template.py template.py
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/opt/genbags/template.py
 ENTRYPOINT ["/opt/apache/beam/boot"]
