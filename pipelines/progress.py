@@ -19,9 +19,10 @@ class _Meter:
     total: float
     unit: str
     task: TaskID
-    began: float
     logged: float
     done: float = 0
+    first: tuple[float, float] | None = None
+    """The time and the amount at the first advance. Rates start there, after any loading and compiling."""
 
 
 _lock = threading.Lock()
@@ -48,7 +49,7 @@ def begin(name: str, total: float, unit: str) -> None:
     """A step that runs in another process has no meter here, and its `advance` does nothing."""
     with _lock:
         task = _bars.add_task(name, total=total, rate="", visible=False) if _bars else TaskID(0)
-        _meters[name] = _Meter(total, unit, task, time.monotonic(), time.monotonic())
+        _meters[name] = _Meter(total, unit, task, time.monotonic())
 
 
 def advance(name: str, amount: float = 1) -> None:
@@ -57,11 +58,14 @@ def advance(name: str, amount: float = 1) -> None:
             return
         now = time.monotonic()
         meter.done += amount
-        rate = meter.done / max(now - meter.began, 1e-3)
+        if meter.first is None:
+            meter.first = now, meter.done
+            return
+        rate = (meter.done - meter.first[1]) / max(now - meter.first[0], 1e-3)
         pace = f"{rate:,.{1 if rate < 100 else 0}f} {meter.unit}/s"
         if _bars:
             _bars.update(meter.task, completed=meter.done, rate=pace, visible=meter.done < meter.total)
-        elif now - meter.logged > _SECONDS_BETWEEN_LINES and 0 < meter.done < meter.total:
+        elif now - meter.logged > _SECONDS_BETWEEN_LINES and rate and meter.done < meter.total:
             meter.logged, left = now, (meter.total - meter.done) / rate
             LOG.info("  %s: %.0f%%, %s, %.0f s left", name, 100 * meter.done / meter.total, pace, left)
 

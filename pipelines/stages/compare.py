@@ -1,42 +1,32 @@
 """Methods by folds. A fold is prepared once and finished cells are kept, so a rerun only fills gaps."""
 
-import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
 
-from llp_core.classical import CLASSICAL, check_size
-from llp_core.data.features import Features
-from llp_core.data.stored import StoredBags
+from llp_core.classical import CLASSICAL
 from llp_core.errors import InputError
-from llp_core.models.network import Network
 from llp_core.settings import Method
 from pipelines.config.load import suggest
 from pipelines.config.schema import Config
 from pipelines.execution.runner import beam_options_from
 from pipelines.html.compare_report import compare_report
 from pipelines.prepare.job import Extras
-from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
-from pipelines.scoring.evaluation import EvaluationFile, labelled_rows
-from pipelines.scoring.metrics import ScoreSums
-from pipelines.stages.evaluate import held_out_bag_figures
-from pipelines.stages.folder import REPORT, Run, fingerprint, open_run, refuse_to_overwrite
+from pipelines.scoring.evaluation import EvaluationFile
+from pipelines.stages.fold import FIGURES, Fold
+from pipelines.stages.folder import REPORT, open_run, refuse_to_overwrite
 from pipelines.stages.prepare import prepare, require_prepared
-from pipelines.stages.solve import solve_fingerprint, weights_for
+from pipelines.stages.solve import weights_for
 from pipelines.storage import files
 from pipelines.storage.csv_output import csv_bytes
 from pipelines.storage.lock import locked
 from pipelines.storage.versions import FORMAT_VERSION, read_versioned
 
 RESULTS, TABLE = "compare.json", "compare.csv"
-FIGURES = ("auc", "log_loss", "calibration_error", "bag_skill")
-Logits = Callable[[Features], np.ndarray]
 
 
 def compare(
@@ -50,115 +40,43 @@ def compare(
     _check_methods(config)
     beam_options_from(beam_arguments)
     EvaluationFile.of(config)
-    folder, methods = files.absolute(out), config.compare.methods
-    schemes = {"": (config, methods)}
-    if any(grouping.simulate for grouping in config.bags):
-        exact = tuple(grouping.model_copy(update={"simulate": None}) for grouping in config.bags)
-        schemes["exact"] = (
-            config.model_copy(update={"bags": exact}),
-            tuple(name for name in methods if name != "supervised"),
-        )
+    folder = files.absolute(out)
     with locked(folder):
-        earlier, cells = _earlier_cells(folder), []
-        for fold in range(config.evaluate.folds if config.hold_out else 1):
-            for scheme, (scheme_config, names) in schemes.items():
-                name = files.join(folder, f"fold-{fold}{'-' if scheme else ''}{scheme}")
-                with open_run(scheme_config.replace("evaluate", fold=fold), name, beam_arguments) as run:
-                    prepared = prepare(run, extras=Extras.for_methods(*methods)) or require_prepared(run)
-                    matrix = weights_for(run, prepared, *names) if weights is None else weights
-                    for method in names:
-                        label = f"{method}, {scheme} totals" if scheme else method
-                        identity = {
-                            "method": label,
-                            "fold": fold,
-                            "fingerprint": _cell_fingerprint(run, prepared, method, matrix),
-                        }
-                        cell = earlier.get(identity["fingerprint"]) or _Fold(run, prepared, matrix).figures(
-                            method
-                        )
-                        cells.append(cell | identity)
-                        earlier[identity["fingerprint"]] = cells[-1]
-                        _save(folder, list(earlier.values()))
-                        LOG.info(
-                            "fold %d, %s: %s",
-                            fold,
-                            label,
-                            ", ".join(
-                                f"{key} {cell[key]:.4f}" for key in FIGURES if cell.get(key) is not None
-                            ),
-                        )
+        known, cells = _earlier_cells(folder), []
+        for number, fold, methods in _folds(config, folder, beam_arguments, weights):
+            for label, method in methods.items():
+                key = fold.fingerprint(method)
+                known[key] = (known.get(key) or fold.figures(method)) | {
+                    "method": label,
+                    "fold": number,
+                    "fingerprint": key,
+                }
+                cells.append(cell := known[key])
+                _save(folder, list(known.values()))
+                figures = ", ".join(f"{name} {cell[name]:.4f}" for name in FIGURES if name in cell)
+                LOG.info("fold %d, %s: %s", number, label, figures)
         results = _save(folder, cells)
         files.write(files.join(folder, REPORT), compare_report(files.name_of(folder), config, results))
-        return results
+    return results
 
 
-@dataclass(frozen=True)
-class _Fold:
-    run: Run
-    prepared: Prepared
-    weights: np.ndarray | None
-
-    def figures(self, method: str) -> dict[str, Any]:
-        with self.prepared.stored_bags() as stored:
-            if method in CLASSICAL:
-                return self._on_rows(self._classical(method, stored))
-            return self._trained(method, stored)
-
-    def _trained(self, method: str, stored: StoredBags) -> dict[str, Any]:
-        from llp_core.training.fit import fit
-
-        config, by_epoch = self.run.config.replace("train", method=method), []
-
-        def on_rows(network: Network) -> dict[str, Any]:
-            return self._on_rows(lambda features: network.logits(features, stored.space))
-
-        def on_epoch(epoch: int, epochs: int, network: Callable[[], Network]) -> None:
-            if epochs - config.compare.last_epochs < epoch < epochs:
-                by_epoch.append(on_rows(network()))
-
-        fitted = fit(
-            stored,
-            config.model,
-            config.train,
-            weights=self.weights,
-            seed=config.seed,
-            on_epoch=on_epoch,
-            mean_operator=self.prepared.mean_operator,
-        )
-        by_epoch.append(on_rows(fitted.network))
-        figures: dict[str, Any] = {
-            key: float(np.mean([one[key] for one in by_epoch])) for key in by_epoch[-1]
-        }
-        if stored.held_out.any():
-            figures["bag_skill"] = held_out_bag_figures(stored, fitted.network)["skill"]
-        return figures | {
-            "auc_by_epoch": [one["auc"] for one in by_epoch if "auc" in one],
-            "warnings": fitted.warnings,
-        }
-
-    def _classical(self, method: str, stored: StoredBags) -> Logits:
-        from llp_core.data.loading import design_of, load_bags
-
-        sizes = stored.totals.sizes[~stored.held_out]
-        check_size(method, rows=int(sizes.sum()), bags=len(sizes), classes=len(self.run.config.classes))
-        loaded = load_bags(stored)
-        counts = np.clip(loaded.totals.histograms, 0, sizes[:, None])
-        counts *= (sizes / np.maximum(counts.sum(axis=1), 1e-9))[:, None]  # these methods know no noise
-        estimator = CLASSICAL[method]().fit(
-            design_of(loaded.features, stored.space), loaded.membership, counts
-        )
-        return lambda features: estimator.decision_function(design_of(features, stored.space)).reshape(
-            len(features), -1
-        )
-
-    def _on_rows(self, logits: Logits) -> dict[str, float]:
-        with tempfile.TemporaryDirectory(prefix="genbags-") as scratch:
-            parts = (part for part in labelled_rows(self.run.config, self.prepared, scratch) if len(part[1]))
-            sums = (ScoreSums.of(logits(features), labels) for features, labels in parts)
-            if (first := next(sums, None)) is None:
-                return {}
-            metrics = reduce(ScoreSums.merge, sums, first).finish(self.prepared.rate)
-        return {key: metrics[key] for key in FIGURES if metrics.get(key) is not None}
+def _folds(
+    config: Config, folder: str, beam_arguments: Sequence[str], weights: np.ndarray | None
+) -> Iterator[tuple[int, Fold, dict[str, str]]]:
+    """Each fold's number, its bags, and the methods to try on them by their label in the table."""
+    methods = config.compare.methods
+    schemes = [("", config, {name: name for name in methods})]
+    if any(grouping.simulate for grouping in config.bags):
+        exact = tuple(grouping.model_copy(update={"simulate": None}) for grouping in config.bags)
+        labelled = {f"{name}, exact totals": name for name in methods if name != "supervised"}
+        schemes.append(("-exact", config.model_copy(update={"bags": exact}), labelled))
+    for number in range(config.evaluate.folds if config.hold_out else 1):
+        for suffix, scheme, labelled in schemes:
+            out = files.join(folder, f"fold-{number}{suffix}")
+            with open_run(scheme.replace("evaluate", fold=number), out, beam_arguments) as run:
+                prepared = prepare(run, extras=Extras.for_methods(*methods)) or require_prepared(run)
+                matrix = weights_for(run, prepared, *methods) if weights is None else weights
+                yield number, Fold(run, prepared, matrix), labelled
 
 
 def _check_methods(config: Config) -> None:
@@ -176,22 +94,6 @@ def _check_methods(config: Config) -> None:
             raise InputError(
                 f"compare.methods: {method} is scored on labelled rows only. Give evaluate.path."
             )
-
-
-def _cell_fingerprint(run: Run, prepared: Prepared, method: str, weights: np.ndarray | None) -> str:
-    file = EvaluationFile.of(run.config)
-    settings = run.config.model_dump(
-        mode="json",
-        include={"label": True, "model": True, "train": True, "evaluate": True, "compare": {"last_epochs"}},
-    )
-    inputs = file and [(one.size, one.modified) for one in file.inputs]
-    return fingerprint(
-        solve_fingerprint(run, prepared),
-        method,
-        settings,
-        inputs,
-        None if weights is None else weights.tolist(),
-    )
 
 
 def _earlier_cells(folder: str) -> dict[Any, dict[str, Any]]:

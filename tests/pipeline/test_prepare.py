@@ -245,7 +245,9 @@ def test_a_missing_column_stops_the_run_before_any_work(csv, tmp_path):
 def test_a_label_of_one_class_is_refused(csv, tmp_path):
     with pytest.raises(InputError, match=r"every labelled row is negative.*'phone'"):
         prepared_from(
-            config_for(csv, label={"column": "device", "positive": "fone"}, features={"numeric": ["price"]}),
+            config_for(
+                csv, label={"column": "device", "positive": "fone"}, features={"numeric": ["price"]}, proxy={}
+            ),
             tmp_path,
         )
 

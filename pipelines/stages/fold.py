@@ -1,0 +1,100 @@
+"""One prepared fold of a comparison, on which any method can be trained and measured."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from llp_core.classical import CLASSICAL, check_size
+from llp_core.data.features import Features
+from llp_core.data.stored import StoredBags
+from llp_core.models.network import Network
+from pipelines.prepare.output import Prepared
+from pipelines.scoring.evaluation import EvaluationFile, labelled_rows
+from pipelines.scoring.metrics import ScoreSums
+from pipelines.stages.evaluate import held_out_bag_figures
+from pipelines.stages.folder import Run, fingerprint
+
+FIGURES = ("auc", "log_loss", "calibration_error", "bag_skill")
+Logits = Callable[[Features], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Fold:
+    run: Run
+    prepared: Prepared
+    weights: np.ndarray | None
+
+    def fingerprint(self, method: str) -> str:
+        config, file = self.run.config, EvaluationFile.of(self.run.config)
+        settings = config.model_dump(mode="json", include={"label", "model", "train", "evaluate"})
+        inputs = file and [(one.size, one.modified) for one in file.inputs]
+        weights = None if self.weights is None else self.weights.tolist()
+        return fingerprint(
+            self.prepared.fingerprint, method, settings, config.compare.last_epochs, inputs, weights
+        )
+
+    def figures(self, method: str) -> dict[str, Any]:
+        with self.prepared.stored_bags() as stored:
+            if method in CLASSICAL:
+                return self._on_rows(self._classical(method, stored))
+            return self._trained(method, stored)
+
+    def _trained(self, method: str, stored: StoredBags) -> dict[str, Any]:
+        from llp_core.training.fit import fit
+
+        config, by_epoch = self.run.config.replace("train", method=method), []
+
+        def on_rows(network: Network) -> dict[str, Any]:
+            return self._on_rows(lambda features: network.logits(features, stored.space))
+
+        def on_epoch(epoch: int, epochs: int, network: Callable[[], Network]) -> None:
+            if epochs - config.compare.last_epochs < epoch < epochs:
+                by_epoch.append(on_rows(network()))
+
+        fitted = fit(
+            stored,
+            config.model,
+            config.train,
+            weights=self.weights,
+            seed=config.seed,
+            on_epoch=on_epoch,
+            mean_operator=self.prepared.mean_operator,
+        )
+        by_epoch.append(on_rows(fitted.network))
+        figures: dict[str, Any] = {
+            key: float(np.mean([one[key] for one in by_epoch])) for key in by_epoch[-1]
+        }
+        if stored.held_out.any():
+            figures["bag_skill"] = held_out_bag_figures(stored, fitted.network)["skill"]
+        return figures | {
+            "auc_by_epoch": [one["auc"] for one in by_epoch if "auc" in one],
+            "warnings": fitted.warnings,
+        }
+
+    def _classical(self, method: str, stored: StoredBags) -> Logits:
+        from llp_core.data.loading import design_of, load_bags
+
+        sizes = stored.totals.sizes[~stored.held_out]
+        check_size(method, rows=int(sizes.sum()), bags=len(sizes), classes=len(self.run.config.classes))
+        loaded = load_bags(stored)
+        counts = np.clip(loaded.totals.histograms, 0, sizes[:, None])
+        counts *= (sizes / np.maximum(counts.sum(axis=1), 1e-9))[:, None]  # these methods know no noise
+        estimator = CLASSICAL[method]().fit(
+            design_of(loaded.features, stored.space), loaded.membership, counts
+        )
+        return lambda features: estimator.decision_function(design_of(features, stored.space)).reshape(
+            len(features), -1
+        )
+
+    def _on_rows(self, logits: Logits) -> dict[str, float]:
+        with tempfile.TemporaryDirectory(prefix="genbags-") as scratch:
+            parts = (part for part in labelled_rows(self.run.config, self.prepared, scratch) if len(part[1]))
+            sums = (ScoreSums.of(logits(features), labels) for features, labels in parts)
+            if (first := next(sums, None)) is None:
+                return {}
+            metrics = reduce(ScoreSums.merge, sums, first).finish(self.prepared.rate)
+        return {key: metrics[key] for key in FIGURES if metrics.get(key) is not None}
