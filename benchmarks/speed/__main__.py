@@ -11,12 +11,13 @@ parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.jo
 parser.add_argument("--folder", type=Path, default=Path(".cache/benchmarks"), help="needs 30 GB at full size")
 parser.add_argument("--scale", type=float, default=1, help="share of the full sizes")
 parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--long-repeats", type=int, default=3, help="of the runs that take minutes")
 arguments = parser.parse_args()
 if unknown := set(arguments.suites) - set(SUITES):
     parser.error(f"there is no suite {unknown.pop()}")
 
 arguments.folder.mkdir(parents=True, exist_ok=True)
-bench = Bench(arguments.folder.absolute(), arguments.scale, arguments.repeats)
+bench = Bench(arguments.folder.absolute(), arguments.scale, arguments.repeats, arguments.long_repeats)
 print("| Work | Seconds | Peak GB | Result |\n|---|---:|---:|---|")
 for name in arguments.suites or SUITES:
     for work, cost, result in SUITES[name](bench):

@@ -34,6 +34,8 @@ class Bench:
     scale: float
     """The share of the full sizes to run."""
     repeats: int
+    long_repeats: int
+    """For the runs that take minutes."""
 
     def scaled(self, rows: int) -> int:
         return round(rows * self.scale)
@@ -50,10 +52,10 @@ class Bench:
     def out(self, name: str) -> Path:
         return self.folder / "out" / name
 
-    def race(self, commands: Mapping[str, Command]) -> dict[str, Cost]:
+    def race(self, commands: Mapping[str, Command], long: bool = False) -> dict[str, Cost]:
         """Each command starts with its `out` folder gone. Taking turns spreads any drift over all of them."""
         runs: dict[str, list[Cost]] = {name: [] for name in commands}
-        for _ in range(self.repeats):
+        for _ in range(self.long_repeats if long else self.repeats):
             for name, command in commands.items():
                 shutil.rmtree(self.out(name), ignore_errors=True)
                 runs[name].append(measure(command))

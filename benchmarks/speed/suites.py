@@ -74,7 +74,7 @@ def criteo(bench: Bench) -> Iterator[Line]:
 
     data = _criteo(bench, rows := bench.scaled(45_000_000))
     ours = {"large": _ours(bench, "prepare", "large", data), "run": _ours(bench, "run", "run", data)}
-    costs = bench.race(ours | {"DuckDB": _peer(bench, "DuckDB", data)})
+    costs = bench.race(ours | {"DuckDB": _peer(bench, "DuckDB", data)}, long=True)
     large, duckdb, used = (
         costs["large"],
         costs["DuckDB"],
@@ -124,9 +124,9 @@ def movielens(bench: Bench) -> Iterator[Line]:
     ratings = bench.scaled(20_000_000)
     data = bench.generated(f"ml-{ratings}", partial(movielens_shaped.write, ratings=ratings))
     smallest = f"bags.0.min_size={max(bench.scaled(50), 2)}"
-    cost = bench.race({"movies": _ours(bench, "run", "movies", data, smallest, preset="movielens-20m")})[
-        "movies"
-    ]
+    cost = bench.race(
+        {"movies": _ours(bench, "run", "movies", data, smallest, preset="movielens-20m")}, long=True
+    )["movies"]
     stored = sum(file.stat().st_size for file in (bench.out("movies") / "bags").iterdir())
     auc = bench.read_json("movies", "metrics.json")["auc"]
     yield (
