@@ -36,10 +36,8 @@ class Request:
 
     @property
     def file_columns(self) -> dict[str, str]:
-        asked = {**self.verbatim, **self.numbers, **self.texts}
-        stored = {
-            name: key for name, key in asked.items() if name not in (*self.derived, *self.joined, PART_COLUMN)
-        }
+        asked, computed = {**self.numbers, **self.texts}, (*self.derived, *self.joined, PART_COLUMN)
+        stored = {**self.verbatim, **{name: key for name, key in asked.items() if name not in computed}}
         for name, rule in self.derived.items():
             if rule.source and name in asked:
                 stored.setdefault(rule.source, f"derived.{name}.from")

@@ -119,6 +119,8 @@ def test_predict_refuses_what_it_cannot_do(trained, shop, tmp_path):
     run, rows, _ = trained
     with pytest.raises(InputError, match="no column 'price'"):
         predict(run, saved(shop.drop(columns="price"), tmp_path / "few.csv"), tmp_path / "scores.csv")
+    with pytest.raises(InputError, match=r"--keep: .* no column '_part'"):
+        predict(run, rows, tmp_path / "scores.csv", keep=["_part"])
     with pytest.raises(InputError, match="is also the input"):
         predict(run, rows, rows)
     with pytest.raises(InputError, match="holds no trained model"):
