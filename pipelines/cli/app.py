@@ -58,13 +58,11 @@ def _log_options_first(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
-    # Beam and TensorFlow load a million objects, which the collector would scan over and over, and at exit.
-    gc.set_threshold(200_000)
     try:
         with console.failures_explained():
             app(_log_options_first(sys.argv[1:]), prog_name="genbags")
     except SystemExit as ending:
         if ending.code == console.EXIT_INTERRUPTED:
             console.exit_interrupted()
-        gc.freeze()
+        gc.freeze()  # or Python would scan the million objects of Beam and TensorFlow before it exits
         raise

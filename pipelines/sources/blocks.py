@@ -50,7 +50,7 @@ def read_block(task: Task, source: Source, movies: Movies | None = None) -> Bloc
             parts = Text.of(pa.array([piece.file.part for piece in task.pieces]))
             return parts.take(task.pieces_of(raw.lines))
         if movies and name in request.joined:
-            return movies.genres_of(text_of(movielens.KEY))
+            return movies.genres_of(cells.parse_text(table[movielens.KEY], "text", source.key).value)
         if (rule := request.derived.get(name)) and rule.source:
             return checked(rule.source, cells.derive(table[rule.source], rule, layout.dates, source.key))
         return checked(name, cells.parse_text(table[name], layout.dates, source.key))
