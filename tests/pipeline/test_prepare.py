@@ -1,4 +1,5 @@
 import errno
+import gc
 import gzip
 import json
 import subprocess
@@ -6,11 +7,13 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from llp_core.errors import InputError
 from pipelines.prepare import routes, rows
 from pipelines.storage import spill
+from tests.pipeline.reading import read_blocks
 from tests.pipeline.running import SHOP, bag_frame, bag_records, config_for, prepared_from, same_bags, saved
 
 LIMITED = ("bags.0.max_size=200", "bags.0.distributions={by: week, count: 3}", "features.standardised=[id]")
@@ -304,3 +307,15 @@ def test_prepare_opens_no_socket_and_loads_neither_tensorflow_nor_cvxpy(csv, tmp
     )
     assert done.stdout.splitlines() == ["sockets 0 children 0", "[]"]
     assert all(line.startswith("prepare: ") for line in done.stderr.splitlines())
+
+
+def test_a_parsed_block_is_freed_without_the_garbage_collector(csv, tmp_path):
+    """A reference cycle would hold each block's text until some later collection, gigabytes at a time."""
+    gc.collect()
+    gc.disable()
+    try:
+        before = pa.total_allocated_bytes()
+        read_blocks(csv, tmp_path, texts=["page"], numbers=["price"])
+        assert pa.total_allocated_bytes() <= before
+    finally:
+        gc.enable()
