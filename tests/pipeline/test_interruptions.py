@@ -14,7 +14,7 @@ import pytest
 
 from pipelines.config.load import load_config
 from pipelines.scoring.scorer import SCORER, Scorer
-from pipelines.stages.folder import STAGES
+from pipelines.stages.folder import STAGES, Run
 from pipelines.stages.run import run_all
 from tests.pipeline.running import SHOP, saved
 
@@ -30,6 +30,19 @@ def config(shop, tmp_path_factory):
     return folder / "config.yaml"
 
 
+def run_and_die(config, out, fatal_stage):
+    """Dies just before that stage is recorded as done, so that no kill from outside comes too late."""
+    save = Run.save
+
+    def save_or_die(run):
+        if run.manifest["stages"].get(fatal_stage, {}).get("state") == "done":
+            os.kill(os.getpid(), signal.SIGKILL)
+        save(run)
+
+    Run.save = save_or_die
+    run_all(config, out)
+
+
 @pytest.fixture(scope="module")
 def start():
     """Starts a run in a process that has done the slow imports already."""
@@ -38,8 +51,8 @@ def start():
         ["pipelines.stages.run", "llp_core.weights.sdp", "llp_core.encoding.serving"]
     )
 
-    def start(config, out):
-        process = context.Process(target=run_all, args=(load_config(config), out))
+    def start(config, out, fatal_stage=None):
+        process = context.Process(target=run_and_die, args=(load_config(config), out, fatal_stage))
         process.start()
         return process
 
@@ -81,25 +94,18 @@ def undisturbed(config, start, tmp_path_factory):
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_run_killed_in_every_stage_ends_with_the_same_result(config, start, undisturbed, tmp_path, seed):
-    random, killed_in = np.random.default_rng(seed), set()
+    random = np.random.default_rng(seed)
     for stage in STAGES:
-        for _ in range(3):
+        for _ in range(2):
             earlier = last_change(tmp_path)
-            process = start(config, tmp_path)
+            process = start(config, tmp_path, fatal_stage=stage)
             wait_for(partial(has_reached, tmp_path, stage, earlier))
-            # The first kill comes at once, so that even a brief stage is caught unfinished.
-            time.sleep(
-                random.uniform(0, 0.9) * stages_of(undisturbed)[stage]["seconds"] * (stage in killed_in)
-            )
+            time.sleep(random.uniform(0, 0.9) * stages_of(undisturbed)[stage]["seconds"])
             process.kill()
             process.join()
-            killed_in |= {
-                name for name, entry in stages_of(tmp_path).items() if entry["state"] == "unfinished"
-            }
-            if stages_of(tmp_path)[stage]["state"] == "done":
-                break
+        start(config, tmp_path, fatal_stage=stage).join()
+        assert stages_of(tmp_path)[stage]["state"] == "unfinished"
     start(config, tmp_path).join()
-    assert killed_in == set(STAGES)
     assert outcome(tmp_path) == outcome(undisturbed)
 
 
