@@ -60,6 +60,7 @@ def train(
     """`initial` is a warm start, in the feature space of `prepared`."""
     _publish_model(run)
     if not force and is_trained(run, prepared):
+        _delete_checkpoints(run)  # a run killed at the very end of training leaves one
         LOG.info("train: up to date")
         return
     from llp_core.training.fit import fit
@@ -89,9 +90,13 @@ def train(
         _export(run, Scorer(config, encoding, space.item_table, fitted.network, prepared.fingerprint))
         files.write_json(run.path(NEXT_MODEL, _COMPLETE), fitted.summary | {"warnings": fitted.warnings})
         _publish_model(run)
-    files.delete(map(run.path, filter(_CHECKPOINT.fullmatch, files.names_in(run.folder))))
+    _delete_checkpoints(run)
     for warning in fitted.warnings:
         LOG.warning(warning)
+
+
+def _delete_checkpoints(run: Run) -> None:
+    files.delete(map(run.path, filter(_CHECKPOINT.fullmatch, files.names_in(run.folder))))
 
 
 def _epoch_meter(epochs: int) -> Callable[[int, int, object], None]:

@@ -53,6 +53,13 @@ def test_a_changed_setting_reruns_just_the_stages_it_affects(copy, caplog, overr
     } == {"done"}
 
 
+def test_a_checkpoint_that_outlived_its_training_is_cleared(copy):
+    rows, run = copy
+    (run / "checkpoint-0123456789abcdef.npz").touch()
+    run_all(config_for(rows), run)
+    assert not list(run.glob("checkpoint-*"))
+
+
 def test_changed_input_is_never_served_from_stale_bags(copy, shop):
     rows, run = copy
     saved(shop[:3000], rows)
