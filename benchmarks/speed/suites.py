@@ -124,15 +124,15 @@ def movielens(bench: Bench) -> Iterator[Line]:
     ratings = bench.scaled(20_000_000)
     data = bench.generated(f"ml-{ratings}", partial(movielens_shaped.write, ratings=ratings))
     smallest = f"bags.0.min_size={max(bench.scaled(50), 2)}"
-    cost = bench.race(
-        {"movies": _ours(bench, "run", "movies", data, smallest, preset="movielens-20m")}, long=True
-    )["movies"]
+    run = partial(_ours, bench, "run", preset="movielens-20m")
+    cost = bench.race({"movies": run("movies", data, smallest)}, long=True)["movies"]
+    measure(run("rated", data, smallest, "train.method=supervised", "train.epochs=2"))
     stored = sum(file.stat().st_size for file in (bench.out("movies") / "bags").iterdir())
-    auc = bench.read_json("movies", "metrics.json")["auc"]
+    ours, supervised = (bench.read_json(name, "metrics.json")["auc"] for name in ("movies", "rated"))
     yield (
         f"`run`, {ratings:,} ratings, 1128-64-1, 20 epochs",
         cost,
-        f"bags {stored / 1e9:.2f} GB on disk; AUC {auc:.4f}",
+        f"bags {stored / 1e9:.2f} GB on disk; AUC {ours:.4f} from bags, {supervised:.4f} from row labels",
     )
     rates = _steps("items", bench.out("movies"))
     yield (

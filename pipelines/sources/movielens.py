@@ -46,13 +46,16 @@ def side_files(data: Data, ratings: InputFile) -> list[str]:
 
 
 def load_movies(paths: list[str]) -> tuple[Movies, Items, np.ndarray]:
-    """The movies, their encoder, and the item table, which ends with the mean row for unknown movies."""
+    """The movies, their encoder, and the item table, which ends with the mean row for unknown movies.
+
+    The table is centred. On scores that are all positive Adam moves a unit's weights in step, and ReLUs die.
+    """
     listing = _read(paths[0], movieId=pa.int32(), genres=pa.string())
     ids, names, vectors = _genome(*paths[1:]) if paths[1:] else _genre_flags(listing)
     genres = listing["genres"].take(pc.index_in(ids, listing[KEY].combine_chunks())).combine_chunks()
     movies = Movies(ids.cast(pa.string()), genres)
     items = Items(column=KEY, ids=movies.ids.to_pylist(), score_names=names)
-    return movies, items, np.vstack([vectors, vectors.mean(axis=0)])
+    return movies, items, np.pad(vectors - vectors.mean(axis=0), [(0, 1), (0, 0)])
 
 
 def _genome(scores_path: str, tags_path: str) -> tuple[pa.Array, list[str], np.ndarray]:
