@@ -1,7 +1,7 @@
 """64-bit hashes of whole columns, the same on every machine, and simple enough to repeat in TensorFlow."""
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +38,12 @@ def combine(hashes: Iterable[np.ndarray]) -> np.ndarray:
 
 def salted(hashes: np.ndarray, salt: str) -> np.ndarray:
     """Hashes that are independent of `hashes` and of those with any other salt."""
-    return mix(hashes.astype(np.uint64, copy=False) ^ hash_text(pa.array([salt]))[0])
+    return mix(hashes.astype(np.uint64, copy=False) ^ _hash_of(salt))
+
+
+@lru_cache(maxsize=1 << 14)  # each input file has a salt, which every pass over its rows needs
+def _hash_of(salt: str) -> np.uint64:
+    return hash_text(pa.array([salt]))[0]
 
 
 def below(hashes: np.ndarray, limit: int | np.ndarray) -> np.ndarray:

@@ -78,7 +78,7 @@ def sniff(head: bytes, file: InputFile, source: Source) -> tuple[Layout, int, in
             start = first_line + reader.line_num
 
     try:
-        delimiters = "," if ending(file) == "xlsx" else source.table.delimiter or _DELIMITERS
+        delimiters = "," if ending(file) == "xlsx" else source.table.delimiter or _candidates(head)
         tops = [Top(delimiter, list(islice(records(delimiter), _TOP_RECORDS))) for delimiter in delimiters]
         if not (tops := [top for top in tops if top.records]):
             raise InputError(f"{file.path} is empty.")
@@ -106,6 +106,12 @@ def sniff(head: bytes, file: InputFile, source: Source) -> tuple[Layout, int, in
         raise encoding_error(file.path, source) from None
     layout = Layout("csv", _fitted(names, rows), positions, decimal, dates, top.delimiter, _is_spaced(rows))
     return layout, sum(map(len, raw_lines[:first_line])) or 3 * head.startswith(codecs.BOM_UTF8), first_line
+
+
+def _candidates(head: bytes) -> list[str]:
+    """The delimiters that occur, and one that does not: any of those reads a file as a single column."""
+    absent = [delimiter for delimiter in _DELIMITERS if delimiter.encode() not in head]
+    return [delimiter for delimiter in _DELIMITERS if delimiter not in absent[1:]]
 
 
 def _find_header(tops: list[Top], file: InputFile, source: Source) -> tuple[Top, Sequence[str], int]:
@@ -156,7 +162,7 @@ def _is_spaced(rows: list[list[str]]) -> bool:
 
 def _may_hold_decimal_marks(head: bytes, delimiter: str) -> bool:
     if delimiter == ",":  # then a comma in a number needs quotes
-        return b'"' in head and bool(re.search(rb',\d+ ?%?"', head))
+        return bool(re.search(rb',\d+ ?%?"', head[: head.rfind(b'"') + 1]))
     return delimiter == ";" or b"," in head
 
 
