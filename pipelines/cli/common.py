@@ -1,5 +1,8 @@
 """What the commands share: their options, and how leftover arguments reach Beam."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -13,6 +16,17 @@ Overrides = Annotated[
 Force = Annotated[bool, typer.Option("--force", help="Run even what is up to date.")]
 
 WITH_BEAM_OPTIONS = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+@contextmanager
+def slow_imports() -> Iterator[None]:
+    """Beam's modules are never garbage, and looking for some in them takes a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def leftovers(context: typer.Context, overrides: list[str] | None) -> tuple[list[str], list[str], list[str]]:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pipelines.cli.common import ConfigPath, Overrides, leftovers, settings_and_beam_options
+from pipelines.cli.common import ConfigPath, Overrides, leftovers, settings_and_beam_options, slow_imports
 from pipelines.cli.console import progress_shown
 
 _HEADINGS = {
@@ -35,7 +35,8 @@ def predict(
     settings, words, beam = leftovers(context, overrides)
     if words and not keep:
         raise typer.BadParameter(f"unexpected argument {words[0]!r}; put a glob in quotes")
-    from pipelines.stages.predict import predict
+    with slow_imports():
+        from pipelines.stages.predict import predict
 
     with progress_shown():
         counts = predict(run, rows, out, [*(keep or ()), *words], condition, settings, beam)

@@ -6,7 +6,14 @@ from pathlib import Path
 
 import typer
 
-from pipelines.cli.common import ConfigPath, Force, Overrides, RunFolder, settings_and_beam_options
+from pipelines.cli.common import (
+    ConfigPath,
+    Force,
+    Overrides,
+    RunFolder,
+    settings_and_beam_options,
+    slow_imports,
+)
 from pipelines.cli.console import progress_shown
 
 PRESETS = Path(__file__).parents[1] / "presets"
@@ -56,7 +63,8 @@ def stage_command(stage: str) -> Callable[..., None]:
 
         settings, beam = settings_and_beam_options(context, overrides)
         loaded = load_config(config, settings)
-        from pipelines.stages.run import run_stage
+        with slow_imports():
+            from pipelines.stages.run import run_stage
 
         with progress_shown():
             run_stage(stage, loaded, out, beam, force)
@@ -71,7 +79,8 @@ def _run(config: str, out: str, settings: Sequence[str], beam: Sequence[str], fo
     from pipelines.config.load import load_config
 
     loaded = load_config(config, settings)  # before the slow imports, so that a mistake is reported at once
-    from pipelines.stages.run import run_all
+    with slow_imports():
+        from pipelines.stages.run import run_all
 
     with progress_shown():
         run_all(loaded, out, beam, force)

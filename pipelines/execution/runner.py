@@ -4,6 +4,7 @@ import logging
 import os
 import uuid
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
@@ -19,9 +20,19 @@ from pipelines.storage import files
 _LOCAL_RUNNERS = ("", "direct", "fnapi", "switchingdirect")
 
 
+class _Options(beam_options.PipelineOptions):
+    """Keeps its views. Beam builds an argument parser for each, and takes a thousand to build one graph."""
+
+    def view_as(self, cls: Any) -> Any:
+        views = self.__dict__.setdefault("_views", {})
+        if cls not in views or views[cls]._all_options is not self._all_options:  # a copy has its own values
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+
 def beam_options_from(arguments: Sequence[str]) -> beam_options.PipelineOptions:
     """Checked options. They also configure the file systems, so build them before touching a URI."""
-    options = beam_options.PipelineOptions(list(arguments))
+    options = _Options(list(arguments))
     try:
         known = options.get_all_options()
     except SystemExit:
