@@ -62,7 +62,7 @@ def advance(name: str, amount: float = 1) -> None:
             meter.first = now, meter.done
             return
         rate = (meter.done - meter.first[1]) / max(now - meter.first[0], 1e-3)
-        pace = f"{rate:,.{1 if rate < 100 else 0}f} {meter.unit}/s"
+        pace = f"{rate:,.0f} {meter.unit}/s" if rate >= 10 else f"{rate:.2g} {meter.unit}/s"
         if _bars:
             _bars.update(meter.task, completed=meter.done, rate=pace, visible=meter.done < meter.total)
         elif now - meter.logged > _SECONDS_BETWEEN_LINES and rate and meter.done < meter.total:
