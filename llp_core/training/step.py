@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,12 @@ from llp_core.objectives.batch import Array, Batch, Counts
 from llp_core.objectives.methods import Objective
 from llp_core.objectives.penalty import Penalty
 from llp_core.settings import TrainSettings
+from llp_core.training.first_layer import item_units, slot_units
 from llp_core.training.framework import TENSORFLOW, tf
 from llp_core.training.minibatches import Minibatch
 from llp_core.training.plan import Plan
 
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.999, 1e-8
-_ITEM_CHUNK = 256
 
 
 def bag_table(totals: Totals, plan: Plan, ignored: np.ndarray) -> tuple[Counts, Array]:
@@ -90,12 +89,11 @@ class Stepper:
         by_slot, by_value, by_score = tf.split(self._kernels[0], widths)
         units = tf.identity(self._biases[0])
         if space.id_columns:
-            by_column = tf.gather(by_slot, tf.cast(minibatch.ids, tf.int32))
-            units += tf.einsum("rcu,c->ru", by_column, tf.ones(space.id_columns))  # faster than reduce_sum
+            units += slot_units(tf.cast(minibatch.ids, tf.int32), by_slot)
         if space.value_columns:
             units += minibatch.values @ by_value
         if space.item_columns:
-            by_item = _project(self._item_table.value(), minibatch.items, by_score)
+            by_item = item_units(self._item_table.value(), minibatch.items, by_score)
             if not space.id_columns and not space.value_columns:
                 return tf.gather(self._upper_layers(units + by_item), minibatch.item_of_row)
             units += tf.gather(by_item, minibatch.item_of_row)
@@ -146,26 +144,6 @@ class Stepper:
             mean.assign_add((1 - _MOMENTUM) * (gradient - mean))
             square.assign_add((1 - _MEMORY) * (gradient**2 - square))
             weight.assign_sub(rate * mean / (tf.sqrt(square) + _EPSILON))
-
-
-def _project(table: Array, items: Array, kernel: Array) -> Array:
-    """table[items] @ kernel, a chunk at a time: gathering all the vectors costs more than the product."""
-    chunks = tf.reshape(tf.pad(items, [[0, -tf.size(items) % _ITEM_CHUNK]]), [-1, _ITEM_CHUNK])
-
-    @tf.custom_gradient
-    def product(kernel: Array) -> tuple[Array, Callable[[Array], Array]]:
-        def gradient(slopes: Array) -> Array:
-            def add(total: Array, chunk: tuple[Array, Array]) -> Array:
-                return total + tf.matmul(chunk[1], tf.gather(table, chunk[0]), transpose_a=True)
-
-            return tf.transpose(tf.foldl(add, (chunks, slopes), tf.zeros(kernel.shape[::-1])))
-
-        fixed = tf.stop_gradient(kernel)
-        return tf.map_fn(
-            lambda chunk: tf.gather(table, chunk) @ fixed, chunks, fn_output_signature=tf.float32
-        ), gradient
-
-    return tf.reshape(product(kernel), [-1, kernel.shape[1]])
 
 
 def _rows(minibatch: Minibatch, outputs: int) -> Batch:

@@ -22,8 +22,8 @@ def with_items_alone(planted):
     )
 
 
-@pytest.mark.parametrize("change", [replace, with_items_alone])
-def test_a_step_follows_the_gradient_of_the_loss(tmp_path, change):
+@pytest.mark.parametrize(("change", "units"), [(replace, 5), (replace, 16), (with_items_alone, 5)])
+def test_a_step_follows_the_gradient_of_the_loss(tmp_path, change, units):
     from llp_core.training.minibatches import minibatches
     from llp_core.training.plan import Plan
     from llp_core.training.step import Stepper, bag_table
@@ -32,7 +32,7 @@ def test_a_step_follows_the_gradient_of_the_loss(tmp_path, change):
     stored, space, train = store(planted, tmp_path), planted.space, TrainSettings(tuples=10)
     objective = Objective.of("bag_l2", stored.totals)
     plan = Plan.of(stored, objective, ModelSettings(type="mlp"), train)
-    start = Network.initial(space.width, (5,), stored.totals.rate, seed=0)
+    start = Network.initial(space.width, (units,), stored.totals.rate, seed=0)
     stepper = Stepper(start, space, objective, Penalty.of(0, space.width, ()), plan, train, seed=0)
     stepper.step(
         next(iter(minibatches(stored, plan, seed=0))), bag_table(stored.totals, plan, stored.held_out)

@@ -1,0 +1,57 @@
+"""The first layer's products, a part at a time.
+
+Gathering all of a minibatch's vectors at once fills tens of fresh megabytes in every step, which costs more
+than the arithmetic. The gradients are written out, because that of a loop would keep every part.
+"""
+
+from collections.abc import Callable
+
+from llp_core.objectives.batch import Array
+from llp_core.training.framework import tf
+
+_ITEM_CHUNK = 256
+_FEW_UNITS = 8
+
+WithGradient = tuple[Array, Callable[[Array], Array]]
+
+
+def slot_units(ids: Array, kernel: Array) -> Array:
+    """[rows, units]: the sum over each row's columns of kernel[id]."""
+    if kernel.shape[1] <= _FEW_UNITS:
+        return tf.einsum("rcu,c->ru", tf.gather(kernel, ids), tf.ones(ids.shape[1]))  # faster than reduce_sum
+    columns = tf.transpose(ids)
+
+    @tf.custom_gradient
+    def product(kernel: Array) -> WithGradient:
+        def gradient(slopes: Array) -> Array:
+            def add(total: Array, column: Array) -> Array:
+                return tf.tensor_scatter_nd_add(total, column[:, None], slopes)
+
+            return tf.foldl(add, columns, tf.zeros_like(kernel))
+
+        fixed, zeros = tf.stop_gradient(kernel), tf.zeros([tf.shape(ids)[0], kernel.shape[1]])
+        return tf.foldl(lambda total, column: total + tf.gather(fixed, column), columns, zeros), gradient
+
+    return product(kernel)
+
+
+def item_units(table: Array, items: Array, kernel: Array) -> Array:
+    """table[items] @ kernel, followed by some rows of padding."""
+    chunks = tf.reshape(tf.pad(items, [[0, -tf.size(items) % _ITEM_CHUNK]]), [-1, _ITEM_CHUNK])
+
+    @tf.custom_gradient
+    def product(kernel: Array) -> WithGradient:
+        def gradient(slopes: Array) -> Array:
+            def add(total: Array, part: tuple[Array, Array]) -> Array:
+                chunk, slope = part
+                return total + tf.matmul(slope, tf.gather(table, chunk), transpose_a=True)
+
+            return tf.transpose(tf.foldl(add, (chunks, slopes), tf.zeros(kernel.shape[::-1])))
+
+        fixed = tf.stop_gradient(kernel)
+        units = tf.map_fn(
+            lambda chunk: tf.gather(table, chunk) @ fixed, chunks, fn_output_signature=tf.float32
+        )
+        return units, gradient
+
+    return tf.reshape(product(kernel), [-1, kernel.shape[1]])
