@@ -43,6 +43,13 @@ def _steps(what: str, run: Path) -> dict[str, float]:
     return json.loads(measure(python("benchmarks.speed.steps", what, run)).output.splitlines()[-1])
 
 
+def _streaming(run: Path, rows: int) -> Line:
+    rates = _steps("linear", run)
+    share, speed_up = (rates["streamed"] / rates[peer] for peer in ("in_memory", "eager"))
+    ratios = f"{share:.0%} of the step in memory; {speed_up:.0f} times the eager loop"
+    return f"Linear training, {rows:,} rows", None, f"{rates['streamed'] / 1e6:.1f}M rows/s: {ratios}"
+
+
 def agreement(bench: Bench) -> Iterator[Line]:
     """Without folds, since each tool draws its own."""
     data, peers = _criteo(bench, rows := 200_000), ("DuckDB", "pandas", "Beam by rows")
@@ -93,6 +100,7 @@ def criteo(bench: Bench) -> Iterator[Line]:
         costs["run"],
         f"{costs['run'].seconds / duckdb.seconds:.2f} times DuckDB's preparation; AUC {auc:.4f}",
     )
+    yield _streaming(bench.out("run"), rows)
 
 
 def training(bench: Bench) -> Iterator[Line]:
@@ -105,10 +113,7 @@ def training(bench: Bench) -> Iterator[Line]:
         None,
         f"AUC {ours:.4f} from bags, {supervised:.4f} from row labels",
     )
-    rates = _steps("linear", bench.out("genbags"))
-    share, speed_up = (rates["streamed"] / rates[peer] for peer in ("in_memory", "eager"))
-    ratios = f"{share:.0%} of the step in memory; {speed_up:.0f} times the eager loop"
-    yield "Linear training from TFRecords", None, f"{rates['streamed'] / 1e6:.1f}M rows/s: {ratios}"
+    yield _streaming(bench.out("genbags"), rows)
 
     groupings = ", ".join(
         f"{{keys: [{keys}], min_size: 50, max_size: 2500}}" for keys in ("C14, C7", "C17, C18", "C23, C13")
