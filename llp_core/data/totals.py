@@ -89,3 +89,9 @@ class Totals:
         """Noiseless `counts` [bags, outputs] of one grouping and one distribution."""
         zeros = np.zeros(len(sizes))
         return Totals(sizes, counts, counts, zeros, zeros, zeros.astype(np.int32), zeros.astype(np.int32))
+
+
+def positive_range(sizes: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From two classes' counts [bags, 2] and `sizes` [bags, 1]: the second's, narrowed by the first's."""
+    least, most = low[:, 1:], high[:, 1:]
+    return np.clip(sizes - high[:, :1], least, most), np.clip(sizes - low[:, :1], least, most)

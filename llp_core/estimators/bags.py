@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from llp_core.data.totals import Totals
+from llp_core.data.totals import Totals, positive_range
 from llp_core.errors import InputError
 
 _ROUNDING = 1e-6
@@ -83,20 +83,12 @@ def read_totals(
     if isinstance(counts, pd.DataFrame) and low.shape[1] > 1:
         classes = counts.columns.to_numpy()
     if low.shape[1] == 2:
-        low, high = _positive_class(sizes, low, high)
+        low, high = positive_range(sizes[:, None], low, high)
     ranged = low < high
     low, high = (np.where(ranged, np.clip(end, 0, sizes[:, None]), end) for end in (low, high))
     grouping = _codes("groupings", groupings, ids)
     distribution = grouping if distributions is None else _codes("distributions", distributions, ids)
     return Totals(sizes, low, high, deviation**2, scale, grouping, distribution), classes
-
-
-def _positive_class(sizes: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The second class's count, which the first's narrows where it is a range."""
-    least, most = low[:, 1:], high[:, 1:]
-    return np.clip(sizes[:, None] - high[:, :1], least, most), np.clip(
-        sizes[:, None] - low[:, :1], least, most
-    )
 
 
 def _by_bag(name: str, values: Any, ids: pd.Index) -> np.ndarray:

@@ -114,9 +114,8 @@ def disjoint_likelihood(batch: Batch, logits: Array, steps: int, exact_rows: int
     cost, slope = tilted_likelihood(large, logits, tilts, solve, large.spread(large.weight))
     exact_cost, posterior = _poisson_binomial(batch, logits, tilts, exact_rows)
     weight = batch.weight - large.weight
-    return cost + xp.sum(weight * exact_cost), slope + batch.spread(weight) * (
-        chances(xp, logits) - posterior
-    )
+    exact_slope = chances(xp, logits) - posterior
+    return cost + xp.sum(weight * exact_cost), slope + batch.spread(weight) * exact_slope
 
 
 def has_exact_likelihood(counts: Counts, rows: int) -> Array:

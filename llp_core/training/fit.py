@@ -171,8 +171,6 @@ def _stream(
         sample = sample_bags(stored, min(_MOST_ROWS, 4 * _MOST_ENTRIES // space.row_bytes), _MOST_ROWS)
         logits = network.logits(sample.features, space).astype(np.float64)
         shift, slope = calibrate(logits, sample.membership, sample.totals)
-        network, summary["calibration"] = (
-            network.rescaled(shift, slope),
-            {"shift": shift.tolist(), "slope": slope},
-        )
+        network = network.rescaled(shift, slope)
+        summary["calibration"] = {"shift": shift.tolist(), "slope": slope}
     return Fitted(network, summary, [])

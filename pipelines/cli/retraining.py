@@ -5,7 +5,13 @@ from typing import Annotated
 
 import typer
 
-from pipelines.cli.common import WITH_BEAM_OPTIONS, ConfigPath, Overrides, settings_and_beam_options
+from pipelines.cli.common import (
+    WITH_BEAM_OPTIONS,
+    ConfigPath,
+    Overrides,
+    settings_and_beam_options,
+    slow_imports,
+)
 from pipelines.cli.console import EXIT_REJECTED, progress_shown
 
 RegistryPath = Annotated[str, typer.Argument(metavar="REGISTRY", help="A path or URI.")]
@@ -37,7 +43,8 @@ def retrain(
 
     settings, beam = settings_and_beam_options(context, overrides)
     loaded = load_config(config, settings)
-    from pipelines.retraining.retrain import retrain
+    with slow_imports():
+        from pipelines.retraining.retrain import retrain
 
     with progress_shown():
         outcome = retrain(loaded, registry, window, beam, force)

@@ -58,7 +58,8 @@ def compare(
 
     settings, beam = settings_and_beam_options(context, overrides)
     loaded = load_config(config, settings)
-    from pipelines.stages.compare import compare
+    with slow_imports():
+        from pipelines.stages.compare import compare
 
     with progress_shown():
         _print_table(compare(loaded, out, beam))

@@ -8,6 +8,7 @@ from pipelines.config import limits
 from pipelines.config.sections import Names, Section, Table, given
 
 TotalColumns = str | Names | dict[str, str]
+UNITS = ("count", "proportion", "percent")
 
 
 class Noise(Section):
@@ -55,7 +56,7 @@ class Report(Table):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if len(given(self, "count", "proportion", "percent")) != 1:
+        if len(given(self, *UNITS)) != 1:
             raise ValueError("give exactly one of count, proportion and percent")
         if not 1 <= len(self.total_columns) <= limits.CLASSES:
             raise ValueError(f"give between 1 and {limits.CLASSES} columns of totals")
@@ -67,7 +68,7 @@ class Report(Table):
 
     @property
     def unit(self) -> str:
-        return given(self, "count", "proportion", "percent")[0]
+        return given(self, *UNITS)[0]
 
     @property
     def total_columns(self) -> dict[str, str]:

@@ -148,6 +148,12 @@ class Config(Section):
             return None
         return self.evaluate.hold_out or ("bags" if self.reports else "rows")
 
+    @property
+    def keys_find_bags(self) -> bool:
+        """Whether a row's own values tell its bags: not so for random bags or a membership table."""
+        drawn = {name for name, rule in self.derived.items() if rule.random}
+        return not any(grouping.membership or drawn & set(grouping.keys) for grouping in self.bags)
+
     def distribution_count(self, grouping: Grouping) -> int:
         if grouping.distributions:
             return grouping.distributions.count

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from llp_core.errors import InputError
+from pipelines.config.groupings import UNITS
 from pipelines.config.load import apply_override, check_config, suggest
 from pipelines.config.reference import SCHEMA_FILE
 from pipelines.config.sections import Data, Label, Section, Table
@@ -63,11 +64,7 @@ def draft_config(
         del columns[without_notes(config["label"])["column"]]
     bags = [_reported(path, report, columns, sample, keys, folder) for path in reports]
     if reports:
-        totals = [
-            bag["report"].get(unit)
-            for bag in without_notes(bags)
-            for unit in ("count", "proportion", "percent")
-        ]
+        totals = [bag["report"].get(unit) for bag in without_notes(bags) for unit in UNITS]
         labels = {*LABEL_NAMES, *(plain_name(name) for name in totals if isinstance(name, str))}
         left_out |= {
             name: "by its name, it may be the label" for name in columns if plain_name(name) in labels

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from llp_core.errors import InputError
+from pipelines.config.groupings import UNITS
 from pipelines.drafting.columns import Column
 from pipelines.drafting.sampling import Sample
 from pipelines.drafting.writing import Noted
@@ -19,7 +20,6 @@ from pipelines.reports.reading import TOTAL
 from pipelines.sources.cells import matches
 from pipelines.sources.source import plain_name
 
-_UNITS = ("count", "proportion", "percent")
 _SIZE = re.compile(r"^(n|total|size|rows|population|denominator|impressions)$|(^|_)(size|rows)$")
 _PERCENT = re.compile(r"%|(^|[\W_])(percent|percentage|pct)($|[\W_])")
 _SHARE = re.compile(r"(^|[\W_])(rate|share|proportion|ratio|fraction|ctr|cvr)($|[\W_])")
@@ -87,7 +87,7 @@ class _Report:
     def find_keys(self, given: Mapping[str, Any]) -> dict[str, str]:
         """The report's name to the rows' name: by name, and then by values until no two lines share a key."""
         by_name = {plain_name(name): name for name in self.rows}
-        free = [name for name in self.lines if name not in [given.get(role) for role in (*_UNITS, "size")]]
+        free = [name for name in self.lines if name not in [given.get(role) for role in (*UNITS, "size")]]
         pairs = {name: by_name[plain_name(name)] for name in free if plain_name(name) in by_name}
         pairs = {name: ours for name, ours in pairs.items() if not self._adds_up(name, ours, pairs)}
         for name in sorted(free, key=lambda name: name in self.cells):
@@ -103,13 +103,13 @@ class _Report:
             )
             raise InputError(
                 f"Cannot tell how {self.sample.path} joins to the rows. {found}. Name the rows' key "
-                "columns with --key and, where the report's names differ, those with --set  "
+                "columns with --key and, where the report's names differ, those with --set "
                 "'report.keys=[a, b]'."
             )
         return {name: pairs[name] for name in self.lines if name in pairs}
 
     def totals(self, pairs: Mapping[str, str], given: Mapping[str, Any]) -> dict[str, Any]:
-        stated = [given[unit] for unit in _UNITS if unit in given]
+        stated = [given[unit] for unit in UNITS if unit in given]
         left = [name for name in self.cells if name not in (*pairs, *stated)]
         settings: dict[str, Any] = {}
         if size := given.get("size") or self._find_size(pairs, left, needs_total=not stated):

@@ -65,11 +65,9 @@ def _read(inputs: list[InputFile], table: Table, key: str, layout: Layout, size:
     if not usable:
         raise InputError(f"{inputs[0].path} has no column with a name of its own. Set {key}.columns.")
     chosen = inputs[:: -(-len(inputs) // _SAMPLED_FILES)]
-    request, blocks, is_whole = (
-        Request(verbatim=dict.fromkeys(usable, key), may_lack="label"),
-        [],
-        chosen == inputs,
-    )
+    request = Request(verbatim=dict.fromkeys(usable, key), may_lack="label")
+    blocks = []
+    is_whole = chosen == inputs
     with tempfile.TemporaryDirectory(prefix="genbags-") as scratch:
         source = Source(key, table, request, scratch, size // len(chosen), tolerates_malformed=True)
         for file in chosen:

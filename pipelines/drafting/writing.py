@@ -66,6 +66,5 @@ def _flow(value: Any) -> str:
     if isinstance(value, str) and re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?", value):
         return value  # as `--set` gave it: a config's scalars are read as typed, and quotes upset editors
     listed = [without_notes(value)]
-    return yaml.dump(listed, Dumper=_OneLine, default_flow_style=True, allow_unicode=True, width=math.inf)[
-        1:-2
-    ]
+    line = yaml.dump(listed, Dumper=_OneLine, default_flow_style=True, allow_unicode=True, width=math.inf)
+    return line.removeprefix("[").removesuffix("]\n")

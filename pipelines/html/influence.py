@@ -67,10 +67,8 @@ def influences(encoding: Encoding, space: FeatureSpace, network: Network, rows: 
             spread = _spread(np.outer(rows.values[:, place], effects))
             yield Influence(scaled.column, spread, *_extremes(steps, np.array([effects, -effects])))
         if encoding.items:
-            vectors, effects = (
-                space.item_table[rows.items[:, 0]],
-                kernel[-space.item_table.shape[1] :] @ slope,
-            )
+            vectors = space.item_table[rows.items[:, 0]]
+            effects = kernel[-space.item_table.shape[1] :] @ slope
             extremes = _extremes(encoding.items.score_names, effects * vectors.std(axis=0)[:, None])
             yield Influence(encoding.items.column, _spread(vectors @ effects), *extremes)
 

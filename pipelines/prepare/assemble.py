@@ -104,10 +104,8 @@ def assemble_bags(
     proxies, place = fitted.proxies.count, np.repeat(np.arange(len(present)), sizes)
     counts = np.bincount(place * proxies + table["proxy"].to_numpy()[order], minlength=len(present) * proxies)
     feature_sums = _feature_sums(features, place, encoding_of(job)[1]) if job.extras.mean_operator else None
-    sums, whole = (
-        RecordSums(present, counts.reshape(-1, proxies), feature_sums),
-        sizes == routes.bag_size[present],
-    )
+    sums = RecordSums(present, counts.reshape(-1, proxies), feature_sums)
+    whole = sizes == routes.bag_size[present]
     parts = () if whole.all() else (sums.take(np.flatnonzero(~whole)),)
     progress.advance("writing bags")
     return [

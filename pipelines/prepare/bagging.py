@@ -151,9 +151,8 @@ def bag_table(groups: pa.Table, totals: Totals) -> pa.Table:
 def _add_up(counts: pa.Table | None) -> tuple[pa.Table, np.ndarray]:
     """Each group once, as its first row spells it, with its histogram over all blocks."""
     if counts is None:
-        return pa.schema({"hash": "uint64", "key": "string", "by": "uint64"}).empty_table(), np.zeros(
-            (0, 1), np.int64
-        )
+        groups = pa.schema({"hash": "uint64", "key": "string", "by": "uint64"}).empty_table()
+        return groups, np.zeros((0, 1), np.int64)
     codes = Text.of(counts["hash"]).codes
     histograms = np.column_stack([np.bincount(codes, column) for column in matrix_of(counts, "histogram").T])
     return counts.drop_columns("histogram").take(first_appearances(codes)), histograms.astype(np.int64)

@@ -17,8 +17,9 @@ from llp_core.encoding.hashing import below, salted
 from llp_core.errors import InputError
 from pipelines.prepare.bagging import BagPart, StoredReport, bag_table, unlisted_fate
 from pipelines.prepare.job import BAG_TABLE, Job
+from pipelines.prepare.lookup import write_lookup
 from pipelines.prepare.membership import Members, membership_warnings
-from pipelines.prepare.routes import plan_routes, write_lookup
+from pipelines.prepare.routes import plan_routes
 from pipelines.prepare.vocabulary import Fitted
 from pipelines.reports.join import JoinSummary
 from pipelines.reports.keys import SEPARATOR

@@ -18,8 +18,9 @@ from pipelines.prepare.bagging import Fate
 from pipelines.prepare.catalogue import Catalogue
 from pipelines.prepare.job import HELD_OUT, LABELLED, ROWS, Job
 from pipelines.prepare.keys import bag_pairs
+from pipelines.prepare.lookup import load_lookup
 from pipelines.prepare.membership import Members
-from pipelines.prepare.routes import lookup_of, routes_of
+from pipelines.prepare.routes import routes_of
 from pipelines.prepare.rows import NO_GENOME, PlacedBlock, Rows, load_rows
 from pipelines.prepare.shards import Shard, write_shard
 from pipelines.prepare.vocabulary import Fitted, load_encoding
@@ -66,9 +67,8 @@ def encode_block(
     place[covered] = np.arange(len(covered))
     features, pair_places = encoding.encode(columns), place[pair_rows]
     memberships = _padded(pair_places, pair_bags, len(covered), catalogue.overlap)
-    shards = write(ROWS, records.Rows(features, bags=memberships)) + write_with_labels(
-        HELD_OUT, rows.held_out
-    )
+    shards = write(ROWS, records.Rows(features, bags=memberships))
+    shards += write_with_labels(HELD_OUT, rows.held_out)
     if job.extras.row_labels:
         shards += write_with_labels(LABELLED, shuffled(rows.training))
 
@@ -107,7 +107,7 @@ def _find_bags(
     fates = np.full(rows.columns.rows, Fate.IN_NO_BAG)
     for index in range(len(job.config.bags)):
         pairs = bag_pairs(block, rows, job, index, members)
-        codes = lookup_of(job, index)(pairs.bags)[pairs.codes]
+        codes = load_lookup(job.folder, index, job.scratch)(pairs.bags)[pairs.codes]
         pair_rows.append(pairs.rows[codes >= 0])
         pair_bags.append(codes[codes >= 0])
         unexplained = (codes < 0) & (fates[pairs.rows] == Fate.IN_NO_BAG)

@@ -9,13 +9,11 @@ from pipelines.sources.source import Source
 from pipelines.storage import files
 
 MARKER = "prepared.json"
-ENCODING, ITEMS, BAG_TABLE, MOMENTS, REJECTS = (
-    "encoding.json",
-    "items.npy",
-    "bags.parquet",
-    "moments.npz",
-    "rejects.csv",
-)
+ENCODING = "encoding.json"
+ITEMS = "items.npy"
+BAG_TABLE = "bags.parquet"
+MOMENTS = "moments.npz"
+REJECTS = "rejects.csv"
 BAGS, ROWS, HELD_OUT, LABELLED, LOOKUPS = "bags", "rows", "held_out", "labelled", "lookups"
 
 

@@ -37,9 +37,7 @@ def bag_pairs(block: PlacedBlock, rows: Rows, job: Job, index: int, members: Seq
         joined = joined.sort_by([("row", "ascending"), ("bag", "ascending")])
         positions, keys = joined["row"].to_numpy(), [Text.of(joined["bag"])]
     else:
-        positions, keys = (
-            rows.training,
-            [rows.columns.texts[key].take(rows.training) for key in grouping.keys],
-        )
+        positions = rows.training
+        keys = [rows.columns.texts[key].take(rows.training) for key in grouping.keys]
     distinct = Text.of(pa.array(key_hashes(keys, grouping.ignores_case)))
     return Pairs(positions, keys, distinct.values.to_numpy(), distinct.codes)

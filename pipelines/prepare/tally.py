@@ -46,10 +46,8 @@ def tally_block(block: PlacedBlock, job: Job, members: Sequence[Members]) -> lis
 
     sampled = rows.training[uniform(salted(rows.hashes[rows.training], "sample")) < block.sample_rate]
     texts = {column: rows.columns.texts[column] for column in job.config.features.texts}
-    sample, path = (
-        Columns(rows.columns.rows, texts, rows.columns.numbers).take(sampled),
-        job.scratch.path("sample", name),
-    )
+    sample = Columns(rows.columns.rows, texts, rows.columns.numbers).take(sampled)
+    path = job.scratch.path("sample", name)
     write_table(path, sample.to_arrow(dictionaries=False))
     progress.advance("counting", rows.columns.rows)
     return [Tally(by_value, by_bag, path)]

@@ -45,10 +45,8 @@ def parse_cells(column: Column, unit: str, decimal: str | None, setting: str) ->
     low, high = numbers(pc.coalesce(start, whole)), numbers(pc.coalesce(end, whole))
     rounding = 0.0 if unit == "count" else _last_digit(low[low == high])
     step = 1 if unit == "count" else 0  # `<11` is at most 10
-    low, high = (
-        np.where(marker | matches(relation, r"<|\x{2264}"), -np.inf, low + step * matches(relation, "^>$")),
-        np.where(marker | matches(relation, r">|\x{2265}"), np.inf, high - step * matches(relation, "^<$")),
-    )
+    low = np.where(marker | matches(relation, r"<|\x{2264}"), -np.inf, low + step * matches(relation, "^>$"))
+    high = np.where(marker | matches(relation, r">|\x{2265}"), np.inf, high - step * matches(relation, "^<$"))
     if (backwards := ~(low <= high)).any():
         unreadable.setdefault("is neither a number nor a range", text.per_row(backwards))
     return Parsed(Cells(text.per_row(low), text.per_row(high), rounding), unreadable)

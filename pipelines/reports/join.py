@@ -61,9 +61,8 @@ class JoinSummary:
         """Raises if almost nothing matched. `unlisted` says what becomes of rows with no line."""
         counts = self.counts
         lost_lines, lost_rows = counts["lines_with_no_rows"], counts["rows_with_no_line"]
-        lines = f"{lost_lines:,} of {counts['lines']:,} lines match no rows" + self._such_as(
-            "lines_with_no_rows"
-        )
+        lines = f"{lost_lines:,} of {counts['lines']:,} lines match no rows"
+        lines += self._such_as("lines_with_no_rows")
         rows = f"{lost_rows:,} of {counts['rows']:,} rows have no line" + self._such_as("groups_with_no_line")
         if lost_lines >= _ALMOST_ALL * counts["lines"] and lost_rows >= _ALMOST_ALL * counts["rows"]:
             raise InputError(

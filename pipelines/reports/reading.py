@@ -97,10 +97,8 @@ def _read_lines(task: Task, source: Source, report: Report, classes: Sequence[st
 
     by_class = report.total_columns
     totals = [cells_of(by_class[name], report.unit) for name in (classes if len(by_class) > 1 else by_class)]
-    low, high = (
-        np.column_stack([cells.low for cells in totals]),
-        np.column_stack([cells.high for cells in totals]),
-    )
+    low = np.column_stack([cells.low for cells in totals])
+    high = np.column_stack([cells.high for cells in totals])
     sizes = np.full(len(low), np.nan)
     if report.size:
         stated = cells_of(report.size, "count")

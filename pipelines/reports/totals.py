@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import special
 
-from llp_core.data.totals import Totals
+from llp_core.data.totals import Totals, positive_range
 from llp_core.encoding.hashing import salted, uniform
 from llp_core.errors import InputError
 from pipelines.config.groupings import Report, Simulation
@@ -33,18 +33,13 @@ def reported_totals(lines: pa.Table, held: np.ndarray, report: Report, key: str)
         for position, column in np.argwhere(low > stated + 1e-6)[:1]:
             raise InputError(
                 f"{place_of(lines, position)}: count {low[position, column]:g} exceeds the "
-                f"{held[position]} rows with "
-                f"the key {shown(lines['key'][position].as_py())}. If you hold a sample of the rows, name "
-                "the column "
-                f"of group sizes in {key}.size; if the counts are noisy, set {key}.noise."
+                f"{held[position]} rows with the key {shown(lines['key'][position].as_py())}. "
+                f"If you hold a sample of the rows, name the column of group sizes in {key}.size; "
+                f"if the counts are noisy, set {key}.noise."
             )
     low, high = (np.where(is_range, np.clip(end, 0, stated), end) for end in (low, high))
-    if low.shape[1] == 2:  # the negative class matters only for narrowing a hidden positive count
-        from_negative = (
-            np.clip(stated - high[:, :1], low[:, 1:], high[:, 1:]),
-            np.clip(stated - low[:, :1], low[:, 1:], high[:, 1:]),
-        )
-        low, high = from_negative
+    if low.shape[1] == 2:
+        low, high = positive_range(stated, low, high)
 
     scale = sizes / stated
     share = np.clip(((low + high) / 2 + 0.5) / (stated + 1), 0, 1)
@@ -71,9 +66,8 @@ def simulated_totals(exact: Totals, hashes: np.ndarray, simulation: Simulation, 
     """`exact` as a publisher would give it. A bag's noise depends on its keys alone, not on the workers."""
     draws = np.column_stack([uniform(salted(hashes, f"{salt} {output}")) for output in range(exact.outputs)])
     gaussian, laplace = simulation.noise.gaussian, simulation.noise.laplace
-    noise = gaussian * special.ndtri(draws) - laplace * np.sign(draws - 0.5) * np.log1p(
-        -np.abs(2 * draws - 1)
-    )
+    two_sided = -np.sign(draws - 0.5) * np.log1p(-np.abs(2 * draws - 1))
+    noise = gaussian * special.ndtri(draws) + laplace * two_sided
     low = high = exact.low + noise
     if simulation.hidden_below:
         floor = 0 if simulation.zeros_hidden or simulation.noise else 1

@@ -83,10 +83,8 @@ def tuned_fits(trial: Trial) -> Fits:
     for smoothing, scale in product(_SMOOTHINGS, (*_SCALES, _AMM_SCALE)):
         objective = laplacian_objective(bags, smoothing, scale)
         for penalty in _PENALTIES:
-            model, variant = (
-                objective.minimise(penalty),
-                f"penalty={penalty} smoothing={smoothing} scale={scale}",
-            )
+            model = objective.minimise(penalty)
+            variant = f"penalty={penalty} smoothing={smoothing} scale={scale}"
             if scale == _AMM_SCALE:
                 yield "amm_lmm", variant, alternate(bags, model, penalty).logits(trial.test)
             else:

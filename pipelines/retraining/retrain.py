@@ -143,10 +143,8 @@ def _warm_start(config: Config, prepared: Prepared, current: _Current | None) ->
 def _try(
     run: Run, prepared: Prepared, window: Window, current: _Current | None
 ) -> tuple[Trial, list[gate.Check]]:
-    settings, scorers = (
-        run.config.retrain,
-        [run.path(MODEL, SCORER), *([current.scorer_path] if current else [])],
-    )
+    settings = run.config.retrain
+    scorers = [run.path(MODEL, SCORER), *([current.scorer_path] if current else [])]
     trial, earlier = run_trial(prepared, run.config, window.name, scorers, run.beam_arguments), None
     if (held_out := trial.held_out.sum()) < gate.FEWEST_BAGS or trial.held_out.all():
         raise InputError(
@@ -192,8 +190,7 @@ def _check_gateable(config: Config) -> None:
         raise InputError("evaluate: the gate needs held-out bags. Give 2 or more folds, and unset hold_out.")
     if config.train.method == "supervised":
         raise InputError("train.method: supervised would see the labels of the gate's bags. Choose another.")
-    drawn = {name for name, rule in config.derived.items() if rule.random}
-    if any(grouping.membership or drawn & set(grouping.keys) for grouping in config.bags):
+    if not config.keys_find_bags:
         raise InputError(
             "bags: the gate finds a row's bags by its keys, so retrain takes neither random bags nor a "
             "membership table."

@@ -23,10 +23,8 @@ from pipelines.execution.reading import PlanTasks
 from pipelines.execution.runner import run_graph
 from pipelines.execution.steps import ForEach, Merge, Once, Scratch
 from pipelines.prepare.catalogue import totals_of
-from pipelines.prepare.job import LOOKUPS
+from pipelines.prepare.lookup import bags_by_keys
 from pipelines.prepare.output import Prepared
-from pipelines.prepare.routes import Lookup
-from pipelines.reports.keys import key_hashes
 from pipelines.scoring.scorer import Scorer, movies_for
 from pipelines.sources.blocks import read_block
 from pipelines.sources.movielens import Movies
@@ -121,9 +119,7 @@ def sum_by_bag(task: Task, job: _Job) -> list[_Sums]:
         unseen.append(Counter(scorer.encoding.unseen(features)))
     values = np.hstack(per_row)
     by_bag = np.zeros((job.bags, values.shape[1]))
-    for index, grouping in enumerate(job.config.bags):
-        lookup = job.scratch.load_once(Lookup.load, files.join(job.folder, LOOKUPS, f"{index}.arrow"))
-        bags = lookup(key_hashes([columns.texts[key] for key in grouping.keys], grouping.ignores_case))
+    for bags in bags_by_keys(columns, job.config, job.folder, job.scratch):
         np.add.at(by_bag, bags[bags >= 0], values[bags >= 0])
     return [_Sums(columns.rows, by_bag, unseen)]
 

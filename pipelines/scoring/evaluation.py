@@ -56,9 +56,8 @@ class EvaluationFile:
         block = read_block(task, self.source, self.movies)
         labels = np.asarray(block.labels)
         labelled = np.flatnonzero(labels >= 0)
-        return (encoding.encode(block.columns.take(labelled)), labels[labelled]), receipt_for(
-            block, task, self.source
-        )
+        features = encoding.encode(block.columns.take(labelled))
+        return (features, labels[labelled]), receipt_for(block, task, self.source)
 
 
 def held_out_rows(shard: Shard, folder: str, space: FeatureSpace) -> Iterator[Labelled]:

@@ -30,10 +30,8 @@ class ScoreSums:
         log_scores = special.log_softmax(full, axis=1)
         scores, bins = np.exp(log_scores[:, -outputs:]), max(_CELLS // outputs, 1 << 12)
         place = np.clip((special.logit(scores) / _LOGIT_RANGE + 1) / 2 * bins, 0, bins - 1).astype(np.int64)
-        cells, is_class = (
-            (place + bins * np.arange(outputs)).ravel(),
-            labels[:, None] == np.arange(full.shape[1]),
-        )
+        cells = (place + bins * np.arange(outputs)).ravel()
+        is_class = labels[:, None] == np.arange(full.shape[1])
         sums = (
             np.bincount(cells, weights, outputs * bins).reshape(outputs, bins)
             for weights in (None, is_class[:, -outputs:].ravel(), scores.ravel())

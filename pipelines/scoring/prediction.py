@@ -15,9 +15,7 @@ from llp_core.models.network import probabilities
 from pipelines.config.schema import Config
 from pipelines.execution.reading import PlanTasks, Receipt, receipt_for, settle_rejects
 from pipelines.execution.steps import ForEach, Once, Scratch
-from pipelines.prepare.job import LOOKUPS
-from pipelines.prepare.routes import Lookup
-from pipelines.reports.keys import key_hashes
+from pipelines.prepare.lookup import bags_by_keys
 from pipelines.scoring.scorer import Scorer
 from pipelines.sources.blocks import read_block
 from pipelines.sources.movielens import Movies
@@ -120,11 +118,7 @@ def _tilts(
     """The sum of the tilts of each row's bags, and the number of rows that are in any."""
     by_bag = spill.matrix_of(scratch.load_once(spill.read_table, conditioning.tilts), "tilts")
     tilts, in_a_bag = np.zeros((columns.rows, config.outputs)), np.zeros(columns.rows, bool)
-    for index, grouping in enumerate(config.bags):
-        lookup = scratch.load_once(
-            Lookup.load, files.join(conditioning.run_folder, LOOKUPS, f"{index}.arrow")
-        )
-        bags = lookup(key_hashes([columns.texts[key] for key in grouping.keys], grouping.ignores_case))
+    for bags in bags_by_keys(columns, config, conditioning.run_folder, scratch):
         tilts[bags >= 0] += by_bag[bags[bags >= 0]]
         in_a_bag |= bags >= 0
     return tilts, int(in_a_bag.sum())

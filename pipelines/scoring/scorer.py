@@ -72,10 +72,8 @@ class Scorer:
             ) from None
         described = json.loads(stored["json"].tobytes())
         check_version(described["format_version"], path)
-        config, encoding = (
-            Config.model_validate(described["config"]),
-            Encoding.model_validate(described["encoding"]),
-        )
+        config = Config.model_validate(described["config"])
+        encoding = Encoding.model_validate(described["encoding"])
         network = Network.load(io.BytesIO(stored["network"].tobytes()))
         return Scorer(config, encoding, stored["items"], network, described["prepared"])
 
@@ -93,6 +91,5 @@ def movies_for(source: Source, inputs: Sequence[InputFile], data: Data) -> movie
     """Only where a feature or key is joined from the movies; the vectors are part of the model."""
     if not set(source.request.joined) & set(source.request.texts):
         return None
-    return movielens.load_movies(movielens.side_files(data.model_copy(update={"genome": False}), inputs[0]))[
-        0
-    ]
+    paths = movielens.side_files(data.model_copy(update={"genome": False}), inputs[0])
+    return movielens.load_movies(paths)[0]

@@ -68,9 +68,8 @@ def read_block(task: Task, source: Source, movies: Movies | None = None) -> Bloc
                 label.column, cells.parse_labels(table[label.column], label, layout.decimal, source.key)
             )
             if label.positive is not None:
-                label_values = cells.label_spelling(cells.as_strings(pc.unique(table[label.column])))[
-                    :20
-                ].to_pylist()
+                distinct = cells.as_strings(pc.unique(table[label.column]))
+                label_values = cells.label_spelling(distinct)[:20].to_pylist()
         verbatim = {name: cells.as_strings(table[name]) for name in request.verbatim}
     except pa.ArrowInvalid as error:
         raise InputError(f"{task.pieces[0].file.path} has a column that is not text: {error}") from None

@@ -70,10 +70,8 @@ def parse_numbers(column: Column, decimal: str | None, setting: str) -> Parsed[n
     else:
         text = parse_text(column, "text", setting).value
         plain = _without_ornaments(text.values)
-        point, comma = (
-            matches(plain, _WITH_POINT) & (decimal != ","),
-            matches(plain, _WITH_COMMA) & (decimal != "."),
-        )
+        point = matches(plain, _WITH_POINT) & (decimal != ",")
+        comma = matches(plain, _WITH_COMMA) & (decimal != ".")
         either = point & comma & matches(plain, "[.,]")
         by_comma = pc.replace_substring(pc.replace_substring(plain, ".", ""), ",", ".")
         spelled = pc.if_else(point, pc.replace_substring(plain, ",", ""), pc.if_else(comma, by_comma, None))

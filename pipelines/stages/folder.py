@@ -22,13 +22,11 @@ from pipelines.storage import files
 from pipelines.storage.lock import locked
 from pipelines.storage.versions import FORMAT_VERSION, read_versioned
 
-MANIFEST, WEIGHTS, TRAINING, METRICS, REPORT = (
-    "manifest.json",
-    "weights.json",
-    "training.json",
-    "metrics.json",
-    "report.html",
-)
+MANIFEST = "manifest.json"
+WEIGHTS = "weights.json"
+TRAINING = "training.json"
+METRICS = "metrics.json"
+REPORT = "report.html"
 MODEL, NEXT_MODEL = "model", ".next-model"
 STAGES = ("prepare", "solve", "train", "evaluate")
 

@@ -105,8 +105,7 @@ def _conditioning(folder: str, scorer: Scorer, work: str) -> prediction.Conditio
         raise InputError(
             f"--condition needs the bags that the model was trained on, and {folder} does not hold them."
         )
-    drawn = {name for name, rule in config.derived.items() if rule.random}
-    if any(grouping.membership or drawn & set(grouping.keys) for grouping in config.bags):
+    if not config.keys_find_bags:
         raise InputError(
             "--condition finds a row's bags by its keys, so not for random bags or a membership table."
         )

@@ -11,10 +11,8 @@ def summarise(out: str) -> str:
     manifest, training, metrics = (
         files.read_json(files.join(files.absolute(out), name)) for name in (MANIFEST, TRAINING, METRICS)
     )
-    config, bags = (
-        Config.model_validate(manifest["config"]),
-        sum(grouping["bags"] for grouping in manifest["bags"]),
-    )
+    config = Config.model_validate(manifest["config"])
+    bags = sum(grouping["bags"] for grouping in manifest["bags"])
     source = (
         "row labels"
         if training["method"] == "supervised"
