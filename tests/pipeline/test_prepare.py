@@ -231,6 +231,18 @@ def test_keys_derived_from_timestamps_equal_pandas(shop, tmp_path):
     assert bag_frame(prepared_from(config, tmp_path / "run"))["size"].to_dict() == expected.to_dict()
 
 
+def test_malformed_rows_are_listed_and_counted_up_to_the_tolerance(shop, tmp_path):
+    faulty = shop.index % 1000 == 500
+    path = saved(shop.assign(price=shop.price.astype(str).mask(faulty, "dear")), tmp_path / "rows.csv")
+    for tolerance in (5, 0.0009):
+        with pytest.raises(InputError, match=r"6 of 6,000 rows are malformed.* line 502, column 'price'"):
+            prepared_from(config_for(path, f"data.max_malformed={tolerance}"), tmp_path / "run")
+    config = config_for(path, "data.max_malformed=6", "data.block_mb=0.02")
+    accounting = prepared_from(config, tmp_path / "run").summary["rows"]
+    assert (accounting["total"], accounting["malformed"]) == (6000, 6)
+    assert pd.read_csv(tmp_path / "run" / "rejects.csv").line.tolist() == (shop.index[faulty] + 2).tolist()
+
+
 def test_no_bags_names_the_sizes_seen(csv, training, tmp_path):
     with pytest.raises(
         InputError, match=rf"no bags with min_size 5000.* to {training['size'].max()} training rows"

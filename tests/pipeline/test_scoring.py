@@ -99,6 +99,16 @@ def test_kept_text_never_becomes_a_formula(trained, shop, tmp_path):
     assert scores["'=note"].tolist() == ["'=1+1", "'@SUM(A1)", "'-2+3", "' =x", *notes[4:]]
 
 
+def test_malformed_rows_get_no_score_and_are_listed_until_they_are_mended(trained, shop, tmp_path):
+    rows, out, rejects = shop[:5], tmp_path / "scores.csv", tmp_path / "scores.rejects.csv"
+    lenient = {"keep": ["id"], "overrides": ["data.max_malformed=2"]}
+    faulty = saved(rows.assign(price=["1", "=cheap", "2", "dear", "3"]), tmp_path / "rows.csv")
+    assert scores_of(trained[0], faulty, out, **lenient).id.tolist() == rows.id[::2].tolist()
+    assert pd.read_csv(rejects)[["line", "value"]].to_numpy().tolist() == [[3, "'=cheap"], [5, "dear"]]
+    assert len(scores_of(trained[0], saved(rows, faulty), out, **lenient)) == 5
+    assert not rejects.exists()
+
+
 def test_conditioned_scores_add_up_to_every_report(shop, tmp_path):
     rows, bags = saved(shop.drop(columns="bought"), tmp_path / "rows.csv"), []
     for key in ("store", "week"):
