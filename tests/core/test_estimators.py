@@ -31,7 +31,10 @@ ESTIMATORS = [
     LLPClassifier("genbags"),
     LLPClassifier(hidden=(8,)),
     SGDBagClassifier("bag_l2", learning_rate=1e-3, steps=300),
-    SGDBagClassifier(weights_matrix=np.ones((1, 1)), learning_rate=1e-3, steps=300),
+    *(
+        SGDBagClassifier(weights_matrix=np.ones((1, 1)), weights=weights, learning_rate=1e-3, steps=300)
+        for weights in ("gaussian", "decomposition", "exact")
+    ),
 ]
 
 

@@ -13,6 +13,7 @@ from llp_core.errors import InputError
 from pipelines.config import limits
 from pipelines.config.formats import CRITEO_NUMBERS
 from pipelines.config.sections import Derived, Label
+from pipelines.sources.sniffing import HEAD_BYTES
 from tests.pipeline.reading import read_blocks, read_lines, read_rows
 
 ROWS = """\
@@ -213,6 +214,13 @@ def test_a_quoted_cell_far_below_the_top_of_a_spaced_file(save, tmp_path):
 def test_what_is_unclear_or_malformed_is_named(change, message, save, tmp_path):
     with pytest.raises(InputError, match=message):
         read_rows(save(change(ROWS)), tmp_path, **ASKED)
+
+
+def test_another_encoding_far_below_the_top_is_named_with_its_line(tmp_path):
+    lines = HEAD_BYTES // 10
+    (path := tmp_path / "rows.csv").write_bytes(b"town,n\n" + b"Hamburg,1\n" * (lines + 9) + b"K\xf6ln,2\n")
+    with pytest.raises(InputError, match=rf"line {lines + 11} is not utf-8 text. Set data.encoding"):
+        read_rows(path, tmp_path, texts=["town"])
 
 
 @pytest.mark.parametrize(("cell", "take"), [("45352", "month"), ("45352.5", "hour"), ("20240301", "month")])

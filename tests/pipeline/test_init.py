@@ -195,6 +195,27 @@ def test_what_cannot_be_guessed_is_asked_for(shop):
         drafted(rows, "--report", saved(totals(shop, "store", "page").drop(columns="page"), report))
 
 
+def test_stated_keys_are_paired_with_the_reports_own_names(shop):
+    rows = saved(shop.drop(columns="bought"), "rows.csv")
+    report = saved(totals(shop, "store", "week").rename(columns={"store": "a", "week": "b"}), "report.csv")
+    keys = (rows, "--report", report, "--key", "Week", "--key", "store")
+    with pytest.raises(InputError, match=r"Name its own for the keys \['week', 'store'\]"):
+        drafted(*keys)
+    (grouping,) = drafted(*keys, "--set", "report.keys=[b, a]")["bags"]
+    assert (grouping["keys"], grouping["report"]["keys"]) == (["week", "store"], ["b", "a"])
+    assert (grouping["report"]["count"], grouping["report"]["size"]) == ("sales", "visitors")
+
+
+def test_rows_with_nothing_to_group_by_get_random_bags_that_compare_prints(shop):
+    genbags("init", saved(shop[["price", "bought"]], "rows.csv"), "--out", "config.yaml")
+    assert load_config("config.yaml").derived["lot"].random == len(shop) // 20
+    settings = ("--set", "evaluate.folds=2", "compare.methods=[joint]")
+    printed = genbags("compare", "config.yaml", "--out", "out", *settings)
+    (row,) = pd.read_csv("out/compare.csv").itertuples()
+    assert f"{row.auc:.4f} ± {row.auc_spread:.4f}" in printed
+    assert row.auc == pytest.approx(roc_auc_score(shop.bought, -shop.price), abs=0.02)
+
+
 def test_names_stay_names_and_no_file_is_overwritten(shop, folder):
     names = {"device": "no", "page": "a: [b, #c\nseed: 7", "price": "1e3", "id": "id\nseed: 8"}
     shop.rename(columns=names).to_csv("année 1.csv", index=False, encoding="utf-16")

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from scipy import stats
 
 from llp_core.errors import InputError
 from pipelines.prepare import routes, rows
@@ -229,6 +230,20 @@ def test_keys_derived_from_timestamps_equal_pandas(shop, tmp_path):
     )
     expected = (moments.strftime("%Y-%m-%d/") + (frame.epoch % 3).astype(str)).value_counts()
     assert bag_frame(prepared_from(config, tmp_path / "run"))["size"].to_dict() == expected.to_dict()
+
+
+def test_random_bags_are_even_and_do_not_depend_on_the_blocks(shop, tmp_path):
+    path = saved(shop, tmp_path / "rows.csv")
+    sections = {"derived": {"lot": {"random": 30}}, "bags": [{"keys": ["lot"]}], "evaluate": {"folds": 0}}
+    whole, split = (
+        prepared_from(config_for(path, f"data.block_mb={size}", **sections), tmp_path / str(size))
+        for size in (24, 0.02)
+    )
+    same_bags(whole, split)
+    bags = bag_frame(whole)
+    assert set(bags.index) == set(map(str, range(30)))
+    assert bags.low.sum() == shop.bought.sum()
+    assert stats.chisquare(bags["size"]).pvalue > 0.001
 
 
 def test_malformed_rows_are_listed_and_counted_up_to_the_tolerance(shop, tmp_path):

@@ -155,6 +155,24 @@ def test_the_remainder_covers_unlisted_groups_and_not_filtered_ones(joined):
     assert (prepared.summary["rows"]["used"], prepared.summary["rows"]["bag_too_small"]) == (80, 20)
 
 
+def test_the_remainder_lines_of_several_parts_add_up(tmp_path):
+    paths = {"rows": {}, "report": {}}
+    for part, lines in (("may", "7,5\n8,4\nother,17\n"), ("june", "7,6\nother,30\n")):
+        for kind, text in (("rows", ROWS), ("report", "store,n\n" + lines)):
+            (path := tmp_path / f"{kind}-{part}.csv").write_text(text)
+            paths[kind][part] = str(path)
+    report = {"path": paths["report"], "count": "n", "remainder": "other", "noise": {"gaussian": 2}}
+    sections = {
+        "data": {"path": paths["rows"]},
+        "label": None,
+        "features": {"categorical": ["device"]},
+        "bags": [{"keys": ["store", "_part"], "report": report}],
+    }
+    bags = bag_frame(prepared_from(config_for("", "evaluate.folds=0", **sections), tmp_path / "run"))
+    found = sorted(bags[["low", "size", "variance"]].to_numpy().tolist())
+    assert found == [[4, 40, 4], [5, 20, 4], [6, 20, 4], [47, 120, 8]]
+
+
 def test_the_join_is_described_and_007_is_not_7(joined):
     prepared = joined("store,n\n007,5\n8,4\n9,1\n")
     join = prepared.summary["groupings"][0]["report"]

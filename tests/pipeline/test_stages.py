@@ -53,6 +53,15 @@ def test_a_changed_setting_reruns_just_the_stages_it_affects(copy, caplog, overr
     } == {"done"}
 
 
+def test_a_failed_solve_stops_only_the_methods_that_need_it(copy, caplog):
+    rows, run = copy
+    with pytest.raises(InputError, match="no W makes these bags isotropic"):
+        run_all(config_for(rows, "solve.mode=exact", "train.method=genbags"), run)
+    assert run_all(config_for(rows, "solve.mode=exact"), run)["auc"] > 0.75
+    assert "its method does not need W" in caplog.text
+    assert not (run / "weights.json").exists()
+
+
 def test_a_checkpoint_that_outlived_its_training_is_cleared(copy):
     rows, run = copy
     (run / "checkpoint-0123456789abcdef.npz").touch()
