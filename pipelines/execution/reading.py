@@ -66,7 +66,6 @@ def settle_rejects(receipts: Sequence[Receipt], tolerance: float, key: str, path
     if not total:
         raise InputError(f"{key}.path holds no rows.")
     if not malformed:
-        files.delete([path])  # it would describe an earlier input
         return 0
     paths = [
         receipt.rejects_path for receipt in sorted(receipts, key=lambda one: one.index) if receipt.malformed

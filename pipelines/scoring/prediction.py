@@ -17,7 +17,7 @@ from pipelines.execution.reading import PlanTasks, Receipt, receipt_for, settle_
 from pipelines.execution.steps import ForEach, Once, Scratch
 from pipelines.prepare.lookup import bags_by_keys
 from pipelines.scoring.scorer import Scorer
-from pipelines.sources.blocks import read_block
+from pipelines.sources.blocks import REJECTS, read_block
 from pipelines.sources.movielens import Movies
 from pipelines.sources.source import InputFile, Source, Task
 from pipelines.storage import files, spill
@@ -92,6 +92,8 @@ def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
 def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[None]:
     parts = sorted(parts, key=lambda part: part.receipt.index)
     malformed = settle_rejects([part.receipt for part in parts], job.max_malformed, "data", job.rejects)
+    if not malformed:
+        _delete_earlier_rejects(job.rejects)
     if job.is_parquet:
         files.delete_matching(job.out, PARQUET_PART)
         for part in parts:
@@ -110,6 +112,13 @@ def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[None]:
     }
     files.write_json(job.summary, summary)
     return []
+
+
+def _delete_earlier_rejects(path: str) -> None:
+    """It lies among the user's own files, so only its header shows that it is ours."""
+    header = csv_bytes(REJECTS.empty_table())
+    if files.exists(path) and files.read(path, 0, len(header)) == header:
+        files.delete([path])
 
 
 def _tilts(

@@ -109,6 +109,12 @@ def test_malformed_rows_get_no_score_and_are_listed_until_they_are_mended(traine
     assert not rejects.exists()
 
 
+def test_a_users_file_with_the_name_of_the_rejects_is_kept(trained, shop, tmp_path):
+    mended = saved(shop[:5], tmp_path / "scores.rejects.csv")
+    assert len(scores_of(trained[0], mended, tmp_path / "scores.csv")) == 5
+    assert len(pd.read_csv(mended)) == 5
+
+
 def test_conditioned_scores_add_up_to_every_report(shop, tmp_path):
     rows, bags = saved(shop.drop(columns="bought"), tmp_path / "rows.csv"), []
     for key in ("store", "week"):
