@@ -55,7 +55,8 @@ def load_movies(paths: list[str]) -> tuple[Movies, Items, np.ndarray]:
     genres = listing["genres"].take(pc.index_in(ids, listing[KEY].combine_chunks())).combine_chunks()
     movies = Movies(ids.cast(pa.string()), genres)
     items = Items(column=KEY, ids=movies.ids.to_pylist(), score_names=names)
-    return movies, items, np.pad(vectors - vectors.mean(axis=0), [(0, 1), (0, 0)])
+    vectors -= vectors.mean(axis=0, dtype=np.float64)
+    return movies, items, np.pad(vectors, [(0, 1), (0, 0)])
 
 
 def _genome(scores_path: str, tags_path: str) -> tuple[pa.Array, list[str], np.ndarray]:

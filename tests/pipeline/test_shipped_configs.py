@@ -99,4 +99,4 @@ def test_the_papers_movielens_bags_equal_pandas(shared_data, tmp_path):
     assert bag_frame(prepared).low.to_dict() == expected["sum"][expected["size"] >= 5].to_dict()
     assert prepared.summary["rows"]["no_genome"] == len(ratings) - 5604
     assert len(prepared.summary["distributions"]) == 12
-    np.testing.assert_allclose(prepared.encoding[1].item_table[:-1], genome - genome.mean(), atol=1e-6)
+    np.testing.assert_allclose(prepared.encoding[1].item_table[:-1], genome - genome.mean(), atol=1e-7)
