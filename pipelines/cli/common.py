@@ -42,7 +42,8 @@ def leftovers(context: typer.Context, overrides: list[str] | None) -> tuple[list
             words.append(argument)
         awaits_value = argument.startswith("-") and "=" not in argument
     if beam:
-        from pipelines.execution.runner import beam_options_from
+        with slow_imports():
+            from pipelines.execution.runner import beam_options_from
 
         beam_options_from(beam)  # they may say how to reach the config itself
     return settings, words, beam
