@@ -71,7 +71,7 @@ def list_models(context: typer.Context, registry: RegistryPath) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    from pipelines.retraining.registry import require_index
+    from pipelines.runs.registry import require_index
     from pipelines.storage import files
 
     settings_and_beam_options(context, None)
@@ -100,7 +100,7 @@ def rollback(
 
     Example: genbags registry rollback models --to 7
     """
-    from pipelines.retraining.registry import open_registry
+    from pipelines.runs.registry import open_registry
 
     settings_and_beam_options(context, None)
     with open_registry(registry) as held:
@@ -118,7 +118,7 @@ def prune(
 
     Example: genbags registry prune models --keep 3
     """
-    from pipelines.retraining.registry import open_registry
+    from pipelines.runs.registry import open_registry
 
     settings_and_beam_options(context, None)
     with open_registry(registry) as held:

@@ -88,6 +88,6 @@ def _run(config: str, out: str, settings: Sequence[str], beam: Sequence[str], fo
 
 
 def _print_summary(out: str) -> None:
-    from pipelines.stages.summary import summarise
+    from pipelines.runs.summary import summarise
 
     print(summarise(out))

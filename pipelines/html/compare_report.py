@@ -7,7 +7,7 @@ from typing import Any
 from pipelines.config.schema import Config
 from pipelines.html import charts
 from pipelines.html.page import render
-from pipelines.stages.summary import target_of
+from pipelines.runs.summary import target_of
 
 
 @dataclass(frozen=True)

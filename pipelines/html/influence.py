@@ -12,8 +12,8 @@ from llp_core.data.records import CHUNK_ROWS, read_rows
 from llp_core.data.tfrecord import read_records, write_records
 from llp_core.encoding.encoders import Buckets, Encoding, Hashed, Vocabulary
 from llp_core.models.network import Network
-from pipelines.prepare.job import ROWS
 from pipelines.prepare.output import Prepared
+from pipelines.runs.layout import ROWS
 from pipelines.storage import files
 
 _SAMPLED_ROWS, _SAMPLED_BYTES, _SAMPLED_SHARDS = 16 * CHUNK_ROWS, 8 << 20, 16

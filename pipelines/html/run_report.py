@@ -10,9 +10,10 @@ from pipelines.html.influence import influences, sample_rows
 from pipelines.html.page import render
 from pipelines.prepare.catalogue import totals_of
 from pipelines.prepare.output import Prepared
-from pipelines.scoring.scorer import SCORER, Scorer
-from pipelines.stages.folder import METRICS, MODEL, TRAINING, WEIGHTS, Run
-from pipelines.stages.summary import target_of
+from pipelines.runs.folder import Run
+from pipelines.runs.layout import METRICS, MODEL, SCORER, TRAINING, WEIGHTS
+from pipelines.runs.scorer import Scorer
+from pipelines.runs.summary import target_of
 from pipelines.storage import files
 
 _CHARTED_GROUPINGS, _CHARTED_BAGS = 4, 100_000

@@ -16,10 +16,11 @@ from llp_core.weights.moments import MomentSums
 from pipelines import progress
 from pipelines.prepare.catalogue import Catalogue
 from pipelines.prepare.encode import EncodedBlock, encoding_of
-from pipelines.prepare.job import BAGS, Job
+from pipelines.prepare.job import Job
 from pipelines.prepare.routes import Routes, routes_of
 from pipelines.prepare.shards import Shard, write_shard
 from pipelines.prepare.vocabulary import Fitted
+from pipelines.runs.layout import BAGS
 from pipelines.storage.spill import matrix_of, read_partition
 
 

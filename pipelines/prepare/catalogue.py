@@ -16,7 +16,7 @@ from llp_core.encoding.fitting import pack
 from llp_core.encoding.hashing import below, salted
 from llp_core.errors import InputError
 from pipelines.prepare.bagging import BagPart, StoredReport, bag_table, unlisted_fate
-from pipelines.prepare.job import BAG_TABLE, Job
+from pipelines.prepare.job import Job
 from pipelines.prepare.lookup import write_lookup
 from pipelines.prepare.membership import Members, membership_warnings
 from pipelines.prepare.routes import plan_routes
@@ -24,6 +24,7 @@ from pipelines.prepare.vocabulary import Fitted
 from pipelines.reports.join import JoinSummary
 from pipelines.reports.keys import SEPARATOR
 from pipelines.reports.totals import reported_totals
+from pipelines.runs.layout import BAG_TABLE
 from pipelines.storage import files
 from pipelines.storage.spill import matrix_of, read_table, table_of
 

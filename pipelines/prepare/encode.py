@@ -16,7 +16,7 @@ from llp_core.encoding.hashing import salted
 from pipelines import progress
 from pipelines.prepare.bagging import Fate
 from pipelines.prepare.catalogue import Catalogue
-from pipelines.prepare.job import HELD_OUT, LABELLED, ROWS, Job
+from pipelines.prepare.job import Job
 from pipelines.prepare.keys import bag_pairs
 from pipelines.prepare.lookup import load_lookup
 from pipelines.prepare.membership import Members
@@ -24,6 +24,7 @@ from pipelines.prepare.routes import routes_of
 from pipelines.prepare.rows import NO_GENOME, PlacedBlock, Rows, load_rows
 from pipelines.prepare.shards import Shard, write_shard
 from pipelines.prepare.vocabulary import Fitted, load_encoding
+from pipelines.runs.layout import HELD_OUT, LABELLED, ROWS
 from pipelines.sources.cells import UNLABELLED
 from pipelines.storage.spill import Spill, table_of, write_spill
 

@@ -9,11 +9,12 @@ import numpy as np
 from pipelines.prepare.assemble import BagSums
 from pipelines.prepare.catalogue import Catalogue
 from pipelines.prepare.encode import EncodedBlock
-from pipelines.prepare.job import MARKER, MOMENTS, REJECTS, Job
+from pipelines.prepare.job import Job
 from pipelines.prepare.routes import routes_of
 from pipelines.prepare.rows import StoredBlock, label_values
 from pipelines.prepare.shards import Shard
 from pipelines.prepare.vocabulary import Fitted
+from pipelines.runs.layout import MARKER, MOMENTS, REJECTS
 from pipelines.storage import files
 
 FATES = (

@@ -1,4 +1,4 @@
-"""What every step of `prepare` knows, and the names of what it leaves in the run folder."""
+"""What every step of `prepare` knows."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,6 @@ from pipelines.execution.steps import Scratch
 from pipelines.sources.requests import rows_source, training_request
 from pipelines.sources.source import Source
 from pipelines.storage import files
-
-MARKER = "prepared.json"
-ENCODING = "encoding.json"
-ITEMS = "items.npy"
-BAG_TABLE = "bags.parquet"
-MOMENTS = "moments.npz"
-REJECTS = "rejects.csv"
-BAGS, ROWS, HELD_OUT, LABELLED, LOOKUPS = "bags", "rows", "held_out", "labelled", "lookups"
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from llp_core.encoding.columns import Columns
 from pipelines.config.schema import Config
 from pipelines.execution.steps import Scratch
 from pipelines.prepare.bagging import BagPart
-from pipelines.prepare.job import LOOKUPS, Job
+from pipelines.prepare.job import Job
 from pipelines.reports.keys import key_hashes
+from pipelines.runs.layout import LOOKUPS
 from pipelines.storage import files
 from pipelines.storage.spill import read_table, table_of, write_table
 

@@ -21,10 +21,10 @@ from llp_core.data.stored import StoredBags
 from llp_core.encoding.encoders import Encoding
 from llp_core.errors import InputError
 from llp_core.weights.moments import Moments
-from pipelines.prepare import job
 from pipelines.prepare.catalogue import totals_of
 from pipelines.prepare.shards import Shard
 from pipelines.prepare.vocabulary import load_encoding
+from pipelines.runs import layout
 from pipelines.storage import files
 
 
@@ -37,17 +37,17 @@ class Prepared:
     @staticmethod
     def open(folder: str) -> Prepared | None:
         """None unless `prepare` ran to its end."""
-        marker = files.join(folder, job.MARKER)
+        marker = files.join(folder, layout.MARKER)
         return Prepared(folder, files.read_json(marker)) if files.exists(marker) else None
 
     @cached_property
     def encoding(self) -> tuple[Encoding, FeatureSpace]:
-        with self._reading(job.ENCODING):
+        with self._reading(layout.ENCODING):
             return load_encoding(self.folder)
 
     @cached_property
     def bag_table(self) -> pa.Table:
-        with self._reading(job.BAG_TABLE) as path:
+        with self._reading(layout.BAG_TABLE) as path:
             return pq.read_table(pa.BufferReader(files.read(path)))
 
     @property
@@ -82,7 +82,7 @@ class Prepared:
                 files.write(path := str(Path(cache, shard.name)), content)
                 return path
 
-            bags, rows, labelled = map(self.shards, (job.BAGS, job.ROWS, job.LABELLED))
+            bags, rows, labelled = map(self.shards, (layout.BAGS, layout.ROWS, layout.LABELLED))
             distributions = range(len(self.summary["distributions"]))
             yield StoredBags(
                 space=self.encoding[1],
@@ -100,7 +100,7 @@ class Prepared:
 
     @cached_property
     def _arrays(self) -> dict[str, np.ndarray]:
-        with self._reading(job.MOMENTS) as path:
+        with self._reading(layout.MOMENTS) as path:
             return dict(np.load(io.BytesIO(files.read(path))))
 
     @contextmanager

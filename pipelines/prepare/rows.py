@@ -13,7 +13,8 @@ from llp_core.encoding.hashing import below, salted
 from llp_core.errors import InputError
 from pipelines import progress
 from pipelines.execution.reading import Receipt, receipt_for, settle_rejects
-from pipelines.prepare.job import REJECTS, Job
+from pipelines.prepare.job import Job
+from pipelines.runs.layout import REJECTS
 from pipelines.sources import movielens
 from pipelines.sources.blocks import read_block
 from pipelines.sources.cells import UNLABELLED

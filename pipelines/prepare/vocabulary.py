@@ -15,9 +15,10 @@ from llp_core.encoding.encoders import Buckets, Encoding, Hashed, Items, Vocabul
 from llp_core.errors import InputError
 from pipelines.config import limits
 from pipelines.config.sections import FeatureColumns
-from pipelines.prepare.job import ENCODING, ITEMS, Job
+from pipelines.prepare.job import Job
 from pipelines.prepare.proxies import PACKED_VALUES, ClusterProxies, ColumnProxies
 from pipelines.prepare.tally import Tally, counted_columns
+from pipelines.runs.layout import ENCODING, ITEMS
 from pipelines.sources import movielens
 from pipelines.storage import files, spill
 

@@ -39,8 +39,8 @@ class LargeSet:
         present = next((name for name in self.files if (folder / name).is_file()), self.files[0])
         path = locate(folder, present, self.publisher)
 
+        from pipelines.runs.folder import open_run
         from pipelines.stages.compare import compare
-        from pipelines.stages.folder import open_run
         from pipelines.stages.prepare import prepare, require_prepared
         from pipelines.stages.solve import solve
 

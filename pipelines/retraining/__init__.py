@@ -1,1 +1,1 @@
-"""Retraining on a schedule: data windows, the gate, and the registry of promoted models."""
+"""Retraining on a schedule: data windows, and the gate that a model must pass."""

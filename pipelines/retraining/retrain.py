@@ -12,13 +12,14 @@ from pipelines.execution.runner import beam_options_from, only_builds
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.retraining import gate
-from pipelines.retraining.registry import GATE, Attempt, Index, Model, Registry, model_folder, open_registry
 from pipelines.retraining.trial import Trial, run_trial
 from pipelines.retraining.warm_start import carry_over
 from pipelines.retraining.windows import Window, choose_window, config_for, windowed_paths
-from pipelines.scoring.scorer import SCORER, Scorer
+from pipelines.runs.folder import Run, open_run
+from pipelines.runs.layout import GATE, MODEL, SCORER
+from pipelines.runs.registry import Attempt, Index, Model, Registry, model_folder, open_registry
+from pipelines.runs.scorer import Scorer
 from pipelines.stages.evaluate import evaluate
-from pipelines.stages.folder import MODEL, Run, open_run
 from pipelines.stages.prepare import prepare, require_prepared
 from pipelines.stages.solve import weights_for
 from pipelines.stages.train import train

@@ -25,7 +25,8 @@ from pipelines.execution.steps import ForEach, Merge, Once, Scratch
 from pipelines.prepare.catalogue import totals_of
 from pipelines.prepare.lookup import bags_by_keys
 from pipelines.prepare.output import Prepared
-from pipelines.scoring.scorer import Scorer, movies_for
+from pipelines.runs.scorer import Scorer
+from pipelines.scoring.rows import movies_for
 from pipelines.sources.blocks import read_block
 from pipelines.sources.movielens import Movies
 from pipelines.sources.requests import rows_source, scoring_request, training_request

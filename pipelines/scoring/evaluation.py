@@ -18,11 +18,12 @@ from llp_core.encoding.encoders import Encoding
 from pipelines.config.schema import Config
 from pipelines.execution.reading import PlanTasks, Receipt, receipt_for, settle_rejects
 from pipelines.execution.steps import ForEach, Merge, Once, Scratch
-from pipelines.prepare.job import HELD_OUT
 from pipelines.prepare.output import Prepared
 from pipelines.prepare.shards import Shard
+from pipelines.runs.layout import EVALUATION_REJECTS, HELD_OUT
+from pipelines.runs.scorer import Scorer
 from pipelines.scoring.metrics import ScoreSums
-from pipelines.scoring.scorer import Scorer, movies_for, other_rows
+from pipelines.scoring.rows import movies_for, other_rows
 from pipelines.sources.blocks import read_block
 from pipelines.sources.movielens import Movies
 from pipelines.sources.planning import layout_of, plan_serially
@@ -30,7 +31,6 @@ from pipelines.sources.requests import rows_source, scoring_request
 from pipelines.sources.source import InputFile, Source, Task, list_files
 from pipelines.storage import files
 
-EVALUATION_REJECTS = "evaluation-rejects.csv"
 Labelled = tuple[Features, np.ndarray]
 
 

@@ -16,7 +16,7 @@ from pipelines.config.schema import Config
 from pipelines.execution.reading import PlanTasks, Receipt, receipt_for, settle_rejects
 from pipelines.execution.steps import ForEach, Once, Scratch
 from pipelines.prepare.lookup import bags_by_keys
-from pipelines.scoring.scorer import Scorer
+from pipelines.runs.scorer import Scorer
 from pipelines.sources.blocks import REJECTS, read_block
 from pipelines.sources.movielens import Movies
 from pipelines.sources.source import InputFile, Source, Task

@@ -16,17 +16,16 @@ from pipelines.execution.runner import beam_options_from
 from pipelines.html.compare_report import compare_report
 from pipelines.prepare.job import Extras
 from pipelines.progress import LOG
+from pipelines.runs.folder import open_run, refuse_to_overwrite
+from pipelines.runs.layout import COMPARISON, COMPARISON_TABLE, REPORT
+from pipelines.runs.versions import FORMAT_VERSION, read_versioned
 from pipelines.scoring.evaluation import EvaluationFile
 from pipelines.stages.fold import FIGURES, Fold
-from pipelines.stages.folder import REPORT, open_run, refuse_to_overwrite
 from pipelines.stages.prepare import prepare, require_prepared
 from pipelines.stages.solve import weights_for
 from pipelines.storage import files
 from pipelines.storage.csv_output import csv_bytes
 from pipelines.storage.lock import locked
-from pipelines.storage.versions import FORMAT_VERSION, read_versioned
-
-RESULTS, TABLE = "compare.json", "compare.csv"
 
 
 def compare(
@@ -97,8 +96,8 @@ def _check_methods(config: Config) -> None:
 
 
 def _earlier_cells(folder: str) -> dict[Any, dict[str, Any]]:
-    if not (stored := read_versioned(files.join(folder, RESULTS))):
-        refuse_to_overwrite(folder, (TABLE, REPORT))
+    if not (stored := read_versioned(files.join(folder, COMPARISON))):
+        refuse_to_overwrite(folder, (COMPARISON_TABLE, REPORT))
         return {}
     return {cell["fingerprint"]: cell for cell in stored["cells"]}
 
@@ -109,10 +108,10 @@ def _save(folder: str, cells: list[dict[str, Any]]) -> dict[str, Any]:
         for method in dict.fromkeys(cell["method"] for cell in cells)
     ]
     results = {"format_version": FORMAT_VERSION, "table": table, "cells": cells}
-    files.write_json(files.join(folder, RESULTS), results)
+    files.write_json(files.join(folder, COMPARISON), results)
     names = dict.fromkeys(name for row in table for name in row)
     files.write(
-        files.join(folder, TABLE),
+        files.join(folder, COMPARISON_TABLE),
         csv_bytes(pa.table({name: [row.get(name) for row in table] for name in names})),
     )
     return results

@@ -10,12 +10,12 @@ from llp_core.models.network import Network
 from llp_core.selection.errors import BagError
 from llp_core.training.conditioning import bag_sums
 from pipelines.execution.runner import run_graph
-from pipelines.prepare.job import HELD_OUT
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
+from pipelines.runs.folder import Run, fingerprint
+from pipelines.runs.layout import EVALUATION_REJECTS, HELD_OUT, METRICS, MODEL, REPORT, SCORER
+from pipelines.runs.scorer import Scorer
 from pipelines.scoring import evaluation
-from pipelines.scoring.scorer import SCORER, Scorer
-from pipelines.stages.folder import METRICS, MODEL, REPORT, Run, fingerprint
 from pipelines.stages.train import is_trained, train_fingerprint
 from pipelines.storage import files
 
@@ -40,7 +40,7 @@ def evaluate(run: Run, prepared: Prepared, force: bool = False) -> dict[str, Any
         return files.read_json(run.path(METRICS))
 
     with run.stage("evaluate", wanted):
-        files.delete([run.path(METRICS), run.path(evaluation.EVALUATION_REJECTS)])
+        files.delete([run.path(METRICS), run.path(EVALUATION_REJECTS)])
         metrics, scorer = {}, run.path(MODEL, SCORER)
         if file or prepared.shards(HELD_OUT):
             run_graph(

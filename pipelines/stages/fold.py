@@ -13,10 +13,10 @@ from llp_core.data.features import Features
 from llp_core.data.stored import StoredBags
 from llp_core.models.network import Network
 from pipelines.prepare.output import Prepared
+from pipelines.runs.folder import Run, fingerprint
 from pipelines.scoring.evaluation import EvaluationFile, labelled_rows
 from pipelines.scoring.metrics import ScoreSums
 from pipelines.stages.evaluate import held_out_bag_figures
-from pipelines.stages.folder import Run, fingerprint
 
 FIGURES = ("auc", "log_loss", "calibration_error", "bag_skill")
 Logits = Callable[[Features], np.ndarray]

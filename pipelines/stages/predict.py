@@ -13,13 +13,15 @@ from pipelines.execution.runner import beam_options_from, run_graph
 from pipelines.execution.steps import Scratch
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
-from pipelines.retraining.registry import model_folder, read_index
+from pipelines.runs.folder import read_manifest
+from pipelines.runs.layout import MODEL, SCORER
+from pipelines.runs.registry import model_folder, read_index
+from pipelines.runs.scorer import Scorer
 from pipelines.scoring import prediction
-from pipelines.scoring.scorer import SCORER, Scorer, movies_for, other_rows
+from pipelines.scoring.rows import movies_for, other_rows
 from pipelines.sources.planning import layout_of
 from pipelines.sources.requests import rows_source, scoring_request
 from pipelines.sources.source import list_files
-from pipelines.stages.folder import MODEL, read_manifest
 from pipelines.storage import files, spill
 
 _MOSTLY_UNSEEN = 0.5

@@ -7,10 +7,11 @@ from pipelines.config.schema import Config
 from pipelines.execution.runner import run_graph
 from pipelines.prepare import graph
 from pipelines.prepare.inputs import Inputs
-from pipelines.prepare.job import MARKER, Extras, Job
+from pipelines.prepare.job import Extras, Job
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
-from pipelines.stages.folder import PREPARED_FILES, SHARD_FOLDERS, SHARD_NAME, WEIGHTS, Run, fingerprint
+from pipelines.runs.folder import Run, fingerprint
+from pipelines.runs.layout import MARKER, PREPARED_FILES, SHARD_FOLDERS, SHARD_NAME, WEIGHTS
 from pipelines.storage import files
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from llp_core.errors import InputError
 from pipelines.config.schema import Config
 from pipelines.execution.runner import beam_options_from, only_builds
+from pipelines.runs.folder import open_run
 from pipelines.scoring.evaluation import EvaluationFile
 from pipelines.stages.evaluate import evaluate
-from pipelines.stages.folder import open_run
 from pipelines.stages.prepare import prepare, require_prepared
 from pipelines.stages.solve import solve, weights_for
 from pipelines.stages.train import train
@@ -33,6 +33,7 @@ def run_all(
 def run_stage(
     stage: str, config: Config, out: str | Path, beam_arguments: Sequence[str] = (), force: bool = False
 ) -> None:
+    beam_options_from(beam_arguments)
     with open_run(config, out, beam_arguments) as run:
         if stage == "prepare":
             prepare(run, force)

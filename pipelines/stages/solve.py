@@ -5,7 +5,8 @@ import numpy as np
 from llp_core.errors import InputError, SolverError
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
-from pipelines.stages.folder import WEIGHTS, Run, fingerprint
+from pipelines.runs.folder import Run, fingerprint
+from pipelines.runs.layout import WEIGHTS
 from pipelines.storage import files
 
 METHODS_WITH_WEIGHTS = ("genbags", "genbags_l1")

@@ -12,8 +12,9 @@ from llp_core.models.network import Network
 from pipelines import progress
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
-from pipelines.scoring.scorer import SCORER, Scorer
-from pipelines.stages.folder import METRICS, MODEL, NEXT_MODEL, REPORT, TRAINING, Run, fingerprint
+from pipelines.runs.folder import Run, fingerprint
+from pipelines.runs.layout import GRAPH, METRICS, MODEL, NEXT_MODEL, REPORT, SCORER, TRAINING
+from pipelines.runs.scorer import Scorer
 from pipelines.stages.solve import METHODS_WITH_WEIGHTS, solve_fingerprint
 from pipelines.storage import files
 
@@ -46,7 +47,7 @@ def train_fingerprint(run: Run, prepared: Prepared) -> str:
 
 
 def is_trained(run: Run, prepared: Prepared) -> bool:
-    outputs = TRAINING, f"{MODEL}/{SCORER}", f"{MODEL}/saved_model.pb"
+    outputs = TRAINING, f"{MODEL}/{SCORER}", f"{MODEL}/{GRAPH}"
     return run.is_current("train", train_fingerprint(run, prepared), *outputs)
 
 

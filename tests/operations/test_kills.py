@@ -7,9 +7,9 @@ import signal
 import numpy as np
 import pytest
 
-from pipelines.retraining.registry import read_index
 from pipelines.retraining.retrain import retrain
-from pipelines.scoring.scorer import Scorer
+from pipelines.runs.registry import read_index
+from pipelines.runs.scorer import Scorer
 from pipelines.stages.predict import find_scorer
 from tests.operations.dying import retrain_and_die
 from tests.operations.months import config_in, write_months

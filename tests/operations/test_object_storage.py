@@ -15,8 +15,8 @@ import pytest
 from llp_core.errors import InputError
 from pipelines.config.load import load_config
 from pipelines.execution.runner import beam_options_from
-from pipelines.retraining.registry import open_registry, read_index
 from pipelines.retraining.retrain import retrain
+from pipelines.runs.registry import open_registry, read_index
 from pipelines.stages.predict import predict
 from pipelines.storage import files, lease
 from pipelines.storage.lock import locked

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipelines.retraining.registry import open_registry
 from pipelines.retraining.retrain import retrain
+from pipelines.runs.registry import open_registry
+from pipelines.runs.versions import FORMAT_VERSION
 from pipelines.stages.predict import predict
-from pipelines.storage.versions import FORMAT_VERSION
 from tests.operations.months import config_in
 
 

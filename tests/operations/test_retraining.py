@@ -13,8 +13,8 @@ import yaml
 from sklearn.metrics import roc_auc_score
 
 from llp_core.errors import InputError
-from pipelines.retraining.registry import open_registry, read_index
 from pipelines.retraining.retrain import retrain
+from pipelines.runs.registry import open_registry, read_index
 from pipelines.stages.predict import predict
 from tests.operations.months import config_in, month_rows, write_month, write_months
 

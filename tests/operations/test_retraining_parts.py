@@ -16,10 +16,10 @@ from llp_core.models.network import Network
 from llp_core.selection.errors import BagError
 from pipelines.config.load import check_config
 from pipelines.retraining.gate import clearly_positive, keeps_up
-from pipelines.retraining.registry import Attempt, Index, open_registry, read_index
 from pipelines.retraining.retrain import look_back
 from pipelines.retraining.warm_start import carry_over
 from pipelines.retraining.windows import Window, choose_window
+from pipelines.runs.registry import Attempt, Index, open_registry, read_index
 from pipelines.stages.predict import find_scorer
 from pipelines.storage import files
 from tests.operations.months import config_in, write_months

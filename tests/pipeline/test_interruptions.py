@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 
 from pipelines.config.load import load_config
-from pipelines.scoring.scorer import SCORER, Scorer
-from pipelines.stages.folder import STAGES, Run
+from pipelines.runs.folder import STAGES, Run
+from pipelines.runs.layout import SCORER
+from pipelines.runs.scorer import Scorer
 from pipelines.stages.run import run_all
 from tests.pipeline.running import SHOP, saved
 

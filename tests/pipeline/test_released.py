@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from pipelines.config.load import load_config
+from pipelines.runs.versions import FORMAT_VERSION
 from pipelines.stages.predict import predict
 from pipelines.stages.run import run_stage
-from pipelines.storage.versions import FORMAT_VERSION
 
 RELEASED = Path(__file__).parent / "released"
 

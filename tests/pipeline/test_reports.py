@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from llp_core.errors import InputError
-from pipelines.scoring.scorer import Scorer
+from pipelines.runs.scorer import Scorer
 from pipelines.stages.run import run_all
 from tests.pipeline.reading import read_lines
 from tests.pipeline.running import bag_frame, config_for, prepared_from, same_bags, saved

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from llp_core.errors import InputError
+from pipelines.runs.folder import open_run
 from pipelines.stages import train
-from pipelines.stages.folder import open_run
 from pipelines.stages.predict import predict
 from pipelines.stages.run import run_all, run_stage
 from tests.pipeline.running import config_for, saved

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from zipfile import BadZipFile
@@ -17,14 +15,8 @@ from llp_core.encoding.encoders import Encoding
 from llp_core.errors import InputError
 from llp_core.models.network import Network
 from pipelines.config.schema import Config
-from pipelines.config.sections import Data, Paths
-from pipelines.sources import movielens
-from pipelines.sources.source import InputFile, Source
+from pipelines.runs.versions import FORMAT_VERSION, check_version
 from pipelines.storage import files
-from pipelines.storage.versions import FORMAT_VERSION, check_version
-
-SCORER = "assets.extra/genbags.npz"
-"""Relative to the SavedModel's folder."""
 
 
 @dataclass(frozen=True)
@@ -76,20 +68,3 @@ class Scorer:
         encoding = Encoding.model_validate(described["encoding"])
         network = Network.load(io.BytesIO(stored["network"].tobytes()))
         return Scorer(config, encoding, stored["items"], network, described["prepared"])
-
-
-def other_rows(data: Data, path: Paths, **settings: object) -> Data:
-    """The settings for more rows like those of `data`. A file's own ending outranks the training format."""
-    if data.format in ("csv", "parquet", "tfrecord") and re.search(
-        r"\.(csv|tsv|parquet|tfrecord)", str(path), re.I
-    ):
-        data = data.model_copy(update={"format": None})
-    return data.model_copy(update={"path": path} | {key: value for key, value in settings.items() if value})
-
-
-def movies_for(source: Source, inputs: Sequence[InputFile], data: Data) -> movielens.Movies | None:
-    """Only where a feature or key is joined from the movies; the vectors are part of the model."""
-    if not set(source.request.joined) & set(source.request.texts):
-        return None
-    paths = movielens.side_files(data.model_copy(update={"genome": False}), inputs[0])
-    return movielens.load_movies(paths)[0]

@@ -1,4 +1,4 @@
-"""The run folder: which of its files are ours, its manifest, and the state of each stage."""
+"""The run folder: its manifest and the state of each stage."""
 
 from __future__ import annotations
 
@@ -16,23 +16,12 @@ from typing import Any
 from llp_core.errors import InputError
 from pipelines import progress
 from pipelines.config.schema import Config
-from pipelines.execution.runner import beam_options_from
-from pipelines.prepare import job
+from pipelines.runs import layout
+from pipelines.runs.versions import FORMAT_VERSION, read_versioned
 from pipelines.storage import files
 from pipelines.storage.lock import locked
-from pipelines.storage.versions import FORMAT_VERSION, read_versioned
 
-MANIFEST = "manifest.json"
-WEIGHTS = "weights.json"
-TRAINING = "training.json"
-METRICS = "metrics.json"
-REPORT = "report.html"
-MODEL, NEXT_MODEL = "model", ".next-model"
 STAGES = ("prepare", "solve", "train", "evaluate")
-
-PREPARED_FILES = (job.MARKER, job.ENCODING, job.ITEMS, job.BAG_TABLE, job.MOMENTS, job.REJECTS)
-SHARD_FOLDERS = (job.BAGS, job.ROWS, job.HELD_OUT, job.LABELLED, job.LOOKUPS)
-SHARD_NAME = r"[\d-]+\.(tfrecord|arrow)"
 _SCRATCH = re.compile(r"\.scratch-[0-9a-f]{8}|.+\.[0-9a-f]{8}\.partial")
 
 
@@ -81,19 +70,18 @@ class Run:
 
     def save(self) -> None:
         self.manifest |= {"genbags": version("genbags"), "config": self.config.model_dump(mode="json")}
-        files.write_json(self.path(MANIFEST), self.manifest)
+        files.write_json(self.path(layout.MANIFEST), self.manifest)
 
 
 @contextmanager
 def open_run(config: Config, out: str | Path, beam_arguments: Sequence[str] = ()) -> Iterator[Run]:
     """Locks the folder, refuses one whose files are someone else's, and clears what a killed run left."""
-    beam_options_from(beam_arguments)
     folder = files.absolute(out)
     with locked(folder):
         manifest = read_manifest(folder)
         if manifest is None:
-            ours = (*PREPARED_FILES, *SHARD_FOLDERS, WEIGHTS, TRAINING, METRICS, REPORT, MODEL)
-            refuse_to_overwrite(folder, ours)
+            later = (layout.WEIGHTS, layout.TRAINING, layout.METRICS, layout.REPORT, layout.MODEL)
+            refuse_to_overwrite(folder, (*layout.PREPARED_FILES, *layout.SHARD_FOLDERS, *later))
         for name in filter(_SCRATCH.fullmatch, files.names_in(folder)):
             files.delete_folder(files.join(folder, name))
             files.delete([files.join(folder, name)])
@@ -103,7 +91,7 @@ def open_run(config: Config, out: str | Path, beam_arguments: Sequence[str] = ()
 
 
 def read_manifest(folder: str) -> dict[str, Any] | None:
-    return read_versioned(files.join(folder, MANIFEST))
+    return read_versioned(files.join(folder, layout.MANIFEST))
 
 
 def refuse_to_overwrite(folder: str, names: Sequence[str]) -> None:

@@ -3,7 +3,7 @@
 import shlex
 
 from pipelines.config.schema import Config
-from pipelines.stages.folder import MANIFEST, METRICS, MODEL, REPORT, TRAINING
+from pipelines.runs.layout import MANIFEST, METRICS, MODEL, REPORT, TRAINING
 from pipelines.storage import files
 
 

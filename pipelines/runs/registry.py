@@ -18,13 +18,12 @@ from pydantic import BaseModel, ValidationError
 
 from llp_core.errors import InputError
 from pipelines.progress import LOG
-from pipelines.stages.folder import MANIFEST, MODEL, refuse_to_overwrite
+from pipelines.runs.folder import refuse_to_overwrite
+from pipelines.runs.layout import GRAPH, INDEX, MANIFEST, MODEL, MODELS, NEXT_MODEL, WINDOWS
+from pipelines.runs.versions import FORMAT_VERSION, read_versioned
 from pipelines.storage import files
 from pipelines.storage.lock import locked
-from pipelines.storage.versions import FORMAT_VERSION, read_versioned
 
-INDEX, MODELS, WINDOWS, GATE = "registry.json", "models", "windows", "gate.json"
-_STAGING = ".next-model"
 _RUN_NAME = re.compile(r"\d{4}-\d\d-\d\d(T\d\d)?(\.\d+)?")
 
 
@@ -142,7 +141,7 @@ class Registry:
         model = self.index.models[-1]
         source = files.join(self.run_folder(model.run), MODEL)
         source = model_folder(self.folder, model.copy_of) if model.copy_of else source
-        _copy_model(source, model_folder(self.folder, model.version), files.join(self.folder, _STAGING))
+        _copy_model(source, model_folder(self.folder, model.version), files.join(self.folder, NEXT_MODEL))
         self.index.current = model.version
         self.save()
 
@@ -196,14 +195,13 @@ def open_registry(path: str, create: bool = False) -> Iterator[Registry]:
 
 def _copy_model(source: str, target: str, staging: str) -> None:
     """On a disk the folder appears whole. A store renames no folders, so there the graph comes last."""
-    graph = "saved_model.pb"
-    if files.exists(files.join(target, graph)):
+    if files.exists(files.join(target, GRAPH)):
         return
-    if not files.exists(files.join(source, graph)):
+    if not files.exists(files.join(source, GRAPH)):
         raise InputError(f"{source} is missing or damaged, so it cannot be published. Restore it.")
     place = staging if files.is_local(target) else target
     files.delete_folder(place)
-    for file in sorted(files.under(source), key=lambda file: files.name_of(file.path) == graph):
+    for file in sorted(files.under(source), key=lambda file: files.name_of(file.path) == GRAPH):
         files.copy(file.path, place + file.path.removeprefix(source))
     if place != target:
         files.rename(place, target)

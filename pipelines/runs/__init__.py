@@ -1,0 +1,1 @@
+"""What genbags stores: run folders, models and registries, with their file names and versions."""
