@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from llp_core.data.features import FeatureSpace
 from llp_core.encoding import hashing, spelling, times
+from llp_core.encoding.bands import Bands
 from llp_core.encoding.encoders import OTHER_SLOT, Buckets, Encoding, Hashed, Vocabulary
 from llp_core.models.network import Network
 from llp_core.training.framework import tf
@@ -39,15 +40,17 @@ def export_saved_model(
     encoding: Encoding,
     space: FeatureSpace,
     network: Network,
-    derived: Mapping[str, TimePart],
+    derived: Mapping[str, TimePart | Bands],
     date_order: str | None,
 ) -> None:
     """Its signature takes a vector for each column, of strings or, if it is only numeric, of float32.
 
     It returns `score`: [rows] for two classes, else [rows, classes].
     """
-    texts = [derived[name].source if name in derived else name for name in encoding.text_columns]
-    types = dict.fromkeys(encoding.number_columns, tf.float32) | dict.fromkeys(texts, tf.string)
+    sources = {name: derived[name].source if name in derived else name for name in encoding.text_columns}
+    banded = [source for name, source in sources.items() if isinstance(derived.get(name), Bands)]
+    texts = [source for name, source in sources.items() if not isinstance(derived.get(name), Bands)]
+    types = dict.fromkeys(encoding.number_columns + banded, tf.float32) | dict.fromkeys(texts, tf.string)
     names: dict[str, str] = {}
     for column in types:
         name = input_name(column)
@@ -74,7 +77,7 @@ class _Model:
         encoding: Encoding,
         space: FeatureSpace,
         network: Network,
-        derived: Mapping[str, TimePart],
+        derived: Mapping[str, TimePart | Bands],
         date_order: str | None,
     ) -> None:
         self.encoding, self.space, self.derived, self.date_order = encoding, space, derived, date_order
@@ -138,6 +141,8 @@ class _Model:
     def _text(self, name: str, columns: Mapping[str, Tensor], may_be_dates: bool) -> Tensor:
         part = self.derived.get(name)
         text = columns[part.source if part else name]
+        if isinstance(part, Bands):
+            return _band_names(_numbers(text, tf.float64), part)
         dates = spelling.date_rewrites(self.date_order) if part or may_be_dates else []
         for pattern, replacement in (*spelling.PLAIN_REWRITES, *dates):
             text = tf.strings.regex_replace(text, pattern, replacement)
@@ -158,6 +163,11 @@ def _numbers(column: Tensor, dtype: Any = tf.float32) -> Tensor:
         tf.strings.to_number(tf.where(tf.strings.regex_full_match(text, _NUMBER), text, "nan"), tf.float64),
         dtype,
     )
+
+
+def _band_names(numbers: Tensor, bands: Bands) -> Tensor:
+    reached = tf.reduce_sum(tf.cast(numbers[:, None] >= tf.constant(bands.cuts, numbers.dtype), tf.int64), 1)
+    return tf.where(tf.math.is_nan(numbers), "", tf.gather(bands.names, reached))
 
 
 def _time_part(text: Tensor, part: TimePart) -> Tensor:

@@ -93,10 +93,10 @@ class Label(Section):
 
 
 class Derived(Section):
-    """A column computed from a timestamp, or drawn at random."""
+    """A column computed from a timestamp, cut from a number, or drawn at random."""
 
     source: str | None = Field(None, alias="from")
-    """A column of dates, times, or seconds since 1970. Times are taken in UTC."""
+    """A column of dates, times, or seconds since 1970. Times are taken in UTC. With `cuts`, of numbers."""
     take: Literal["date", "year", "month", "day", "weekday", "hour"] | None = None
     """The part to keep. Monday is weekday 1."""
     modulo: PositiveInt | None = None
@@ -105,11 +105,24 @@ class Derived(Section):
     """The unit of a numeric timestamp."""
     random: PositiveInt | None = None
     """A seeded random number below this for each row. As a key it makes that many random bags."""
+    cuts: tuple[float, ...] | None = Field(None, min_length=1, max_length=1024)
+    """Rising numbers that cut the column into bands. A value at a cut is in the upper band."""
+    names: Names | None = None
+    """The bands' names, from the lowest. Unset: as in `under 25`, `25 to under 40` and `40 and over`."""
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
-        if len(given(self, "take", "modulo", "random")) != 1 or len(given(self, "source", "random")) != 1:
-            raise ValueError("give `from` with one of `take` and `modulo`, or `random` alone")
+        rules = given(self, "take", "modulo", "cuts", "random")
+        if len(rules) != 1 or len(given(self, "source", "random")) != 1:
+            raise ValueError("give `from` with one of `take`, `modulo` and `cuts`, or `random` alone")
+        if self.cuts and list(self.cuts) != sorted(set(self.cuts)):
+            raise ValueError(f"each of the cuts must be above the one before; found {list(self.cuts)}")
+        if self.names is not None and not (self.cuts and len(self.names) == len(self.cuts) + 1):
+            raise ValueError(
+                "`names` needs `cuts`, and a name for each band, which is one more than the cuts"
+            )
+        if self.names and len({name.strip().casefold() for name in self.names} - {""}) < len(self.names):
+            raise ValueError("`names` must not be blank, and must differ by more than letter case")
         return self
 
 

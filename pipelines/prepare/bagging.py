@@ -63,7 +63,7 @@ class BagPart:
 
 def store_report(grouping: int, job: Job, inputs: Sequence[Sequence[InputFile]]) -> list[StoredReport]:
     report, folder = job.config.reports[grouping], job.scratch.path(f"report-{grouping}")
-    source = report_source(job.config.bags[grouping], report, grouping, folder)
+    source = report_source(job.config.bags[grouping], report, grouping, folder, job.config.derived)
     published = read_report(inputs[grouping], source, report, job.config.classes)
     write_table(f"{folder}/lines", published.lines)
     remainder = None

@@ -1,6 +1,6 @@
 """A report's lines, checked as far as they can be without the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from llp_core.errors import InputError
 from pipelines.config.groupings import Grouping, Report
+from pipelines.config.sections import Derived
 from pipelines.reports.cells import Cells, parse_cells
 from pipelines.reports.keys import SEPARATOR, key_hashes, key_strings, shown
 from pipelines.sources.blocks import describe_reject, read_block, rejects_table
@@ -31,13 +32,23 @@ class Published:
     totals_lines: int
 
 
-def report_source(grouping: Grouping, report: Report, index: int, scratch: str = "") -> Source:
+def report_source(
+    grouping: Grouping,
+    report: Report,
+    index: int,
+    scratch: str = "",
+    derived: Mapping[str, Derived] | None = None,
+) -> Source:
     key = f"bags[{index}].report"
     verbatim = dict.fromkeys(report.total_columns.values(), f"{key}.{report.unit}")
     verbatim |= {report.size: f"{key}.size"} if report.size else {}
     keys = dict.fromkeys(report.keys or grouping.key_names, f"{key}.keys")
+    rules = {theirs: (derived or {}).get(ours) for theirs, ours in zip(keys, grouping.key_names, strict=True)}
+    bands = {name: rule for name, rule in rules.items() if rule and rule.cuts}
     # Faults are collected and not raised at once, because a totals line may cause them.
-    return Source(key, report, Request(keys, verbatim=verbatim), scratch, tolerates_malformed=True)
+    return Source(
+        key, report, Request(keys, verbatim=verbatim, bands=bands), scratch, tolerates_malformed=True
+    )
 
 
 def read_report(

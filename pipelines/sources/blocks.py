@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from llp_core.encoding.bands import Bands
 from llp_core.encoding.columns import Columns, Text
 from llp_core.errors import InputError
 from pipelines.sources import cells, movielens
+from pipelines.sources.bands import cut_into_bands, recognise_bands
 from pipelines.sources.movielens import Movies
 from pipelines.sources.planning import read_raw
 from pipelines.sources.source import PART_COLUMN, Fault, Source, Task
@@ -51,7 +53,13 @@ def read_block(task: Task, source: Source, movies: Movies | None = None) -> Bloc
             return parts.take(task.pieces_of(raw.lines))
         if movies and name in request.joined:
             return movies.genres_of(cells.parse_text(table[movielens.KEY], "text", source.key).value)
-        if (rule := request.derived.get(name)) and rule.source:
+        if (rule := request.bands.get(name)) and rule.source and rule.cuts:
+            written = cells.parse_text(table[name], "text", source.key).value
+            return checked(name, recognise_bands(written, Bands(rule.source, rule.cuts, rule.names)))
+        if (rule := request.derived.get(name)) and rule.source and rule.cuts:
+            bands = Bands(rule.source, rule.cuts, rule.names)
+            return checked(rule.source, cut_into_bands(table[rule.source], bands, layout.decimal, source.key))
+        if rule and rule.source:
             return checked(rule.source, cells.derive(table[rule.source], rule, layout.dates, source.key))
         return checked(name, cells.parse_text(table[name], layout.dates, source.key))
 

@@ -33,6 +33,8 @@ class Request:
     """Text columns that come from the item table."""
     may_lack: str | None = None
     """The label column, which a file with no header may be without."""
+    bands: Mapping[str, Derived] = field(default_factory=dict)
+    """A report's keys that name the bands of a derived column, each with that column's rule."""
 
     @property
     def file_columns(self) -> dict[str, str]:

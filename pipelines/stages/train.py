@@ -113,10 +113,13 @@ def _epoch_meter(epochs: int) -> Callable[[int, int, object], None]:
 
 
 def _export(run: Run, scorer: Scorer) -> None:
+    from llp_core.encoding.bands import Bands
     from llp_core.encoding.serving import TimePart, export_saved_model
 
     derived = {
-        name: TimePart(rule.source, rule.take, rule.modulo, 1000 if rule.unit == "ms" else 1)
+        name: Bands(rule.source, rule.cuts, rule.names)
+        if rule.cuts
+        else TimePart(rule.source, rule.take, rule.modulo, 1000 if rule.unit == "ms" else 1)
         for name, rule in run.config.derived.items()
         if rule.source
     }
