@@ -20,8 +20,8 @@ def recognise_bands(keys: Text, bands: Bands) -> Parsed[Text]:
     names = [bands.named(key) for key in written]
     unknown = np.array([name is None for name in names], bool) & matches(keys.values, r"\d")
     cause = (
-        f"is none of the bands of {bands.source!r}, which are {bands.names}. Under `derived`, give `cuts` the "
-        "lowest value of each of the report's bands, or list the report's words as `names`"
+        f"is none of the bands of {bands.source!r}, which are {bands.names}. Under `derived`, give `cuts` "
+        "the lowest value of each of the report's bands, or list the report's words as `names`"
     )
     respelled = pa.array([name or key for name, key in zip(names, written, strict=True)], pa.string())
     return Parsed(keys.with_values(respelled), {cause: keys.per_row(unknown)} if unknown.any() else {})
