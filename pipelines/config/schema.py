@@ -7,7 +7,8 @@ from pydantic import Field, model_validator
 from llp_core.settings import ModelSettings, SolveSettings, TrainSettings
 from pipelines.config import limits
 from pipelines.config.formats import with_format_defaults
-from pipelines.config.groupings import Grouping, Proxy, Report
+from pipelines.config.groupings import Grouping, Proxy
+from pipelines.config.report import Report
 from pipelines.config.retraining import Retrain
 from pipelines.config.sections import Data, Derived, FeatureColumns, Format, Label, Names, Paths, Section
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from llp_core.errors import InputError
-from pipelines.config.groupings import UNITS
 from pipelines.config.load import apply_override, check_config, suggest
 from pipelines.config.reference import SCHEMA_FILE
+from pipelines.config.report import UNITS
 from pipelines.config.sections import Data, Label, Section, Table
 from pipelines.drafting.columns import Column, guess_kind, time_parts
 from pipelines.drafting.groupings import BAG_ROWS, propose_groupings

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from llp_core.errors import InputError
-from pipelines.config.groupings import UNITS
+from pipelines.config.report import UNITS
 from pipelines.drafting.columns import Column
 from pipelines.drafting.sampling import Sample
 from pipelines.drafting.writing import Noted

@@ -11,7 +11,7 @@ import pyarrow as pa
 from llp_core.data.totals import Totals
 from llp_core.encoding.columns import Text
 from llp_core.encoding.hashing import below
-from pipelines.config.groupings import Report
+from pipelines.config.report import Report
 from pipelines.prepare.job import Job
 from pipelines.prepare.rows import PlacedBlock
 from pipelines.prepare.tally import Tally, first_appearances

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from llp_core.errors import InputError
-from pipelines.config.groupings import Report
+from pipelines.config.report import Report
 from pipelines.reports.keys import shown
 from pipelines.reports.reading import place_of
 from pipelines.storage.spill import matrix_of

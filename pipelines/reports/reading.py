@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from llp_core.errors import InputError
-from pipelines.config.groupings import Grouping, Report
+from pipelines.config.groupings import Grouping
+from pipelines.config.report import Report
 from pipelines.config.sections import Derived
 from pipelines.reports.cells import Cells, parse_cells
 from pipelines.reports.keys import SEPARATOR, key_hashes, key_strings, shown

@@ -9,7 +9,8 @@ from scipy import special
 from llp_core.data.totals import Totals, positive_range
 from llp_core.encoding.hashing import salted, uniform
 from llp_core.errors import InputError
-from pipelines.config.groupings import Report, Simulation
+from pipelines.config.groupings import Simulation
+from pipelines.config.report import Report
 from pipelines.reports.keys import shown
 from pipelines.reports.reading import place_of
 from pipelines.storage.spill import matrix_of, table_of
