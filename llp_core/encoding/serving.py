@@ -1,7 +1,8 @@
 """The SavedModel: the encoding and the network again in TensorFlow, so that it takes raw column values."""
 
+import keyword
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -30,9 +31,26 @@ class TimePart:
     per_second: int
 
 
-def input_name(column: str) -> str:
-    """TensorFlow allows few characters in the name of an input."""
-    return re.sub(r"[^A-Za-z0-9_.]", "_", column).lstrip("_") or "column"
+def input_names(columns: Iterable[str]) -> dict[str, str]:
+    """The signature's name for each column: its own, as far as TensorFlow allows.
+
+    TensorFlow turns each input into a Python parameter, and into a graph node named in lower case. Both
+    must be legal and distinct.
+    """
+    names: dict[str, str] = {}
+    taken: set[tuple[str, str]] = set()
+
+    def claims(name: str) -> set[tuple[str, str]]:
+        parameter = ("" if name[0].isalpha() else "arg_") + name.replace(".", "_")
+        return {("parameter", parameter), ("node", name.lower())}
+
+    for column in columns:
+        name = re.sub(r"[^A-Za-z0-9_.]", "_", column).lstrip("_") or "column"
+        name += "_" * (keyword.iskeyword(name) or name == "self")
+        while claims(name) & taken:
+            name += f"_{len(names)}"
+        names[column], taken = name, taken | claims(name)
+    return names
 
 
 def export_saved_model(
@@ -51,10 +69,7 @@ def export_saved_model(
     banded = [source for name, source in sources.items() if isinstance(derived.get(name), Bands)]
     texts = [source for name, source in sources.items() if not isinstance(derived.get(name), Bands)]
     types = dict.fromkeys(encoding.number_columns + banded, tf.float32) | dict.fromkeys(texts, tf.string)
-    names: dict[str, str] = {}
-    for column in types:
-        name = input_name(column)
-        names[column] = name if name not in names.values() else f"{name}_{len(names)}"
+    names = input_names(types)
     model = _Model(encoding, space, network, derived, date_order)
 
     @tf.function(

@@ -1,0 +1,28 @@
+import numpy as np
+
+from llp_core.encoding.encoders import Encoding, Standardised
+from llp_core.encoding.serving import export_saved_model, input_names
+from llp_core.models.network import Network
+from llp_core.training.framework import tf
+
+NAMES = {
+    **{"class": "class_", "from": "from_", "self": "self_", "None": "None_", "class_": "class__4"},
+    **{"a.b": "a.b", "a_b": "a_b_6", "Age": "Age", "age": "age_8", "1st": "1st", "arg_1st": "arg_1st_10"},
+    **{"x_13": "x_13", "x": "x", "_x": "x_13_13", "größe": "gr__e", "年": "column"},
+}
+
+
+def test_any_column_name_can_be_exported_and_served(tmp_path):
+    encoding = Encoding(slotted=[], standardised=[Standardised(column=n, mean=0, deviation=1) for n in NAMES])
+    kernel, values = np.random.default_rng(0).normal(0, 0.5, (2, len(NAMES))).astype(np.float32)
+    network = Network((kernel[:, None],), (np.zeros(1),))
+    export_saved_model(str(tmp_path), encoding, encoding.space(np.zeros((0, 0))), network, {}, None)
+    model = tf.saved_model.load(str(tmp_path))
+    inputs = {name: tf.constant([value]) for name, value in zip(NAMES.values(), values, strict=True)}
+    score = model.signatures["serving_default"](**inputs)["score"]
+    np.testing.assert_allclose(score, 1 / (1 + np.exp(-kernel @ values)), rtol=1e-5)
+
+
+def test_names_that_tensorflow_takes_stay_as_they_are():
+    names = input_names(["a.b", "A_b", "match", "unit price", "unit-price"])
+    assert list(names.values()) == ["a.b", "A_b", "match", "unit_price", "unit_price_4"]
