@@ -81,7 +81,9 @@ def store_report(grouping: int, job: Job, inputs: Sequence[Sequence[InputFile]])
     ]
 
 
-def partition_report(stored: StoredReport, blocks: Sequence[PlacedBlock]) -> list[StoredReport]:
+def partition_report(
+    stored: StoredReport, job: Job, blocks: Sequence[PlacedBlock], tallies: Sequence[Tally]
+) -> list[StoredReport]:
     lines, partitions = read_table(stored.path), blocks[0].partitions
     spilled = write_spill(
         f"{stored.path}-by-key", lines, below(lines["hash"].to_numpy(), partitions), partitions

@@ -56,7 +56,7 @@ def build(pipeline: beam.Pipeline, job: Job, inputs: Inputs, fingerprints: dict[
         | ForEach(scratch, top_values, job, tallies)
     )
     fitted = AsSingleton(pipeline | Once(scratch, fit_encoding, job, AsList(tops), tallies))
-    lines = AsList(reports | ForEach(scratch, partition_report, AsList(blocks)))
+    lines = AsList(reports | ForEach(scratch, partition_report, job, AsList(blocks), tallies))
     parts = (
         pipeline
         | Once(scratch, bag_partitions, job, AsList(blocks))
