@@ -43,7 +43,7 @@ def leftovers(context: typer.Context, overrides: list[str] | None) -> tuple[list
         awaits_value = argument.startswith("-") and "=" not in argument
     if beam:
         with slow_imports():
-            from pipelines.execution.runner import beam_options_from
+            from pipelines.execution.options import beam_options_from
 
         beam_options_from(beam)  # they may say how to reach the config itself
     return settings, words, beam

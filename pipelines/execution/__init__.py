@@ -1,1 +1,1 @@
-"""What every Beam graph here shares: the runner, the step wrapper and the reading transform."""
+"""What every Beam job shares: its list of phases, the two forms in which they run, and the runner."""

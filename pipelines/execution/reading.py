@@ -1,14 +1,11 @@
-"""The steps that every graph starts with: files to tasks, and a verdict on the malformed rows."""
+"""The phases that every job starts with: files to tasks, and a verdict on the malformed rows."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import apache_beam as beam
-from apache_beam.pvalue import AsList
-
 from llp_core.errors import InputError
 from pipelines import progress
-from pipelines.execution.steps import ForEach, Once, Scratch
+from pipelines.execution.phases import Outputs, Phases
 from pipelines.sources import planning
 from pipelines.sources.blocks import REJECTS, Block, describe_reject
 from pipelines.sources.source import InputFile, Source, Task
@@ -17,19 +14,10 @@ from pipelines.storage import files, spill
 from pipelines.storage.csv_output import csv_bytes
 
 
-class PlanTasks(beam.PTransform):
-    def __init__(self, scratch: Scratch, inputs: Sequence[InputFile], source: Source) -> None:
-        super().__init__(f"plan {source.key}")
-        self._scratch, self._inputs, self._source = scratch, inputs, source
-
-    def expand(self, pipeline: beam.Pipeline) -> beam.PCollection:
-        stretches = (
-            pipeline
-            | beam.Create(self._inputs, reshuffle=False)
-            | ForEach(self._scratch, planning.cut_file, self._source)
-            | ForEach(self._scratch, planning.scan_piece)
-        )
-        return stretches.pipeline | Once(self._scratch, plan_tasks, AsList(stretches), self._source)
+def plan_reading(phases: Phases, inputs: Sequence[InputFile], source: Source) -> Outputs:
+    """The `Task`s that read `inputs`, of about one block each."""
+    pieces = phases.for_each(inputs, planning.cut_file, source)
+    return phases.once(plan_tasks, phases.for_each(pieces, planning.scan_piece), source)
 
 
 def plan_tasks(stretches: Iterable[Stretch], source: Source) -> list[Task]:

@@ -1,110 +1,135 @@
-"""Running a graph on the runner that the Beam options name, with input errors brought back as such."""
+"""Running a job on the runner that the Beam options name, with input errors brought back as such."""
 
 import logging
-import os
-import uuid
-from collections.abc import Callable, Sequence
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.io.filesystems import FileSystems
-from apache_beam.options import pipeline_options as beam_options
+import joblib
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, TestOptions
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.runners.runner import PipelineResult, PipelineState
 
 from llp_core.errors import InputError
-from pipelines.config.load import suggest
-from pipelines.execution.steps import Scratch, local_job
+from pipelines.execution.options import DASK, LOCAL, beam_options_from, only_builds, runner_name
+from pipelines.execution.phase_by_phase import run_phases
+from pipelines.execution.phases import Outputs, Phases
+from pipelines.execution.scratch import JobEnded, Scratch
+from pipelines.execution.single_graph import RESULT, add_phases
+from pipelines.progress import LOG
 from pipelines.storage import files
-
-_LOCAL_RUNNERS = ("", "direct", "fnapi", "switchingdirect")
-
-
-class _Options(beam_options.PipelineOptions):
-    """Keeps its views. Beam builds an argument parser for each, and takes a thousand to build one graph."""
-
-    def view_as(self, cls: Any) -> Any:
-        views = self.__dict__.setdefault("_views", {})
-        if cls not in views or views[cls]._all_options is not self._all_options:  # a copy has its own values
-            views[cls] = super().view_as(cls)
-        return views[cls]
-
-
-def beam_options_from(arguments: Sequence[str]) -> beam_options.PipelineOptions:
-    """Checked options. They also configure the file systems, so build them before touching a URI."""
-    options = _Options(list(arguments))
-    try:
-        known = options.get_all_options()
-    except SystemExit:
-        raise InputError(f"Beam does not accept the options {' '.join(arguments)}.") from None
-    if _runner_name(options) == "dask":
-        raise InputError(
-            "DaskRunner silently drops branches of a graph. Use the default runner, Flink or Dataflow."
-        )
-    if _runner_name(options) in _LOCAL_RUNNERS:  # other runners take options that Python does not know
-        _refuse_unknown(arguments, known)
-    setup = options.view_as(beam_options.SetupOptions)
-    setup.save_main_session = bool(known["save_main_session"] and "--save_main_session" in arguments)
-    if setup.setup_file:
-        setup.setup_file = files.absolute(setup.setup_file)
-    FileSystems.set_options(options)
-    return options
+from pipelines.storage.beam_internals import job_id
 
 
 def run_graph(
-    build: Callable[[beam.Pipeline, Scratch], object], folder: str, arguments: Sequence[str]
-) -> PipelineResult:
-    """Builds and runs a graph whose temporary files go to a folder of their own in `folder`.
+    build: Callable[[Phases], Outputs],
+    folder: str,
+    arguments: Sequence[str],
+    on_start: Callable[[str], None] = lambda job: None,
+) -> Any:
+    """Runs the phases that `build` lists, and returns the value of the outputs that it returns.
 
-    A Dataflow template or dry run only builds the job; the caller then finds no output yet.
+    Temporary files go to a scratch folder in `folder`. `on_start` is told the id of a remote job.
+    A Dataflow template or dry run only builds the job, and gives None.
     """
-    options = beam_options_from(arguments)
-    scratch = Scratch(files.join(folder, f".scratch-{uuid.uuid4().hex[:8]}"))
-    if _runner_name(options) in _LOCAL_RUNNERS:
-        # DirectRunner itself would download Prism, and the other running modes listen on every interface.
-        direct = options.view_as(beam_options.DirectOptions)
-        if not any(argument.startswith("--direct_num_workers") for argument in arguments):
-            direct.direct_num_workers = (
-                len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-            )
-        logging.getLogger(FnApiRunner.__module__).setLevel(logging.ERROR)  # it denies that threads help
-        pipeline = beam.Pipeline(FnApiRunner(), options)
-    else:
+    options, phases = beam_options_from(arguments), Phases(Scratch.within(folder))
+    scratch, runner = phases.scratch, runner_name(options)
+
+    def started(job: str) -> None:
+        LOG.info("Started job %s on %s", job, runner.capitalize(), extra={"fields": {"job": job}})
+        on_start(job)
+
+    left_to_a_template = False
+    try:
+        with _interrupted_by(signal.SIGTERM):  # as a scheduler ends a command
+            scratch.permit(runner=runner)
+            result = build(phases)
+            if runner == DASK:
+                started(_name_dask_client(options, scratch))
+                return run_phases(phases, result, options)
+            pipeline = _pipeline(options, arguments)
+            add_phases(pipeline, phases, result, has_driver=not only_builds(options))
+            if only_builds(options):
+                pipeline.run()
+                left_to_a_template = not options.view_as(TestOptions).dry_run
+                return None
+            return _run(pipeline, scratch, None if runner == LOCAL else started)
+    finally:
+        if not left_to_a_template:
+            scratch.close()
+
+
+def _pipeline(options: PipelineOptions, arguments: Sequence[str]) -> beam.Pipeline:
+    if runner_name(options) != LOCAL:
         try:
-            pipeline = beam.Pipeline(options=options)
+            return beam.Pipeline(options=options)
         except ValueError as error:
             raise InputError(str(error)) from None
-    build(pipeline, scratch)
-    if only_builds(options):
-        return pipeline.run()
+    # DirectRunner itself would download Prism, and the other running modes listen on every interface.
+    if not any(argument.startswith("--direct_num_workers") for argument in arguments):
+        options.view_as(DirectOptions).direct_num_workers = joblib.cpu_count()  # heeds a container's quota
+    logging.getLogger(FnApiRunner.__module__).setLevel(logging.ERROR)  # it denies that threads help
+    return beam.Pipeline(FnApiRunner(), options)
+
+
+def _run(pipeline: beam.Pipeline, scratch: Scratch, started: Callable[[str], None] | None) -> Any:
     try:
-        with local_job(scratch):
-            result = pipeline.run()
-            if (state := result.wait_until_finish()) != PipelineState.DONE:
-                raise RuntimeError(f"The Beam job ended in state {state}.")
-    except Exception as error:
-        raise scratch.recorded_error() or error from None
-    finally:
-        files.delete_folder(scratch.folder)
-    return result
-
-
-def only_builds(options: beam_options.PipelineOptions) -> bool:
-    template = options.view_as(beam_options.GoogleCloudOptions).template_location
-    return bool(template or options.view_as(beam_options.TestOptions).dry_run)
-
-
-def _runner_name(options: beam_options.PipelineOptions) -> str:
-    name = options.view_as(beam_options.StandardOptions).runner or ""
-    return name.rpartition(".")[2].lower().removesuffix("runner")
-
-
-def _refuse_unknown(arguments: Sequence[str], known: dict[str, object]) -> None:
-    parser = beam_options._BeamArgumentParser(allow_abbrev=False)
-    for subclass in {cls.__name__: cls for cls in beam_options.PipelineOptions.__subclasses__()}.values():
-        subclass._add_argparse_args(parser)
-    for argument in parser.parse_known_args(list(arguments))[1]:
-        names = ["--out", "--set", "--keep", *(f"--{name}" for name in known)]
-        raise InputError(
-            f"Neither genbags nor Beam has the option {argument}. {suggest(argument.split('=')[0], names)}"
+        running = pipeline.run()
+        state = _wait_for_remote(running, started) if started else running.wait_until_finish()
+    except Exception:
+        with suppress(JobEnded, OSError):
+            scratch.raise_first_error()
+        raise
+    if state != PipelineState.DONE or not files.exists(scratch.path(RESULT)):
+        scratch.raise_first_error()
+        raise RuntimeError(
+            f"The Beam job ended in state {state}, and left no result in {scratch.folder}. Can every worker "
+            "reach that folder?"
         )
+    return scratch.load(scratch.path(RESULT))
+
+
+def _wait_for_remote(running: PipelineResult, started: Callable[[str], None]) -> str:
+    job = job_id(running)
+    try:
+        # Beam's own handler would stop its job server, which must first pass on the cancellation.
+        with _interrupted_by(signal.SIGINT):
+            started(job)
+            return running.wait_until_finish()
+    except KeyboardInterrupt:
+        try:
+            running.cancel()
+            LOG.info("Cancelled job %s", job)
+        except Exception as error:
+            LOG.warning("Job %s could not be cancelled, and will fail at its next task: %s", job, error)
+        if callable(beams_handler := signal.getsignal(signal.SIGINT)):
+            beams_handler(signal.SIGINT, None)
+        raise
+
+
+def _name_dask_client(options: PipelineOptions, scratch: Scratch) -> str:
+    """Dask has no jobs. Its logs and its dashboard know our tasks by the name of their client."""
+    from apache_beam.runners.dask.dask_runner import DaskOptions
+
+    dask = options.view_as(DaskOptions)
+    dask.name = dask.name or f"genbags-{scratch.folder.rpartition('-')[2]}"
+    return dask.name
+
+
+@contextmanager
+def _interrupted_by(number: signal.Signals) -> Iterator[None]:
+    """Meanwhile that signal raises KeyboardInterrupt, unless it is being ignored."""
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(number) == signal.SIG_IGN
+    ):
+        yield
+        return
+    earlier = signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, earlier)

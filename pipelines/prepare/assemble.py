@@ -85,7 +85,7 @@ class BagSums:
 
 def assemble_bags(
     shard: int, job: Job, blocks: Sequence[EncodedBlock], fitted: Fitted, catalogue: Catalogue
-) -> list[tuple[Shard, BagSums]]:
+) -> list[tuple[list[Shard], BagSums]]:
     table, routes = read_partition((block.for_bags for block in blocks), shard), routes_of(job)
     if table is None:
         return []
@@ -110,7 +110,7 @@ def assemble_bags(
     parts = () if whole.all() else (sums.take(np.flatnonzero(~whole)),)
     progress.advance("writing bags")
     return [
-        (written, BagSums.of(sums.take(np.flatnonzero(whole)), routes, len(catalogue.distributions), parts))
+        ([written], BagSums.of(sums.take(np.flatnonzero(whole)), routes, len(catalogue.distributions), parts))
     ]
 
 

@@ -28,12 +28,11 @@ def write_marker(
     fingerprints: dict[str, str],
     stored: Sequence[StoredBlock],
     encoded: Sequence[EncodedBlock],
-    bag_shards: Sequence[Shard],
-    sums: BagSums,
+    assembled: tuple[list[Shard], BagSums],
     fitted: Fitted,
     catalogue: Catalogue,
 ) -> list[str]:
-    sums = sums.finish(routes_of(job))
+    bag_shards, sums = assembled[0], assembled[1].finish(routes_of(job))
     moments = sums.moments.finish()
     arrays = {"means": moments.means, "second_moments": moments.second_moments, "bags": sums.moments.bags}
     if sums.mean_operator:
@@ -65,4 +64,4 @@ def write_marker(
         "shards": [asdict(shard) for shard in sorted(shards, key=lambda shard: shard.name)],
     }
     files.write_json(job.output(MARKER), marker)
-    return [job.scratch.folder]
+    return [job.output(MARKER)]

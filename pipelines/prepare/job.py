@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pipelines.config.schema import Config
-from pipelines.execution.steps import Scratch
+from pipelines.execution.scratch import Scratch
 from pipelines.sources.requests import rows_source, training_request
 from pipelines.sources.source import Source
 from pipelines.storage import files

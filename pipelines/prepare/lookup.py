@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from llp_core.encoding.columns import Columns
 from pipelines.config.schema import Config
-from pipelines.execution.steps import Scratch
+from pipelines.execution.scratch import Scratch
 from pipelines.prepare.bagging import BagPart
 from pipelines.prepare.job import Job
 from pipelines.reports.keys import key_hashes

@@ -8,7 +8,7 @@ from pathlib import Path
 from llp_core.errors import InputError
 from llp_core.models.network import Network
 from pipelines.config.schema import Config
-from pipelines.execution.runner import beam_options_from, only_builds
+from pipelines.execution.options import beam_options_from, only_builds
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.retraining import gate

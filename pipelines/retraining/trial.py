@@ -1,4 +1,4 @@
-"""Scoring models on one window's bags, as a Beam graph.
+"""Scoring models on one window's bags, as a Beam job.
 
 A run's records are encoded for its own model alone. So the window's rows are read again, and each model
 encodes them its own way.
@@ -10,18 +10,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import apache_beam as beam
 import numpy as np
-from apache_beam.pvalue import AsSingleton
 
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
 from llp_core.models.network import probabilities
 from llp_core.selection.errors import BagError
 from pipelines.config.schema import Config
-from pipelines.execution.reading import PlanTasks
+from pipelines.execution.phases import Outputs, Phases
+from pipelines.execution.reading import plan_reading
 from pipelines.execution.runner import run_graph
-from pipelines.execution.steps import ForEach, Merge, Once, Scratch
+from pipelines.execution.scratch import Scratch
 from pipelines.prepare.catalogue import totals_of
 from pipelines.prepare.lookup import bags_by_keys
 from pipelines.prepare.output import Prepared
@@ -31,9 +30,6 @@ from pipelines.sources.blocks import read_block
 from pipelines.sources.movielens import Movies
 from pipelines.sources.requests import rows_source, scoring_request, training_request
 from pipelines.sources.source import Request, Source, Task, list_files
-from pipelines.storage import files, spill
-
-_SUMS, _UNSEEN = ".trial.arrow", ".trial.json"
 
 
 @dataclass(frozen=True)
@@ -90,21 +86,21 @@ def run_trial(
     inputs, totals = list_files(data, "data"), totals_of(prepared.bag_table)
     request = _request(config, list(map(Scorer.load, scorers)))
 
-    def build(pipeline: beam.Pipeline, scratch: Scratch) -> None:
+    def build(phases: Phases) -> Outputs:
+        scratch = phases.scratch
         source = rows_source("data", data, request, scratch.path("data"))
         movies = movies_for(source, inputs, data)
         job = _Job(scratch, config, prepared.folder, len(totals), scorers, source, movies)
-        sums = pipeline | PlanTasks(scratch, inputs, source) | ForEach(scratch, sum_by_bag, job) | Merge()
-        _ = pipeline | Once(scratch, write_sums, AsSingleton(sums), job, path)
+        return phases.merge_each(plan_reading(phases, inputs, source), sum_by_bag, job)
 
-    run_graph(build, prepared.folder, beam_arguments)
-    outputs = [files.join(prepared.folder, name) for name in (_SUMS, _UNSEEN)]
-    by_bag, counts = spill.matrix_of(spill.read_table(outputs[0]), "by_bag"), files.read_json(outputs[1])
-    files.delete(outputs)
+    if not (summed := run_graph(build, prepared.folder, beam_arguments)):
+        raise InputError(f"data.path: {path} holds no usable rows. Run this again once they have arrived.")
+    by_bag = summed.by_bag
+    unseen = [{column: count / summed.rows for column, count in model.items()} for model in summed.unseen]
     whole = by_bag[:, 0] == totals.sizes
     sums = np.stack(np.split(by_bag[whole, 1:], len(scorers), axis=1))
     held_out = np.asarray(prepared.bag_table["held_out"])[whole]
-    return Trial(totals.take(whole), held_out, sums, counts["rows"], counts["unseen"])
+    return Trial(totals.take(whole), held_out, sums, summed.rows, unseen)
 
 
 def sum_by_bag(task: Task, job: _Job) -> list[_Sums]:
@@ -123,15 +119,6 @@ def sum_by_bag(task: Task, job: _Job) -> list[_Sums]:
     for bags in bags_by_keys(columns, job.config, job.folder, job.scratch):
         np.add.at(by_bag, bags[bags >= 0], values[bags >= 0])
     return [_Sums(columns.rows, by_bag, unseen)]
-
-
-def write_sums(sums: _Sums | None, job: _Job, path: str) -> list[None]:
-    if not sums:
-        raise InputError(f"data.path: {path} holds no usable rows. Run this again once they have arrived.")
-    spill.write_table(files.join(job.folder, _SUMS), spill.table_of(by_bag=sums.by_bag))
-    shares = [{column: count / sums.rows for column, count in model.items()} for model in sums.unseen]
-    files.write_json(files.join(job.folder, _UNSEEN), {"rows": sums.rows, "unseen": shares})
-    return []
 
 
 def _request(config: Config, scorers: Sequence[Scorer]) -> Request:

@@ -61,11 +61,17 @@ class Run:
             yield
         finally:
             progress.clear()
-        stages[stage] = {
+        stages[stage] |= {
             "state": "done",
             "fingerprint": fingerprint,
             "seconds": round(time.monotonic() - began, 2),
         }
+        self.save()
+
+    def record_job(self, job: str) -> None:
+        """The id under which a cluster knows the job of the stage that is running."""
+        stages = self.manifest["stages"]
+        stages[next(stage for stage in STAGES if stages.get(stage) == {"state": "unfinished"})]["job"] = job
         self.save()
 
     def save(self) -> None:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import io
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
-import apache_beam as beam
 import numpy as np
-from apache_beam.pvalue import AsList, AsSingleton
 
 from llp_core.data.features import Features, FeatureSpace
 from llp_core.data.records import read_rows
 from llp_core.encoding.encoders import Encoding
 from pipelines.config.schema import Config
-from pipelines.execution.reading import PlanTasks, Receipt, receipt_for, settle_rejects
-from pipelines.execution.steps import ForEach, Merge, Once, Scratch
+from pipelines.execution.phases import Outputs, Phases
+from pipelines.execution.reading import Receipt, plan_reading, receipt_for, settle_rejects
+from pipelines.execution.scratch import Scratch
 from pipelines.prepare.output import Prepared
 from pipelines.prepare.shards import Shard
 from pipelines.runs.layout import EVALUATION_REJECTS, HELD_OUT
@@ -32,6 +31,7 @@ from pipelines.sources.source import InputFile, Source, Task, list_files
 from pipelines.storage import files
 
 Labelled = tuple[Features, np.ndarray]
+Scored = tuple[ScoreSums | None, list[Receipt]]
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def held_out_rows(shard: Shard, folder: str, space: FeatureSpace) -> Iterator[La
 
 
 def labelled_rows(config: Config, prepared: Prepared, scratch: str) -> Iterator[Labelled]:
-    """The rows that the graph below scores, for a caller that scores them many times in its own process."""
+    """The rows that the job below scores, for a caller that scores them many times in its own process."""
     encoding, space = prepared.encoding
     if file := EvaluationFile.of(config, encoding, scratch):
         yield from (file.read(task, encoding)[0] for task in plan_serially(file.inputs, file.source))
@@ -75,58 +75,41 @@ def labelled_rows(config: Config, prepared: Prepared, scratch: str) -> Iterator[
             yield from held_out_rows(shard, prepared.folder, space)
 
 
-def build(
-    pipeline: beam.Pipeline, scratch: Scratch, config: Config, prepared: Prepared, scorer: str, out: str
-) -> None:
-    """Writes the figures to `out`, unless there is no labelled row."""
+def build(phases: Phases, config: Config, prepared: Prepared, scorer: str) -> Outputs:
+    """The figures, which are empty if there is no labelled row."""
+    scratch = phases.scratch
     if file := EvaluationFile.of(config, prepared.encoding[0], scratch.path("evaluate")):
-        scored = (
-            pipeline
-            | PlanTasks(scratch, file.inputs, file.source)
-            | ForEach(scratch, score_task, scratch, scorer, file)
-        )
+        tasks = plan_reading(phases, file.inputs, file.source)
+        scored = phases.merge_each(tasks, score_task, scratch, scorer, file)
     else:
-        shards = pipeline | beam.Create(prepared.shards(HELD_OUT), reshuffle=False)
-        scored = shards | ForEach(scratch, score_shard, scratch, scorer, prepared.folder)
-    sums = AsSingleton(scored | beam.Keys() | Merge())
+        scored = phases.merge_each(prepared.shards(HELD_OUT), score_shard, scratch, scorer, prepared.folder)
     rejects = files.join(prepared.folder, EVALUATION_REJECTS)
-    receipts = AsList(scored | beam.Values() | beam.Filter(bool))
-    _ = pipeline | Once(
-        scratch, write_figures, sums, receipts, prepared.rate, config.data.max_malformed, rejects, out
-    )
+    return phases.once(finish_figures, scored, prepared.rate, config.data.max_malformed, rejects).only
 
 
-def score_shard(
-    shard: Shard, scratch: Scratch, scorer_path: str, folder: str
-) -> list[tuple[ScoreSums | None, None]]:
+def score_shard(shard: Shard, scratch: Scratch, scorer_path: str, folder: str) -> list[Scored]:
     scorer = scratch.load_once(Scorer.load, scorer_path)
-    return [(_score(held_out_rows(shard, folder, scorer.space), scorer), None)]
+    return [(_score(held_out_rows(shard, folder, scorer.space), scorer), [])]
 
 
-def score_task(
-    task: Task, scratch: Scratch, scorer_path: str, file: EvaluationFile
-) -> list[tuple[ScoreSums | None, Receipt]]:
+def score_task(task: Task, scratch: Scratch, scorer_path: str, file: EvaluationFile) -> list[Scored]:
     scorer = scratch.load_once(Scorer.load, scorer_path)
     labelled, receipt = file.read(task, scorer.encoding)
-    return [(_score([labelled], scorer), receipt)]
+    return [(_score([labelled], scorer), [receipt])]
 
 
-def write_figures(
-    sums: ScoreSums | None,
-    receipts: Sequence[Receipt],
-    constant: np.ndarray,
-    tolerance: float,
-    rejects: str,
-    out: str,
-) -> list[None]:
+def finish_figures(
+    scored: Scored, constant: np.ndarray, tolerance: float, rejects: str
+) -> list[dict[str, Any]]:
+    sums, receipts = scored
     figures = sums.finish(constant) if sums else {}
     if receipts:
         unlabelled = sum(receipt.rows for receipt in receipts) - figures.get("rows", 0)
-        figures["left_out"] = Counter(
-            malformed=settle_rejects(receipts, tolerance, "evaluate", rejects), unlabelled=unlabelled
-        )
-    files.write_json(out, figures)
-    return []
+        figures["left_out"] = {
+            "malformed": settle_rejects(receipts, tolerance, "evaluate", rejects),
+            "unlabelled": unlabelled,
+        }
+    return [figures]
 
 
 def _score(parts: Iterable[Labelled], scorer: Scorer) -> ScoreSums | None:

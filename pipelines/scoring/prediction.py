@@ -1,20 +1,20 @@
-"""Scoring new rows as a Beam graph, into one CSV in input order or into sharded Parquet."""
+"""Scoring new rows as a Beam job, into one CSV in input order or into sharded Parquet."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from apache_beam.pvalue import AsList
 
 from llp_core.encoding.columns import Columns
 from llp_core.models.network import probabilities
 from pipelines.config.schema import Config
-from pipelines.execution.reading import PlanTasks, Receipt, receipt_for, settle_rejects
-from pipelines.execution.steps import ForEach, Once, Scratch
+from pipelines.execution.phases import Outputs, Phases
+from pipelines.execution.reading import Receipt, plan_reading, receipt_for, settle_rejects
+from pipelines.execution.scratch import Scratch
 from pipelines.prepare.lookup import bags_by_keys
 from pipelines.runs.scorer import Scorer
 from pipelines.sources.blocks import REJECTS, read_block
@@ -43,7 +43,6 @@ class Prediction:
     conditioning: Conditioning | None
     max_malformed: float
     out: str
-    summary: str
 
     @property
     def is_parquet(self) -> bool:
@@ -63,9 +62,9 @@ class ScoredPart:
     conditioned: int
 
 
-def build(pipeline: beam.Pipeline, job: Prediction, inputs: Sequence[InputFile]) -> None:
-    parts = pipeline | PlanTasks(job.scratch, inputs, job.source) | ForEach(job.scratch, score_rows, job)
-    _ = pipeline | Once(job.scratch, gather_scores, AsList(parts), job)
+def build(phases: Phases, job: Prediction, inputs: Sequence[InputFile]) -> Outputs:
+    parts = phases.for_each(plan_reading(phases, inputs, job.source), score_rows, job)
+    return phases.once(gather_scores, parts, job).only
 
 
 def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
@@ -89,8 +88,7 @@ def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
     ]
 
 
-def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[None]:
-    parts = sorted(parts, key=lambda part: part.receipt.index)
+def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[dict[str, Any]]:
     malformed = settle_rejects([part.receipt for part in parts], job.max_malformed, "data", job.rejects)
     if not malformed:
         _delete_earlier_rejects(job.rejects)
@@ -108,10 +106,9 @@ def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[None]:
         "malformed": malformed,
         "rejects": job.rejects if malformed else None,
         "conditioned": sum(part.conditioned for part in parts),
-        "rare_or_unseen": sum((part.unseen for part in parts), Counter[str]()),
+        "rare_or_unseen": dict(sum((part.unseen for part in parts), Counter[str]())),
     }
-    files.write_json(job.summary, summary)
-    return []
+    return [summary]
 
 
 def _delete_earlier_rejects(path: str) -> None:

@@ -12,7 +12,7 @@ from llp_core.errors import InputError
 from llp_core.settings import Method
 from pipelines.config.load import suggest
 from pipelines.config.schema import Config
-from pipelines.execution.runner import beam_options_from
+from pipelines.execution.options import beam_options_from
 from pipelines.html.compare_report import compare_report
 from pipelines.prepare.job import Extras
 from pipelines.progress import LOG

@@ -1,5 +1,6 @@
 """The `evaluate` stage: figures on labelled rows where there are any, and on held-out bags."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,16 +42,12 @@ def evaluate(run: Run, prepared: Prepared, force: bool = False) -> dict[str, Any
 
     with run.stage("evaluate", wanted):
         files.delete([run.path(METRICS), run.path(EVALUATION_REJECTS)])
-        metrics, scorer = {}, run.path(MODEL, SCORER)
+        metrics: dict[str, Any] = {}
+        scorer = run.path(MODEL, SCORER)
         if file or prepared.shards(HELD_OUT):
-            run_graph(
-                lambda pipeline, scratch: evaluation.build(
-                    pipeline, scratch, config, prepared, scorer, run.path(METRICS)
-                ),
-                run.folder,
-                run.beam_arguments,
-            )
-            metrics = files.read_json(run.path(METRICS))
+            build = partial(evaluation.build, config=config, prepared=prepared, scorer=scorer)
+            if (metrics := run_graph(build, run.folder, run.beam_arguments, run.record_job)) is None:
+                raise InputError("`evaluate` waits for its job, so it cannot be a template or a dry run.")
             if "rows" not in metrics:
                 raise InputError("evaluate.path: none of its rows has a label.")
         if np.any(prepared.bag_table["held_out"]):

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import apache_beam as beam
-
 from llp_core.errors import InputError
 from pipelines import progress
 from pipelines.config.load import check_config
-from pipelines.execution.runner import beam_options_from, run_graph
-from pipelines.execution.steps import Scratch
+from pipelines.execution.options import beam_options_from
+from pipelines.execution.phases import Outputs, Phases
+from pipelines.execution.runner import run_graph
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.runs.folder import read_manifest
@@ -57,29 +56,26 @@ def predict(
     if files.is_local(out) and Path(out).exists() and Path(out).is_dir() != out.lower().endswith(".parquet"):
         raise InputError(f"--out {out} is in the way: name a CSV file, or a folder that ends in .parquet.")
 
+    def build(phases: Phases) -> Outputs:
+        scratch = phases.scratch
+        conditioning = _conditioning(folder, scorer, scratch.folder) if condition else None
+        source = rows_source("data", data, request, scratch.path("data"))
+        movies = movies_for(source, inputs, data)
+        job = prediction.Prediction(
+            scratch, scorer_path, source, movies, conditioning, data.max_malformed, out
+        )
+        return prediction.build(phases, job, inputs)
+
     work = files.join(out.rpartition("/")[0], f".{files.name_of(out)}.genbags")
-    summary = files.join(work, "summary.json")
-    files.delete_folder(work)
+    files.delete_folder(work)  # which also stops an earlier job that would write to `out`
     try:
-        conditioning = _conditioning(folder, scorer, work) if condition else None
-
-        def build(pipeline: beam.Pipeline, scratch: Scratch) -> None:
-            source = rows_source("data", data, request, scratch.path("data"))
-            movies = movies_for(source, inputs, data)
-            job = prediction.Prediction(
-                scratch, scorer_path, source, movies, conditioning, data.max_malformed, out, summary
-            )
-            prediction.build(pipeline, job, inputs)
-
-        run_graph(build, work, beam_arguments)
-        if not files.exists(summary):
-            work = ""  # a job that is launched later still needs its files
-            return None
-        counts = files.read_json(summary)
+        counts = run_graph(build, work, beam_arguments)
     finally:
         progress.clear()
-        if work:
+        if not files.under(work):  # a job that is launched later still needs its files
             files.delete_folder(work)
+    if counts is None:
+        return None
     _warn(counts, condition)
     return counts
 

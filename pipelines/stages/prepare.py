@@ -32,17 +32,19 @@ def prepare(run: Run, force: bool = False, extras: Extras | None = None) -> Prep
         files.delete(map(run.path, (*PREPARED_FILES, WEIGHTS)))  # the marker first
         for folder in SHARD_FOLDERS:
             files.delete_matching(run.path(folder), SHARD_NAME)
-        run_graph(
-            lambda pipeline, scratch: graph.build(
-                pipeline, Job(config, run.folder, scratch, extras), inputs, wanted
+        marker = run_graph(
+            lambda phases: graph.build(
+                phases, Job(config, run.folder, phases.scratch, extras), inputs, wanted
             ),
             run.folder,
             run.beam_arguments,
+            run.record_job,
         )
-    if not (prepared := Prepared.open(run.folder)):
+    if not marker:
         run.manifest["stages"]["prepare"] = {"state": "submitted"}
         run.save()
         return None
+    prepared = Prepared(run.folder, files.read_json(marker))
     rows, groupings = prepared.summary["rows"], prepared.summary["groupings"]
     fates = ", ".join(
         f"{count:,} {fate.replace('_', ' ')}" for fate, count in rows.items() if count and fate != "total"

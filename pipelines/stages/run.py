@@ -6,7 +6,7 @@ from typing import Any
 
 from llp_core.errors import InputError
 from pipelines.config.schema import Config
-from pipelines.execution.runner import beam_options_from, only_builds
+from pipelines.execution.options import beam_options_from, only_builds
 from pipelines.runs.folder import open_run
 from pipelines.scoring.evaluation import EvaluationFile
 from pipelines.stages.evaluate import evaluate

@@ -5,8 +5,9 @@ import json
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +19,17 @@ from llp_core.errors import InputError
 from pipelines.storage import s3
 
 _PARTIAL_SUFFIX = r"\.[0-9a-f]{8}\.partial"
+_check_change: ContextVar[Callable[[str], None]] = ContextVar("check_change", default=lambda path: None)
+
+
+@contextmanager
+def checked_by(check: Callable[[str], None]) -> Iterator[None]:
+    """Meanwhile this thread calls `check(path)`, which may raise, just before it changes a file."""
+    token = _check_change.set(check)
+    try:
+        yield
+    finally:
+        _check_change.reset(token)
 
 
 def is_local(path: str) -> bool:
@@ -69,6 +81,7 @@ def create(path: str) -> Iterator[IO[bytes]]:
     if s3.is_s3(path):
         with s3.create(path) as file:
             yield file
+            _check_change.get()(path)
         return
     partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"
     try:
@@ -76,13 +89,15 @@ def create(path: str) -> Iterator[IO[bytes]]:
             yield file
         rename(partial, path)
     except BaseException:
-        delete([partial])
+        with checked_by(lambda path: None):
+            delete([partial])
         raise
 
 
 def write(path: str, content: bytes | pa.Buffer) -> None:
     # Cloud Storage publishes a single upload whole, so it needs no private name.
-    direct = path.startswith("gs://")
+    if direct := path.startswith("gs://"):
+        _check_change.get()(path)
     opened = FileSystems.create(path, compression_type="uncompressed") if direct else create(path)
     with opened as file:
         file.write(content)
@@ -98,6 +113,7 @@ def copy(source: str, target: str) -> None:
 
 
 def rename(source: str, target: str) -> None:
+    _check_change.get()(target)
     if is_local(target):
         Path(target).parent.mkdir(parents=True, exist_ok=True)
         Path(source).replace(target)
@@ -112,9 +128,12 @@ def delete(paths: Iterable[str]) -> None:
 
 
 def _delete_present(paths: list[str]) -> None:
-    if paths and s3.is_s3(paths[0]):
+    if not paths:
+        return
+    _check_change.get()(paths[0])
+    if s3.is_s3(paths[0]):
         s3.delete(paths)
-    elif paths:
+    else:
         FileSystems.delete(paths)
 
 

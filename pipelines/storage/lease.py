@@ -13,10 +13,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from apache_beam.io.filesystems import FileSystems
-
 from pipelines.progress import LOG
 from pipelines.storage import s3
+from pipelines.storage.beam_internals import file_system_options
 
 RENEW_SECONDS, EXPIRY_SECONDS = 5.0, 60.0
 
@@ -61,7 +60,7 @@ class GcsCell:
         from apache_beam.io.gcp import gcsio
 
         bucket, self._name = gcsio.parse_gcs_path(path)
-        self._bucket = gcsio.GcsIO(pipeline_options=FileSystems._pipeline_options).client.bucket(bucket)
+        self._bucket = gcsio.GcsIO(pipeline_options=file_system_options()).client.bucket(bucket)
 
     def get(self) -> tuple[bytes, str] | None:
         from google.api_core.exceptions import NotFound

@@ -14,10 +14,10 @@ from typing import IO, Any
 
 from apache_beam.io.aws import s3io
 from apache_beam.io.filesystem import FileMetadata
-from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from llp_core.errors import InputError
+from pipelines.storage.beam_internals import file_system_options
 
 _UPLOAD_MEMORY, _READ_BUFFER = 32 << 20, 1 << 20
 _shared: tuple[PipelineOptions | None, Any] | None = None
@@ -140,7 +140,7 @@ class _KeptOpen(io.RawIOBase):
 def _beam_client() -> Any:
     """Beam's options are replaced, never changed, so one client lasts as long as they do."""
     global _shared
-    options = FileSystems._pipeline_options
+    options = file_system_options()
     if not s3io.BOTO3_INSTALLED:
         raise InputError('s3:// paths need boto3. In the genbags folder, run: pip install ".[s3]"')
     if not _shared or _shared[0] is not options:

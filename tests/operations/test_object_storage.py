@@ -14,7 +14,7 @@ import pytest
 
 from llp_core.errors import InputError
 from pipelines.config.load import load_config
-from pipelines.execution.runner import beam_options_from
+from pipelines.execution.options import beam_options_from
 from pipelines.retraining.retrain import retrain
 from pipelines.runs.registry import open_registry, read_index
 from pipelines.stages.predict import predict

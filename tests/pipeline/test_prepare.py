@@ -284,7 +284,7 @@ def test_a_label_of_one_class_is_refused(csv, tmp_path):
 
 @pytest.mark.parametrize(
     ("option", "message"),
-    [("--runner=DaskRunner", "drops branches"), ("--runer=x", "Did you mean '--runner'")],
+    [("--runner=DaskRunner", "needs (a cluster|Dask)"), ("--runer=x", "Did you mean '--runner'")],
 )
 def test_bad_beam_options_are_refused(csv, tmp_path, option, message):
     with pytest.raises(InputError, match=message):
@@ -309,11 +309,11 @@ import sys, psutil
 from pipelines.prepare import graph
 from pipelines.cli.app import app
 
-def delete_scratch(folder):
+def write_marker(*arguments, write=graph.write_marker):
     print("sockets", len(psutil.Process().net_connections()), "children", len(psutil.Process().children()))
-    return []
+    return write(*arguments)
 
-graph.delete_scratch = delete_scratch
+graph.write_marker = write_marker
 app(sys.argv[1:], standalone_mode=False)
 print([name for name in ("tensorflow", "cvxpy") if name in sys.modules])
 """
