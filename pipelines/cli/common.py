@@ -1,11 +1,14 @@
 """What the commands share: their options, and how leftover arguments reach Beam."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from pipelines.config.schema import Config
 
 ConfigPath = Annotated[str, typer.Argument(metavar="CONFIG", help="A YAML config: a file or URI.")]
 RunFolder = Annotated[str, typer.Option("--out", metavar="RUN", help="The run folder: a path or URI.")]
@@ -56,3 +59,15 @@ def settings_and_beam_options(
     if words:
         raise typer.BadParameter(f"unexpected argument {words[0]!r}")
     return settings, beam
+
+
+def loaded_config(path: str, settings: Sequence[str], folder: str) -> "Config":
+    """For a command that writes to `folder`. A mistake in it is reported before the slow imports."""
+    from pipelines.config.load import load_config
+
+    config = load_config(path, settings)
+    with slow_imports():
+        from pipelines.runs.outputs import check_kept
+
+    check_kept(path, folder)
+    return config

@@ -77,7 +77,7 @@ def failures_explained() -> Iterator[None]:
                 "The disk is full. Free some space, or choose another --out or TMPDIR; finished stages are "
                 "kept."
             )
-        elif isinstance(error, PermissionError | ConnectionError):
+        elif isinstance(error, OSError):
             log.error("%s", error)
         elif _logs_json():
             log.exception("%s", error)

@@ -1,5 +1,6 @@
 """The commands that help to write a config: init and schema."""
 
+import os.path
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -33,12 +34,15 @@ def init(
 
     Example: genbags init rows.csv --report totals.csv --out config.yaml
     """
-    if out and out.exists():
+    if out and (os.path.lexists(out) or os.path.lexists(os.path.realpath(out))):
         raise InputError(f"{out} exists, and init never overwrites a file. Choose another --out.")
     if count and not reports:
         raise InputError("--count names a column of a report. Give the report with --report.")
     from pipelines.drafting.draft import draft_config, stated_settings
+    from pipelines.runs.outputs import check_output
 
+    if out:
+        check_output(str(out), [rows, *(reports or ())])
     stated = stated_settings(overrides or (), label, count)
     draft = draft_config(rows, reports or (), keys or (), stated, out.absolute().parent if out else None)
     if not out:

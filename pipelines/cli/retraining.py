@@ -9,6 +9,7 @@ from pipelines.cli.common import (
     WITH_BEAM_OPTIONS,
     ConfigPath,
     Overrides,
+    loaded_config,
     settings_and_beam_options,
     slow_imports,
 )
@@ -39,10 +40,8 @@ def retrain(
 
     Example: genbags retrain config.yaml --registry models --window 2026-03-01
     """
-    from pipelines.config.load import load_config
-
     settings, beam = settings_and_beam_options(context, overrides)
-    loaded = load_config(config, settings)
+    loaded = loaded_config(config, settings, registry)
     with slow_imports():
         from pipelines.retraining.retrain import retrain
 

@@ -4,7 +4,14 @@ from typing import Annotated, Any
 
 import typer
 
-from pipelines.cli.common import ConfigPath, Overrides, leftovers, settings_and_beam_options, slow_imports
+from pipelines.cli.common import (
+    ConfigPath,
+    Overrides,
+    leftovers,
+    loaded_config,
+    settings_and_beam_options,
+    slow_imports,
+)
 from pipelines.cli.console import progress_shown
 
 _HEADINGS = {
@@ -54,10 +61,8 @@ def compare(
 
     Example: genbags compare config.yaml --out runs/compare --set 'compare.methods=[genbags, joint]'
     """
-    from pipelines.config.load import load_config
-
     settings, beam = settings_and_beam_options(context, overrides)
-    loaded = load_config(config, settings)
+    loaded = loaded_config(config, settings, out)
     with slow_imports():
         from pipelines.stages.compare import compare
 

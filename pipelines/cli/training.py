@@ -11,6 +11,7 @@ from pipelines.cli.common import (
     Force,
     Overrides,
     RunFolder,
+    loaded_config,
     settings_and_beam_options,
     slow_imports,
 )
@@ -59,10 +60,8 @@ def stage_command(stage: str) -> Callable[..., None]:
         overrides: Overrides = None,
         force: Force = False,
     ) -> None:
-        from pipelines.config.load import load_config
-
         settings, beam = settings_and_beam_options(context, overrides)
-        loaded = load_config(config, settings)
+        loaded = loaded_config(config, settings, out)
         with slow_imports():
             from pipelines.stages.run import run_stage
 
@@ -76,9 +75,7 @@ def stage_command(stage: str) -> Callable[..., None]:
 
 
 def _run(config: str, out: str, settings: Sequence[str], beam: Sequence[str], force: bool) -> None:
-    from pipelines.config.load import load_config
-
-    loaded = load_config(config, settings)  # before the slow imports, so that a mistake is reported at once
+    loaded = loaded_config(config, settings, out)
     with slow_imports():
         from pipelines.stages.run import run_all
 

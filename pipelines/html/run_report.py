@@ -25,6 +25,8 @@ def run_report(run: Run, prepared: Prepared, stamp: str) -> bytes:
     training, metrics = (files.read_json(run.path(name)) for name in (TRAINING, METRICS))
     weights = files.read_json(run.path(WEIGHTS)) if files.exists(run.path(WEIGHTS)) else {}
     settings = config.model_dump(mode="json", exclude_defaults=True)
+    uses_weights, sizes = training["method"].startswith("genbags"), np.asarray(prepared.bag_table["size"])
+    warned = metrics, training, summary, weights if uses_weights else {}
     return render(
         "run.jinja",
         stamp=stamp,
@@ -33,9 +35,10 @@ def run_report(run: Run, prepared: Prepared, stamp: str) -> bytes:
         config=config,
         settings=yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None),
         target=target_of(config),
-        warnings=[
-            text for part in (metrics, training, summary, weights) for text in part.get("warnings", ())
-        ],
+        warnings=[text for part in warned for text in part.get("warnings", ())],
+        uses_weights=uses_weights,
+        single_row_bags=int(np.sum(sizes[~np.asarray(prepared.bag_table["held_out"])] == 1)),
+        only_single_rows=bool(np.all(sizes == 1)),
         rows=summary["rows"],
         groupings=_groupings(prepared),
         distributions=summary["distributions"],
@@ -59,7 +62,7 @@ def _groupings(prepared: Prepared) -> list[dict[str, Any]]:
         own = np.flatnonzero(owners == index)
         totals = totals_of(table.drop_columns("key").take(own[:: -(-len(own) // _CHARTED_BAGS)]))
         totals = totals.take(totals.low[:, -1] == totals.high[:, -1])
-        if len(totals):
+        if np.any(totals.sizes > 1):
             repeated = np.resize(totals.sizes, _CHARTED_BAGS)
             grouping["proportions_chart"] = charts.proportions(
                 np.clip(totals.low[:, -1] / totals.sizes, 0, 1),

@@ -15,7 +15,7 @@ from pipelines.retraining import gate
 from pipelines.retraining.trial import Trial, run_trial
 from pipelines.retraining.warm_start import carry_over
 from pipelines.retraining.windows import Window, choose_window, config_for, windowed_paths
-from pipelines.runs.folder import Run, open_run
+from pipelines.runs.folder import Run, input_paths, open_run
 from pipelines.runs.layout import GATE, MODEL, SCORER
 from pipelines.runs.registry import Attempt, Index, Model, Registry, model_folder, open_registry
 from pipelines.runs.scorer import Scorer
@@ -55,7 +55,12 @@ def retrain(
         raise InputError("retrain runs several graphs, so it cannot be a template or a dry run.")
     _check_gateable(config)
     chosen = choose_window(config, window)
-    with open_registry(str(registry), create=True) as held:
+    inputs = [
+        chosen.earlier(back).fill(path)
+        for back in range(config.retrain.look_back)
+        for path in input_paths(config)
+    ]
+    with open_registry(str(registry), create=True, inputs=list(dict.fromkeys(inputs))) as held:
         done = None if force else held.index.latest_attempts.get(chosen.name)
         attempt = done or _attempt(config, chosen, held, beam_arguments)
         if not done:
@@ -99,7 +104,7 @@ def _attempt(config: Config, window: Window, registry: Registry, beam_arguments:
         _check_comparable(config, current)
 
     name = registry.next_run(window.name)
-    with open_run(config, registry.run_folder(name), beam_arguments) as run:
+    with open_run(config, registry.run_folder(name), beam_arguments, registry.folder) as run:
         prepared = prepare(run) or require_prepared(run)
         weights = weights_for(run, prepared, config.train.method)
         train(run, prepared, weights, initial=_warm_start(config, prepared, current))

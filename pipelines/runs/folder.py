@@ -13,16 +13,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from llp_core.errors import InputError
+import google_crc32c
+
 from pipelines import progress
 from pipelines.config.schema import Config
+from pipelines.progress import LOG
 from pipelines.runs import layout
+from pipelines.runs.outputs import claimed
 from pipelines.runs.versions import FORMAT_VERSION, read_versioned
 from pipelines.storage import files
-from pipelines.storage.lock import locked
 
 STAGES = ("prepare", "solve", "train", "evaluate")
-_SCRATCH = re.compile(r"\.scratch-[0-9a-f]{8}|.+\.[0-9a-f]{8}\.partial")
 
 
 @dataclass
@@ -38,20 +39,22 @@ class Run:
         return files.join(self.folder, *names)
 
     def is_current(self, stage: str, fingerprint: str, *outputs: str) -> bool:
-        """Whether the stage's `outputs` were made from just these inputs and settings."""
+        """Whether the stage's `outputs` were made from just these inputs and settings, and are undamaged."""
         entry = self.manifest["stages"].get(stage, {})
-        if entry.get("fingerprint") != fingerprint or not all(
-            files.exists(self.path(name)) for name in outputs
-        ):
+        if entry.get("fingerprint") != fingerprint or not all(map(files.exists, map(self.path, outputs))):
             return False
+        for name, checksum in entry.get("checksums", {}).items():
+            if not files.exists(self.path(name)) or self._checksum(name) != checksum:
+                LOG.warning("%s is missing or damaged, so `%s` must run again.", self.path(name), stage)
+                return False
         if entry["state"] != "done":
             entry["state"] = "done"
             self.save()
         return True
 
     @contextmanager
-    def stage(self, stage: str, fingerprint: str) -> Iterator[None]:
-        """The fingerprint is recorded only once the stage has ended well."""
+    def stage(self, stage: str, fingerprint: str, *outputs: str) -> Iterator[None]:
+        """The fingerprint is recorded only once the stage has ended well, with checksums of `outputs`."""
         stages, began = self.manifest["stages"], time.monotonic()
         for later in stages.keys() & STAGES[STAGES.index(stage) + 1 :]:
             stages[later]["state"] = "stale"
@@ -66,6 +69,15 @@ class Run:
             "fingerprint": fingerprint,
             "seconds": round(time.monotonic() - began, 2),
         }
+        self.record_checksums(stage, *outputs)
+
+    def record_checksums(self, stage: str, *outputs: str) -> None:
+        """Of the named files, and of the run's own files in the named folders."""
+        below = (
+            file.path[len(self.folder) + 1 :] for name in outputs for file in files.under(self.path(name))
+        )
+        names = filter(layout.RUN.owns, (*outputs, *below))
+        self.manifest["stages"][stage]["checksums"] = {name: self._checksum(name) for name in names}
         self.save()
 
     def record_job(self, job: str) -> None:
@@ -74,23 +86,27 @@ class Run:
         stages[next(stage for stage in STAGES if stages.get(stage) == {"state": "unfinished"})]["job"] = job
         self.save()
 
+    def _checksum(self, name: str) -> int:
+        return google_crc32c.value(files.read(self.path(name)))
+
     def save(self) -> None:
         self.manifest |= {"genbags": version("genbags"), "config": self.config.model_dump(mode="json")}
         files.write_json(self.path(layout.MANIFEST), self.manifest)
 
 
 @contextmanager
-def open_run(config: Config, out: str | Path, beam_arguments: Sequence[str] = ()) -> Iterator[Run]:
-    """Locks the folder, refuses one whose files are someone else's, and clears what a killed run left."""
+def open_run(
+    config: Config, out: str | Path, beam_arguments: Sequence[str] = (), registry: str | None = None
+) -> Iterator[Run]:
+    """Claims the folder, which may be a window of `registry`, and clears what a killed run left."""
     folder = files.absolute(out)
-    with locked(folder):
+    with claimed(folder, layout.RUN, input_paths(config), registry):
         manifest = read_manifest(folder)
-        if manifest is None:
-            later = (layout.WEIGHTS, layout.TRAINING, layout.METRICS, layout.REPORT, layout.MODEL)
-            refuse_to_overwrite(folder, (*layout.PREPARED_FILES, *layout.SHARD_FOLDERS, *later))
-        for name in filter(_SCRATCH.fullmatch, files.names_in(folder)):
-            files.delete_folder(files.join(folder, name))
-            files.delete([files.join(folder, name)])
+        for name in files.names_in(folder):
+            if re.fullmatch(layout.SCRATCH, name):
+                files.delete_folder(files.join(folder, name))
+            elif name.endswith(".partial") and (layout.RUN.owns(name) or name.startswith(layout.GATE)):
+                files.delete([files.join(folder, name)])
         yield Run(
             folder, config, beam_arguments, manifest or {"format_version": FORMAT_VERSION, "stages": {}}
         )
@@ -100,12 +116,21 @@ def read_manifest(folder: str) -> dict[str, Any] | None:
     return read_versioned(files.join(folder, layout.MANIFEST))
 
 
-def refuse_to_overwrite(folder: str, names: Sequence[str]) -> None:
-    if taken := sorted(set(names) & set(files.names_in(folder))):
-        raise InputError(
-            f"{folder} holds {taken[0]}, which genbags did not write and would overwrite. Choose another "
-            "folder."
-        )
+def input_paths(settings: Any, is_path: bool = False) -> list[str]:
+    """Every name, folder and glob that a config gives under a `path` key."""
+    if isinstance(settings, Config):
+        return input_paths(settings.model_dump(mode="json", exclude={"derived"}))
+    if isinstance(settings, dict):
+        return [path for key, one in settings.items() for path in input_paths(one, is_path or key == "path")]
+    if isinstance(settings, list):
+        return [path for one in settings for path in input_paths(one, is_path)]
+    return [settings] if is_path and settings else []
+
+
+def recorded_inputs(folder: str) -> list[str]:
+    """The files that the run in `folder` was made from, if it is a run folder."""
+    manifest = read_manifest(folder) or {}
+    return input_paths([manifest.get("inputs"), manifest.get("config", {}).get("evaluate")])
 
 
 def fingerprint(*parts: Any) -> str:

@@ -8,7 +8,7 @@ windows/NAME/     a run folder with its gate.json, promoted or not
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,13 +18,19 @@ from pydantic import BaseModel, ValidationError
 
 from llp_core.errors import InputError
 from pipelines.progress import LOG
-from pipelines.runs.folder import refuse_to_overwrite
-from pipelines.runs.layout import GRAPH, INDEX, MANIFEST, MODEL, MODELS, NEXT_MODEL, WINDOWS
+from pipelines.runs.layout import (
+    GRAPH,
+    INDEX,
+    MODEL,
+    MODELS,
+    NEXT_MODEL,
+    REGISTRY,
+    WINDOW_NAME,
+    WINDOWS,
+)
+from pipelines.runs.outputs import claimed, delete_own
 from pipelines.runs.versions import FORMAT_VERSION, read_versioned
 from pipelines.storage import files
-from pipelines.storage.lock import locked
-
-_RUN_NAME = re.compile(r"\d{4}-\d\d-\d\d(T\d\d)?(\.\d+)?")
 
 
 class Attempt(BaseModel):
@@ -158,13 +164,15 @@ class Registry:
         doomed += [
             files.join(WINDOWS, name)
             for name in self._names_in(WINDOWS)
-            if _RUN_NAME.fullmatch(name) and name not in runs
+            if re.fullmatch(WINDOW_NAME, name) and name not in runs
         ]
+        deleted = []
         for name in doomed:
             self.confirm_lock()
-            files.delete_folder(files.join(self.folder, name))
-            LOG.info("pruned %s", name)
-        return doomed
+            if delete_own(self.folder, name, REGISTRY):
+                LOG.info("pruned %s", name)
+                deleted.append(name)
+        return deleted
 
     def save(self) -> None:
         self.confirm_lock()
@@ -175,17 +183,14 @@ class Registry:
 
 
 @contextmanager
-def open_registry(path: str, create: bool = False) -> Iterator[Registry]:
+def open_registry(path: str, create: bool = False, inputs: Sequence[str] = ()) -> Iterator[Registry]:
     folder = files.absolute(path)
     if not create:
         require_index(folder)
-    with locked(folder) as confirm_lock:
+    with claimed(folder, REGISTRY, inputs) as confirm_lock:
         index = read_index(folder)
         registry = Registry(folder, index or Index(), confirm_lock)
         if not index:
-            if files.exists(files.join(folder, MANIFEST)):
-                raise InputError(f"{folder} is a run folder. Give the registry a folder of its own.")
-            refuse_to_overwrite(folder, (MODELS, WINDOWS))
             registry.save()
         registry.publish()
         if files.is_local(folder):  # what a process left that died while it wrote the index

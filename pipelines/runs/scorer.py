@@ -58,11 +58,11 @@ class Scorer:
     def load(path: str) -> Scorer:
         try:
             stored = dict(np.load(io.BytesIO(files.read(path))))
-        except (OSError, ValueError, EOFError, BadZipFile):
+            described = json.loads(stored["json"].tobytes())
+        except (OSError, ValueError, EOFError, KeyError, NotImplementedError, BadZipFile):
             raise InputError(
                 f"{path} is missing or damaged. Run `genbags train` again with --force."
             ) from None
-        described = json.loads(stored["json"].tobytes())
         check_version(described["format_version"], path)
         config = Config.model_validate(described["config"])
         encoding = Encoding.model_validate(described["encoding"])

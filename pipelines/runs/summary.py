@@ -1,6 +1,7 @@
 """The few lines that end a run: what was learned, how good it is, where it is, what to do next."""
 
 import shlex
+from typing import Any
 
 from pipelines.config.schema import Config
 from pipelines.runs.layout import MANIFEST, METRICS, MODEL, REPORT, TRAINING
@@ -18,7 +19,9 @@ def summarise(out: str) -> str:
         if training["method"] == "supervised"
         else f"the totals of {bags:,} bags ({manifest['rows']['used']:,} rows)"
     )
-    chosen = ", chosen on held-out bags" if config.train.method == "auto" else ""
+    chosen = ", chosen by validation within the training bags" if config.train.method == "auto" else ""
+    if training["method"] != "supervised" and all(map(_has_single_rows, manifest["bags"])):
+        source = f"{bags:,} bags of one row each, whose totals are row labels"
     kind = "a linear model" if config.model.type == "linear" else "an MLP"
     lines = [
         "",
@@ -29,7 +32,8 @@ def summarise(out: str) -> str:
         lines.append(
             f"Quality   {auc}log loss {metrics['log_loss']:.4f} (constant predictor "
             f"{metrics['constant']['log_loss']:.4f}), "
-            f"calibration error {metrics['calibration_error']:.3f}, on {metrics['rows']:,} held-out rows"
+            f"calibration error {metrics['calibration_error']:.3f}, on {metrics['rows']:,} "
+            f"{'rows of evaluate.path' if config.evaluate.path else 'held-out rows'}"
         )
     if held_out := metrics.get("held_out_bags"):
         lines.append(
@@ -47,12 +51,16 @@ def summarise(out: str) -> str:
     return "\n".join(lines)
 
 
+def _has_single_rows(grouping: dict[str, Any]) -> bool:
+    return grouping["rows_in_bags"] == grouping["bags"] + grouping["held_out_bags"]
+
+
 def target_of(config: Config) -> str:
     label = config.label
     if config.outputs > 1:
-        return f"the chance of each of {len(config.classes)} classes"
+        return f"the probability of each of {len(config.classes)} classes"
     if config.reports or not label:
-        return f"a row's chance of counting in {list(config.reports[0].total_columns.values())[-1]!r}"
+        return f"a row's probability of counting in {list(config.reports[0].total_columns.values())[-1]!r}"
     if label.is_numeric:
         return (
             f"P({label.column} > {label.above:g})"

@@ -19,6 +19,7 @@ from pipelines.execution.reading import Receipt, plan_reading, receipt_for, sett
 from pipelines.execution.scratch import Scratch
 from pipelines.prepare.output import Prepared
 from pipelines.prepare.shards import Shard
+from pipelines.runs.contents import checksum
 from pipelines.runs.layout import EVALUATION_REJECTS, HELD_OUT
 from pipelines.runs.scorer import Scorer
 from pipelines.scoring.metrics import ScoreSums
@@ -51,6 +52,12 @@ class EvaluationFile:
         inputs = list_files(data, "evaluate")
         layout_of(inputs, source)
         return EvaluationFile(source, inputs, movies_for(source, inputs, data))
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Changes when the files do, and not when they are moved."""
+        stamps = [(files.name_of(one.path), one.size, one.modified) for one in self.inputs]
+        return stamps, checksum([(one.path, one.size) for one in self.inputs])
 
     def read(self, task: Task, encoding: Encoding) -> tuple[Labelled, Receipt]:
         block = read_block(task, self.source, self.movies)

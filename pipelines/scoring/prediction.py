@@ -43,14 +43,11 @@ class Prediction:
     conditioning: Conditioning | None
     max_malformed: float
     out: str
+    rejects: str
 
     @property
     def is_parquet(self) -> bool:
         return self.out.lower().endswith(".parquet")
-
-    @property
-    def rejects(self) -> str:
-        return f"{self.out.removesuffix('.csv').removesuffix('.parquet')}.rejects.csv"
 
 
 @dataclass(frozen=True)
@@ -90,8 +87,8 @@ def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
 
 def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[dict[str, Any]]:
     malformed = settle_rejects([part.receipt for part in parts], job.max_malformed, "data", job.rejects)
-    if not malformed:
-        _delete_earlier_rejects(job.rejects)
+    if not malformed and files.exists(job.rejects) and is_rejects(job.rejects):
+        files.delete([job.rejects])
     if job.is_parquet:
         files.delete_matching(job.out, PARQUET_PART)
         for part in parts:
@@ -111,11 +108,20 @@ def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[dict[str
     return [summary]
 
 
-def _delete_earlier_rejects(path: str) -> None:
+def is_rejects(path: str) -> bool:
     """It lies among the user's own files, so only its header shows that it is ours."""
     header = csv_bytes(REJECTS.empty_table())
-    if files.exists(path) and files.read(path, 0, len(header)) == header:
-        files.delete([path])
+    return files.read(path, 0, len(header)) == header
+
+
+def is_scores(path: str) -> bool:
+    """Whether a Parquet file ends with a column of scores, as `score_rows` writes it."""
+    try:
+        with files.open_file(path) as file:
+            last = pq.read_schema(pa.PythonFile(file, "r")).field(-1)
+    except (pa.ArrowInvalid, OSError):
+        return False
+    return last.type == pa.float32() and last.name.partition("_")[0] == "score"
 
 
 def _tilts(

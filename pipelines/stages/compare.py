@@ -16,8 +16,9 @@ from pipelines.execution.options import beam_options_from
 from pipelines.html.compare_report import compare_report
 from pipelines.prepare.job import Extras
 from pipelines.progress import LOG
-from pipelines.runs.folder import open_run, refuse_to_overwrite
-from pipelines.runs.layout import COMPARISON, COMPARISON_TABLE, REPORT
+from pipelines.runs.folder import input_paths, open_run
+from pipelines.runs.layout import COMPARISON, COMPARISON_FOLDER, COMPARISON_TABLE, REPORT
+from pipelines.runs.outputs import claimed
 from pipelines.runs.versions import FORMAT_VERSION, read_versioned
 from pipelines.scoring.evaluation import EvaluationFile
 from pipelines.stages.fold import FIGURES, Fold
@@ -25,7 +26,6 @@ from pipelines.stages.prepare import prepare, require_prepared
 from pipelines.stages.solve import weights_for
 from pipelines.storage import files
 from pipelines.storage.csv_output import csv_bytes
-from pipelines.storage.lock import locked
 
 
 def compare(
@@ -40,8 +40,9 @@ def compare(
     beam_options_from(beam_arguments)
     EvaluationFile.of(config)
     folder = files.absolute(out)
-    with locked(folder):
-        known, cells = _earlier_cells(folder), []
+    with claimed(folder, COMPARISON_FOLDER, input_paths(config)):
+        earlier = read_versioned(files.join(folder, COMPARISON)) or {"cells": []}
+        known, cells = {cell["fingerprint"]: cell for cell in earlier["cells"]}, []
         for number, fold, methods in _folds(config, folder, beam_arguments, weights):
             for label, method in methods.items():
                 key = fold.fingerprint(method)
@@ -93,13 +94,6 @@ def _check_methods(config: Config) -> None:
             raise InputError(
                 f"compare.methods: {method} is scored on labelled rows only. Give evaluate.path."
             )
-
-
-def _earlier_cells(folder: str) -> dict[Any, dict[str, Any]]:
-    if not (stored := read_versioned(files.join(folder, COMPARISON))):
-        refuse_to_overwrite(folder, (COMPARISON_TABLE, REPORT))
-        return {}
-    return {cell["fingerprint"]: cell for cell in stored["cells"]}
 
 
 def _save(folder: str, cells: list[dict[str, Any]]) -> dict[str, Any]:

@@ -30,17 +30,16 @@ def evaluate(run: Run, prepared: Prepared, force: bool = False) -> dict[str, Any
             f"{run.folder} holds no model trained with these settings. Run `genbags train` first."
         )
     config, file = run.config, evaluation.EvaluationFile.of(run.config, prepared.encoding[0])
-    inputs = file and [(files.name_of(one.path), one.size, one.modified) for one in file.inputs]
     settings = config.model_dump(
         mode="json", include={"label": True, "evaluate": {"format", "columns"}}, exclude_defaults=True
     )
-    wanted = fingerprint(train_fingerprint(run, prepared), inputs, settings)
+    wanted = fingerprint(train_fingerprint(run, prepared), file and file.identity, settings)
     if not force and run.is_current("evaluate", wanted, METRICS):
         LOG.info("evaluate: up to date")
         _update_report(run, prepared)
         return files.read_json(run.path(METRICS))
 
-    with run.stage("evaluate", wanted):
+    with run.stage("evaluate", wanted, METRICS):
         files.delete([run.path(METRICS), run.path(EVALUATION_REJECTS)])
         metrics: dict[str, Any] = {}
         scorer = run.path(MODEL, SCORER)
@@ -63,7 +62,8 @@ def evaluate(run: Run, prepared: Prepared, force: bool = False) -> dict[str, Any
 
 def _update_report(run: Run, prepared: Prepared) -> None:
     stamp, path = fingerprint(run.manifest["stages"]), run.path(REPORT)
-    if not files.exists(path) or stamp.encode() not in files.read(path):
+    page = files.read(path) if files.exists(path) else b""
+    if stamp.encode() not in page or not page.endswith(b"</html>"):
         from pipelines.html.run_report import run_report  # loads Matplotlib
 
         files.write(path, run_report(run, prepared, stamp))

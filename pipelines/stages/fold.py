@@ -31,8 +31,8 @@ class Fold:
     def fingerprint(self, method: str) -> str:
         config, file = self.run.config, EvaluationFile.of(self.run.config)
         settings = config.model_dump(mode="json", include={"label", "model", "train", "evaluate"})
-        inputs = file and [(one.size, one.modified) for one in file.inputs]
         weights = None if self.weights is None else self.weights.tolist()
+        inputs = file and file.identity
         return fingerprint(
             self.prepared.fingerprint, method, settings, config.compare.last_epochs, inputs, weights
         )

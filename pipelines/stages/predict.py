@@ -12,7 +12,8 @@ from pipelines.execution.phases import Outputs, Phases
 from pipelines.execution.runner import run_graph
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
-from pipelines.runs.folder import read_manifest
+from pipelines.runs import outputs
+from pipelines.runs.folder import input_paths, read_manifest, recorded_inputs
 from pipelines.runs.layout import MODEL, SCORER
 from pipelines.runs.registry import model_folder, read_index
 from pipelines.runs.scorer import Scorer
@@ -51,10 +52,8 @@ def predict(
     request = scoring_request(config, scorer.encoding, None, keep, keys=condition)
     inputs = list_files(data, "ROWS")
     layout_of(inputs, rows_source("data", data, request))
-    if out in {file.path for file in inputs}:
-        raise InputError(f"--out {out} is also the input. Choose another name.")
-    if files.is_local(out) and Path(out).exists() and Path(out).is_dir() != out.lower().endswith(".parquet"):
-        raise InputError(f"--out {out} is in the way: name a CSV file, or a folder that ends in .parquet.")
+    protected = [*input_paths(data.model_dump(mode="json")), scorer_path, *recorded_inputs(folder)]
+    work, rejects = _check_outputs(out, protected)
 
     def build(phases: Phases) -> Outputs:
         scratch = phases.scratch
@@ -62,11 +61,10 @@ def predict(
         source = rows_source("data", data, request, scratch.path("data"))
         movies = movies_for(source, inputs, data)
         job = prediction.Prediction(
-            scratch, scorer_path, source, movies, conditioning, data.max_malformed, out
+            scratch, scorer_path, source, movies, conditioning, data.max_malformed, out, rejects
         )
         return prediction.build(phases, job, inputs)
 
-    work = files.join(out.rpartition("/")[0], f".{files.name_of(out)}.genbags")
     files.delete_folder(work)  # which also stops an earlier job that would write to `out`
     try:
         counts = run_graph(build, work, beam_arguments)
@@ -78,6 +76,18 @@ def predict(
         return None
     _warn(counts, condition)
     return counts
+
+
+def _check_outputs(out: str, inputs: Sequence[str]) -> tuple[str, str]:
+    """Returns the folder for temporary files and the file for malformed rows, which lie beside `out`."""
+    if out.lower().endswith(".parquet"):
+        outputs.check_parts(out, inputs, prediction.PARQUET_PART, prediction.is_scores)
+    else:
+        outputs.check_output(out, inputs)
+    work = files.join(out.rpartition("/")[0], f".{files.name_of(out)}.genbags")
+    outputs.check_no_input([file.path for file in files.under(work)], inputs, f"The scratch folder {work}")
+    stem = f"{out.removesuffix('.csv').removesuffix('.parquet')}.rejects"
+    return work, outputs.side_output(stem, ".csv", inputs, prediction.is_rejects)
 
 
 def find_scorer(folder: str) -> str:

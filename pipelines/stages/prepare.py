@@ -10,6 +10,7 @@ from pipelines.prepare.inputs import Inputs
 from pipelines.prepare.job import Extras, Job
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
+from pipelines.runs.contents import any_differ, checksum
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.layout import MARKER, PREPARED_FILES, SHARD_FOLDERS, SHARD_NAME, WEIGHTS
 from pipelines.storage import files
@@ -20,9 +21,10 @@ def prepare(run: Run, force: bool = False, extras: Extras | None = None) -> Prep
     config, extras = run.config, extras or Extras.for_methods(run.config.train.method)
     inputs = Inputs.of(config)
     layout = inputs.check(config)
-    wanted = {"settings": _settings_fingerprint(config), "inputs": _inputs_fingerprint(inputs)}
+    wanted = {"settings": _settings_fingerprint(config), **_inputs_fingerprints(run, inputs)}
     prepared = Prepared.open(run.folder)
-    if prepared and not force and prepared.summary["fingerprints"] == wanted and _has(prepared, extras):
+    if prepared and not force and _is_made_from(prepared, wanted) and _has(prepared, extras):
+        run.manifest["inputs"] = inputs.fingerprints()
         LOG.info("prepare: up to date")
         return _recorded(run, prepared)
 
@@ -74,7 +76,7 @@ def require_prepared(run: Run) -> Prepared:
         inputs = Inputs.of(run.config)
     except InputError:
         return _recorded(run, prepared)
-    if stored["inputs"] != _inputs_fingerprint(inputs):
+    if not _is_made_from(prepared, _inputs_fingerprints(run, inputs)):
         raise InputError(f"The input has changed since the bags in {run.folder} were made. {cure}")
     return _recorded(run, prepared)
 
@@ -117,8 +119,25 @@ def _without_folders(node: Any, is_path: bool = False) -> Any:
     return files.name_of(node) if is_path and isinstance(node, str) else node
 
 
-def _inputs_fingerprint(inputs: Inputs) -> str:
-    return fingerprint(_without_folders(inputs.fingerprints()))
+def _inputs_fingerprints(run: Run, inputs: Inputs) -> dict[str, str]:
+    """Files that were moved keep theirs. Other files with the same names, sizes and times do not."""
+    found: list[Any] = inputs.fingerprints()
+    fingerprints = {
+        "inputs": fingerprint(_without_folders(found)),
+        "content": checksum([(file["path"], file["size"]) for file in found]),
+    }
+    earlier = run.manifest.get("inputs", [])
+    if _without_folders(earlier) == _without_folders(found) and any_differ(
+        (old["path"], new["path"], new["size"], new["modified"])
+        for old, new in zip(earlier, found, strict=True)
+    ):
+        fingerprints["place"] = fingerprint(found)  # the checksum's sample may miss the difference
+    return fingerprints
+
+
+def _is_made_from(prepared: Prepared, wanted: dict[str, str]) -> bool:
+    stored = {"content": wanted["content"]} | prepared.summary["fingerprints"]  # version 1 kept no checksum
+    return stored.items() >= wanted.items()
 
 
 def _size_of(inputs: Inputs) -> str:

@@ -1,5 +1,8 @@
 """The `solve` stage: from the moments to W."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from llp_core.errors import InputError, SolverError
@@ -16,30 +19,19 @@ def solve_fingerprint(run: Run, prepared: Prepared) -> str:
     return fingerprint(prepared.fingerprint, run.config.solve.model_dump(exclude_defaults=True))
 
 
-def solve(run: Run, prepared: Prepared, force: bool = False) -> np.ndarray:
-    """W, with trace 1."""
+def solve(run: Run, prepared: Prepared, force: bool = False, quiet: bool = False) -> np.ndarray:
+    """W, with trace 1. `quiet` is for a method that does not use it."""
     wanted = solve_fingerprint(run, prepared)
     if force or not run.is_current("solve", wanted, WEIGHTS):
         from llp_core.weights.sdp import solve_weights
 
-        with run.stage("solve", wanted):
+        with run.stage("solve", wanted, WEIGHTS):
             files.delete([run.path(WEIGHTS)])
             weights = solve_weights(prepared.moments, run.config.solve)
             content = weights.to_json() | {"distributions": prepared.summary["distributions"]}
             files.write_json(run.path(WEIGHTS), content)
-        certificate = content["certificate"]
-        before, after = (
-            f"{value:,.4g}" if value else "infinite"
-            for value in (certificate["plain_condition"], certificate["condition"])
-        )
-        LOG.info(
-            "solve: %s SDP; condition number %s, from %s for plain bags",
-            certificate["problem"],
-            after,
-            before,
-        )
-        for warning in weights.warnings:
-            LOG.warning(warning)
+        if not quiet:
+            _describe(content["certificate"], weights.warnings)
     else:
         LOG.info("solve: up to date")
     return np.array(files.read_json(run.path(WEIGHTS))["W"])
@@ -47,10 +39,23 @@ def solve(run: Run, prepared: Prepared, force: bool = False) -> np.ndarray:
 
 def weights_for(run: Run, prepared: Prepared, *methods: str, force: bool = False) -> np.ndarray | None:
     """As `solve`, but a method that does not use W goes on without it."""
+    needed = bool(set(methods) & set(METHODS_WITH_WEIGHTS))
     try:
-        return solve(run, prepared, force)
+        return solve(run, prepared, force, quiet=not needed)
     except (InputError, SolverError) as error:
-        if set(methods) & set(METHODS_WITH_WEIGHTS):
+        if needed:
             raise
         LOG.warning("solve: %s Training goes on, since its method does not need W.", error)
         return None
+
+
+def _describe(certificate: dict[str, Any], warnings: Sequence[str]) -> None:
+    before, after = (
+        f"{value:,.4g}" if value else "infinite"
+        for value in (certificate["plain_condition"], certificate["condition"])
+    )
+    LOG.info(
+        "solve: %s SDP; condition number %s, from %s for plain bags", certificate["problem"], after, before
+    )
+    for warning in warnings:
+        LOG.warning(warning)

@@ -13,13 +13,12 @@ from pipelines import progress
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.runs.folder import Run, fingerprint
-from pipelines.runs.layout import GRAPH, METRICS, MODEL, NEXT_MODEL, REPORT, SCORER, TRAINING
+from pipelines.runs.layout import CHECKPOINT, GRAPH, METRICS, MODEL, NEXT_MODEL, REPORT, SCORER, TRAINING
 from pipelines.runs.scorer import Scorer
 from pipelines.stages.solve import METHODS_WITH_WEIGHTS, solve_fingerprint
 from pipelines.storage import files
 
 _COMPLETE = "complete"
-_CHECKPOINT = re.compile(r"checkpoint-[0-9a-f]{16}\.npz")
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,28 @@ def train_fingerprint(run: Run, prepared: Prepared) -> str:
 
 def is_trained(run: Run, prepared: Prepared) -> bool:
     outputs = TRAINING, f"{MODEL}/{SCORER}", f"{MODEL}/{GRAPH}"
-    return run.is_current("train", train_fingerprint(run, prepared), *outputs)
+    if not run.is_current("train", train_fingerprint(run, prepared), *outputs):
+        return False
+    if "checksums" not in run.manifest["stages"]["train"]:  # format version 1 kept none
+        if not _loads(run):
+            LOG.warning("%s is damaged, so `train` must run again.", run.path(MODEL))
+            return False
+        run.record_checksums("train", TRAINING, MODEL)
+    return True
+
+
+def _loads(run: Run) -> bool:
+    from llp_core.training.framework import tf
+
+    with tempfile.TemporaryDirectory(prefix="genbags-") as local:
+        for file in files.under(run.path(MODEL)):
+            files.copy(file.path, local + file.path.removeprefix(run.path(MODEL)))
+        try:
+            files.read_json(run.path(TRAINING))
+            Scorer.load(files.join(local, SCORER))
+            return bool(tf.saved_model.load(local).signatures)
+        except Exception:  # TensorFlow has an error of another type for each damaged file
+            return False
 
 
 def train(
@@ -74,7 +94,7 @@ def train(
         config.train.method,
         ", resumed" * files.exists(checkpoint.path),
     )
-    with run.stage("train", wanted):
+    with run.stage("train", wanted, TRAINING, MODEL):
         with prepared.stored_bags() as stored:
             fitted = fit(
                 stored,
@@ -97,7 +117,7 @@ def train(
 
 
 def _delete_checkpoints(run: Run) -> None:
-    files.delete(map(run.path, filter(_CHECKPOINT.fullmatch, files.names_in(run.folder))))
+    files.delete(run.path(name) for name in files.names_in(run.folder) if re.fullmatch(CHECKPOINT, name))
 
 
 def _epoch_meter(epochs: int) -> Callable[[int, int, object], None]:

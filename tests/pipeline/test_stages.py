@@ -8,6 +8,7 @@ import pytest
 
 from llp_core.errors import InputError
 from pipelines.runs.folder import open_run
+from pipelines.runs.layout import RUN
 from pipelines.stages import train
 from pipelines.stages.predict import predict
 from pipelines.stages.run import run_all, run_stage
@@ -148,3 +149,68 @@ def test_a_newer_format_is_refused(copy, tmp_path):
         run_all(config_for(rows), run)
     with pytest.raises(InputError, match="format version 99"):
         predict(run, rows, tmp_path / "scores.csv")
+
+
+def twin(rows, shop, folder):
+    """Another file with the name, size and time of `rows`: one label differs."""
+    folder.mkdir()
+    other = saved(
+        shop.assign(bought=shop.bought.mask(shop.index == 3000, 1 - shop.bought)), folder / rows.name
+    )
+    shutil.copystat(rows, other)
+    assert other.stat().st_size == rows.stat().st_size
+    return other
+
+
+@pytest.mark.parametrize("told_by", ["checksum", "the earlier files"])
+def test_other_files_of_the_same_name_size_and_time_are_a_change(copy, shop, tmp_path, told_by):
+    rows, run = copy
+    manifest, marker = (json.loads((run / name).read_text()) for name in ("manifest.json", "prepared.json"))
+    if told_by == "checksum":
+        manifest["inputs"][0]["path"] = "/gone/rows.csv"
+    else:
+        marker["fingerprints"].pop("content", None)  # as in format version 1
+    (run / "manifest.json").write_text(json.dumps(manifest))
+    (run / "prepared.json").write_text(json.dumps(marker))
+    run_stage("solve", config_for(rows), run)
+    other = config_for(twin(rows, shop, tmp_path / "other"))
+    with pytest.raises(InputError, match="The input has changed"):
+        run_stage("train", other, run)
+    run_stage("prepare", other, run)
+    with pytest.raises(InputError, match="no model trained"):
+        run_stage("evaluate", other, run)
+
+
+def test_another_evaluation_file_of_the_same_name_size_and_time_is_a_change(copy, shop, tmp_path):
+    rows, run = copy
+    losses = [
+        run_all(config_for(rows, "evaluate.hold_out=rows", f"evaluate.path={path}"), run)["log_loss"]
+        for path in (rows, twin(rows, shop, tmp_path / "other"))
+    ]
+    assert losses[0] != losses[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "has_checksums"),
+    [
+        ("assets.extra/genbags.npz", True),
+        ("variables/variables.data-00000-of-00001", False),
+        pytest.param("saved_model.pb", True, marks=pytest.mark.slow),
+        pytest.param("saved_model.pb", False, marks=pytest.mark.slow),
+    ],
+)
+def test_a_damaged_model_is_trained_again(copy, caplog, name, has_checksums):
+    rows, run = copy
+    if not has_checksums:  # as in format version 1
+        manifest = json.loads((run / "manifest.json").read_text())
+        manifest["stages"]["train"].pop("checksums", None)
+        (run / "manifest.json").write_text(json.dumps(manifest))
+    whole = (run / "model" / name).read_bytes()
+    (run / "model" / name).write_bytes(whole[: len(whole) // 2])
+    run_all(config_for(rows), run)
+    assert "damaged" in caplog.text
+    assert (run / "model" / name).stat().st_size > 0.9 * len(whole)
+
+
+def test_the_layout_knows_every_file_of_a_run(finished):
+    assert [name for name in contents(finished / "run") if not RUN.owns(str(name))] == []
