@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 
 import numpy as np
+from scipy import special
+
+from llp_core.families.published import Published, known_counts, posterior
+
+_UNINFORMATIVE = 1e4
+"""Noise of this many times a count's own variance stands for a report that says nothing."""
 
 
 @dataclass(frozen=True)
@@ -20,13 +27,21 @@ class Totals:
     low: np.ndarray
     high: np.ndarray
     variance: np.ndarray
-    """Of the Gaussian noise on each count, with the error of holding only a sample of the bag's rows."""
+    """Of the Gaussian noise on each count."""
     laplace: np.ndarray
     """Scale of the Laplace noise on each count, or 0."""
     grouping: np.ndarray
     """Which report, or way of grouping the rows, the bag belongs to."""
     distribution: np.ndarray
     """Which bag distribution it belongs to, numbered from 0 across all groupings."""
+    scale: np.ndarray = field(default_factory=lambda: np.ones(1))
+    """Our rows for each of the publisher's. The counts and their noise have been multiplied by it."""
+    overdispersion: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    """Further variance of each count that a fit should allow for, as from a shift of the whole bag."""
+
+    def __post_init__(self) -> None:
+        for name in ("scale", "overdispersion"):
+            object.__setattr__(self, name, np.broadcast_to(getattr(self, name), self.sizes.shape))
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -37,7 +52,7 @@ class Totals:
 
     @property
     def counts(self) -> np.ndarray:
-        """The published count, or the middle of a hidden one's range."""
+        """The published count, or the middle of a hidden one's range. `equivalent` is the unbiased form."""
         return (self.low + self.high) / 2
 
     @property
@@ -46,11 +61,22 @@ class Totals:
         counts = self.counts
         return np.column_stack([self.sizes - counts[:, 0], counts]) if self.outputs == 1 else counts
 
-    @property
+    @cached_property
     def rate(self) -> np.ndarray:
-        """[outputs]: the overall share of each class, kept off 0 and 1."""
-        shares = np.maximum(self.histograms.sum(axis=0), 0) + 0.5
-        return (shares / shares.sum())[-self.outputs :]
+        """[outputs]: the likeliest overall proportion of each class, kept off 0 and 1 by half a row each."""
+        classes, sizes = max(self.outputs, 2), self.sizes[:, None]
+        start = np.maximum(self.histograms.sum(axis=0), 0) + 0.5
+        rate = (start / start.sum())[-self.outputs :]
+        for _ in range(100 if self.is_uncertain.any() else 0):
+            variance = rate * (1 - rate)
+            counts, noise = self.equivalent(sizes * rate)
+            trust = sizes * variance / (sizes * variance + noise)
+            gradient = np.sum(trust * (counts - sizes * rate), axis=0) + (1 - classes * rate) / 2
+            step = gradient / (variance * (np.sum(trust * sizes, axis=0) + classes / 2))
+            rate = special.expit(special.logit(rate) + np.clip(step, -1, 1))
+            if np.abs(step).max() < 1e-4:
+                break
+        return rate if self.outputs == 1 else rate / rate.sum()
 
     @property
     def row_variance(self) -> float:
@@ -62,6 +88,45 @@ class Totals:
         """Variance of all the noise on each count."""
         return self.variance + 2 * self.laplace**2
 
+    @property
+    def extra_variance(self) -> np.ndarray:
+        """The overdispersion, and the error of holding other rows than just those that were counted."""
+        if (self.scale == 1).all():
+            return self.overdispersion
+        return self.overdispersion + self.sizes * np.abs(1 - self.scale) * self.row_variance
+
+    @cached_property
+    def published(self) -> Published:
+        """[bags, outputs]. Where a count has noise of both kinds, the larger gives the shape."""
+        by_bag = self.sizes * 1.0, self.noise, 2 * self.laplace**2 > self.variance, self.scale
+        sizes, *rest = (np.broadcast_to(column[:, None], self.low.shape) for column in by_bag)
+        return Published(sizes, self.low, self.high, *rest)
+
+    @cached_property
+    def is_uncertain(self) -> np.ndarray:
+        """[bags, outputs]: whether noise or hiding leaves the true count in doubt."""
+        return np.isnan(known_counts(self.published))
+
+    def logits(self, sums: np.ndarray) -> np.ndarray:
+        """The one logit for all of a bag's rows at which its predictions add up to `sums`."""
+        return special.logit(np.clip(sums / self.sizes[:, None], 1e-15, 1 - 1e-15))
+
+    def equivalent(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Counts, and variances of Gaussian noise, that say what the report does near the predicted `sums`.
+
+        All are [bags, outputs]. A least-squares fit to them has the gradient of the true likelihood, so
+        code that knows only Gaussian noise can take hidden and Laplace-noisy counts.
+        """
+        published, logits = self.published, self.logits(sums)
+        true, expected = posterior(published, logits), published.sizes * special.expit(logits)
+        chance = expected * special.expit(-logits)
+        hidden = chance * true.variance / np.maximum(chance - true.variance, chance / _UNINFORMATIVE)
+        # Where it dwarfs the count's own variance, Laplace noise hides as much as Gaussian of half its variance.
+        stated = published.noise * (1 - published.is_laplace * published.noise / (2 * published.noise + 4 * chance))
+        noise = np.where(self.low < self.high, hidden, stated * self.is_uncertain)
+        counts = expected + (true.mean - expected) * (1 + noise / chance)
+        return np.where(published.noise + self.high - self.low > 0, counts, self.low), noise
+
     def hiding(self, bags: np.ndarray) -> Totals:
         """With the counts of the masked `bags` replaced by what the others' rate would give."""
         guess = self.sizes[:, None] * self.take(~bags).rate
@@ -71,14 +136,15 @@ class Totals:
     def shared(self, sizes: np.ndarray) -> Totals:
         """What is known of a random `sizes` of each bag's rows."""
         share = sizes / self.sizes
-        sampling = sizes * (1 - share) * self.row_variance
         return replace(
             self,
             sizes=sizes,
             low=self.low * share[:, None],
             high=self.high * share[:, None],
-            variance=self.variance * share**2 + sampling,
+            variance=self.variance * share**2,
             laplace=self.laplace * share,
+            scale=self.scale * share,
+            overdispersion=self.overdispersion * share**2,
         )
 
     def take(self, bags: np.ndarray) -> Totals:

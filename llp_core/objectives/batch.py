@@ -18,7 +18,6 @@ Array = Any
 
 NOISE_FLOOR = 0.01
 """Variance allowed even to an exact count, which keeps the tilts finite."""
-_UNBOUNDED = 1e6
 
 
 def _segment_sum(values: np.ndarray, segments: np.ndarray, count: int) -> np.ndarray:
@@ -68,27 +67,22 @@ def through_link(xp: Any, shares: Array, slope: Array) -> Array:
 
 
 class Counts(NamedTuple):
-    """`Totals` as columns: `low` and `high` are [bags, outputs], the others [bags, 1]."""
+    """`Totals` as columns: `sizes` is [bags, 1], and the others are [bags, outputs]."""
 
     sizes: Array
     low: Array
     high: Array
     noise: Array
     """Variance of all the noise on a count."""
-    bound: Array
-    """The largest tilt that the count can ask for: 1/b under Laplace noise of scale b."""
 
     @staticmethod
     def of(totals: Totals, floor: float = NOISE_FLOOR) -> Counts:
-        noise = totals.noise + floor
-        # Gaussian noise on top of Laplace noise does not lighten its tails.
-        bound = 1 / np.maximum(totals.laplace, 1 / _UNBOUNDED)
         low, high = totals.low, totals.high
         if totals.outputs > 1:  # noisy counts of every class give up equal parts of what they have too much
             excess = (low.sum(axis=1) - totals.sizes) * (low == high).all(axis=1) / totals.outputs
             low, high = low - excess[:, None], high - excess[:, None]
-        columns = (totals.sizes[:, None], low, high, noise[:, None], bound[:, None])
-        return Counts(*(column.astype(np.float64) for column in columns))
+        noise = totals.published.noise + totals.extra_variance[:, None] + floor
+        return Counts(*(column.astype(np.float64) for column in (totals.sizes[:, None], low, high, noise)))
 
     def nearest(self, xp: Any, sums: Array) -> Array:
         """The published count, or the point of a hidden one's range that is nearest to `sums`."""

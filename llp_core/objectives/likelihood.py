@@ -8,6 +8,8 @@ nearest to sigmoid(z) that explain the counts c. The t that does so maximises
 and -log P(c) is that maximum plus -log P(c) under q. Leaving the second term out makes a model
 underconfident. Under q the count sits at its mean, so the term depends mostly on its variance v. It is taken
 as -log(exp(-v) I0(v)), the chance that a Skellam variable is 0: log(2 pi v)/2 for large v, and 0 at v = 0.
+
+Every count here has Gaussian noise of variance s^2. `stand_ins` puts hidden and other counts into that form.
 """
 
 from collections.abc import Callable
@@ -38,43 +40,51 @@ def stiffness(xp: Any, counts: Counts, sums: Array, variances: Array) -> Array:
     return variances / xp.maximum(1 - sums / counts.sizes, 1e-6)
 
 
-def own_tilts(xp: Any, counts: Counts, tilts: Array, sums: Array, slopes: Array) -> Array:
+def own_tilts(counts: Counts, tilts: Array, sums: Array, slopes: Array) -> Array:
     """Each bag's best tilt with the others fixed, if its `sums` followed it linearly at `slopes`."""
-    untilted = sums - slopes * tilts
-    wanted = (counts.nearest(xp, untilted) - untilted) / (slopes + counts.noise)
-    return clip(xp, wanted, -counts.bound, counts.bound)
+    return (counts.low - sums + slopes * tilts) / (slopes + counts.noise)
 
 
-def count_gain(xp: Any, counts: Counts, tilts: Array) -> Array:
+def count_gain(counts: Counts, tilts: Array) -> Array:
     """The terms of the dual that hold the counts, [bags, outputs]."""
-    return xp.minimum(tilts * counts.low, tilts * counts.high) - counts.noise * tilts**2 / 2
+    return tilts * counts.low - counts.noise * tilts**2 / 2
+
+
+def peak_weight(outputs: int) -> float:
+    """The classes' counts add up to the size, so one of them is not free."""
+    return max(outputs - 1, 1) / outputs
+
+
+def peak(xp: Any, variances: Array) -> tuple[Array, Array]:
+    """-log P(a count with these `variances` is at its mean), and the derivative."""
+    return -xp.log(xp.i0e(variances)), 1 - xp.i1e(variances) / xp.i0e(variances)
 
 
 def tilted_likelihood(
-    batch: Batch, logits: Array, tilts: Array, solve: Callable[[Array], Array], row_weight: Array = 1.0
+    batch: Batch,
+    logits: Array,
+    tilts: Array,
+    solve: Callable[[Array], Array],
+    row_weight: Array = 1.0,
+    by_tilt: Array = 0.0,
 ) -> tuple[Array, Array]:
-    """-log P(counts) at the best `tilts`. `solve` inverts the dual's curvature there."""
+    """-log P(counts) at the best `tilts`. `solve` inverts the dual's curvature there.
+
+    `by_tilt` is the gradient in the tilts of any term that the caller adds.
+    """
     xp, counts = batch.xp, batch.counts
     tilted = logits + batch.spread(tilts)
     shares = chances(xp, tilted)
-    distance = xp.sum(batch.weight * count_gain(xp, counts, tilts))
+    distance = xp.sum(batch.weight * count_gain(counts, tilts))
     distance -= xp.sum(row_weight * (log_partition(xp, tilted) - log_partition(xp, logits)))
 
-    outputs = logits.shape[1]
-    variances = batch.total(shares * (1 - shares))
-    published = xp.where(counts.low == counts.high, batch.weight * (max(outputs - 1, 1) / outputs), 0.0)
-    width = variances + counts.noise
-    peak = -xp.sum(published * xp.log(xp.i0e(width)))
-    by_variance = batch.spread(published * (1 - xp.i1e(width) / xp.i0e(width)))
+    weight = batch.weight * peak_weight(logits.shape[1])
+    height, derivative = peak(xp, batch.total(shares * (1 - shares)) + counts.noise)
+    by_variance = batch.spread(weight * derivative)
     sharpening = through_link(xp, shares, by_variance * (1 - 2 * shares))
     # The tilts follow the logits, and undo whatever would change a bag's sums.
-    sharpening -= through_link(xp, shares, batch.spread(solve(batch.total(sharpening))))
-    return distance + peak, row_weight * (chances(xp, logits) - shares) + sharpening
-
-
-def is_free(xp: Any, counts: Counts, tilts: Array) -> Array:
-    """Which tilts are held neither at a bound, nor at 0 by a sum that lies inside its range."""
-    return (xp.abs(tilts) < counts.bound) & ((counts.low == counts.high) | (xp.abs(tilts) > 0))
+    sharpening -= through_link(xp, shares, batch.spread(solve(batch.total(sharpening) + by_tilt)))
+    return distance + xp.sum(weight * height), row_weight * (chances(xp, logits) - shares) + sharpening
 
 
 def disjoint_tilts(batch: Batch, logits: Array, steps: int) -> Array:
@@ -84,7 +94,7 @@ def disjoint_tilts(batch: Batch, logits: Array, steps: int) -> Array:
         shares = chances(xp, logits + batch.spread(tilts) if step else logits)
         sums = batch.total(shares)
         slopes = stiffness(xp, batch.counts, sums, batch.total(shares * (1 - shares)))
-        wanted = own_tilts(xp, batch.counts, tilts, sums, slopes)
+        wanted = own_tilts(batch.counts, tilts, sums, slopes)
         tilts = clip(xp, wanted, tilts - _LONGEST_STEP, tilts + _LONGEST_STEP)
     return tilts
 
@@ -98,7 +108,7 @@ def disjoint_likelihood(batch: Batch, logits: Array, steps: int, exact_rows: int
     tilts = disjoint_tilts(batch, logits, steps)
     shares = chances(xp, logits + batch.spread(tilts))
     slopes = stiffness(xp, counts, batch.total(shares), batch.total(shares * (1 - shares)))
-    compliance = xp.where(is_free(xp, counts, tilts), 1 / (slopes + counts.noise), 0.0)
+    compliance = 1 / (slopes + counts.noise)
 
     def solve(target: Array) -> Array:
         solution = compliance * target

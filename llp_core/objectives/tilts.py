@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -12,7 +12,8 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from llp_core.data.problem import Matrix, dense
 from llp_core.objectives.batch import NUMPY, Counts, chances, log_partition, through_link
-from llp_core.objectives.likelihood import count_gain, is_free, own_tilts, stiffness
+from llp_core.objectives.likelihood import count_gain, own_tilts, stiffness
+from llp_core.objectives.stand_ins import StandIns, StandInsAt
 
 _MOST_FACTORED_BAGS = 2500
 _STALE_PASSES = 8
@@ -36,7 +37,8 @@ class Dual:
     chunks: Chunks
     counts: Counts
     tilts: np.ndarray
-    value: float
+    log_partition: float
+    """Of the tilted rows, summed."""
     sums: np.ndarray
     variances: np.ndarray
     shares: np.ndarray | None
@@ -44,17 +46,21 @@ class Dual:
 
     @staticmethod
     def at(chunks: Chunks, counts: Counts, tilts: np.ndarray) -> Dual:
-        value = count_gain(NUMPY, counts, tilts).sum()
+        partition = 0.0
         sums, variances = np.zeros((2, *tilts.shape))
         whole = None
         for position, (logits, membership) in enumerate(chunks.parts):
             tilted = logits + membership.T @ tilts
             shares = chances(NUMPY, tilted)
-            value -= log_partition(NUMPY, tilted).sum()
+            partition += log_partition(NUMPY, tilted).sum()
             sums += membership @ shares
             variances += membership @ (shares * (1 - shares))
             whole = None if position else shares
-        return Dual(chunks, counts, tilts, value, sums, variances, whole)
+        return Dual(chunks, counts, tilts, partition, sums, variances, whole)
+
+    @property
+    def value(self) -> float:
+        return count_gain(self.counts, self.tilts).sum() - self.log_partition
 
     @cached_property
     def slopes(self) -> np.ndarray:
@@ -62,7 +68,7 @@ class Dual:
 
     @cached_property
     def wanted(self) -> np.ndarray:
-        return own_tilts(NUMPY, self.counts, self.tilts, self.sums, self.slopes)
+        return own_tilts(self.counts, self.tilts, self.sums, self.slopes)
 
     @property
     def error(self) -> float:
@@ -70,16 +76,16 @@ class Dual:
         return np.max(np.abs(self.wanted - self.tilts) * np.sqrt(self.slopes + self.counts.noise))
 
     def solve(self, target: np.ndarray, tolerance: float = 1e-4, passes: int = 300) -> np.ndarray:
-        """Solve (A D A' + noise) x = target over the free tilts; x is 0 for the others."""
-        chunks, free = self.chunks, is_free(NUMPY, self.counts, self.wanted)
+        """Solve (A D A' + noise) x = target, with D the variances of the tilted rows."""
+        chunks = self.chunks
         diagonal, binary = self.slopes + self.counts.noise, target.shape[1] == 1
         if binary and not chunks.overlap:
-            return free * target / diagonal
+            return target / diagonal
 
         def iterate(precondition: Callable[[np.ndarray], np.ndarray], most: int) -> tuple[np.ndarray, bool]:
-            curvature, inverse = (_restricted(apply, free) for apply in (self._response, precondition))
+            curvature, inverse = (_operator(apply, target.shape) for apply in (self._response, precondition))
             solution, unfinished = cg(
-                curvature, (free * target).ravel(), rtol=tolerance, maxiter=most, M=inverse
+                curvature, target.ravel(), rtol=tolerance, maxiter=most, M=inverse
             )
             return solution.reshape(target.shape), not unfinished
 
@@ -92,30 +98,23 @@ class Dual:
         system = np.zeros((len(target), len(target)))
         for shares, membership in self._tilted():
             system += dense(chance_covariance(membership, shares[:, 0]))
-        system *= free & free.T
         system[np.diag_indices_from(system)] = diagonal[:, 0] * (1 + 1e-12)
         factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
         chunks.inverse = partial(linalg.cho_solve, factor, check_finite=False)
-        return chunks.inverse(free * target)
+        return chunks.inverse(target)
 
     def newton_step(self, passes: int) -> np.ndarray:
-        alone = self.wanted - self.tilts
-        together = self.solve(alone * (self.slopes + self.counts.noise), 1e-2, passes)
-        return np.where(is_free(NUMPY, self.counts, self.wanted), together, alone)
+        miss = self.counts.low - self.sums - self.counts.noise * self.tilts
+        return self.solve(miss, 1e-2, passes)
 
     def improved(self, passes: int) -> Dual | None:
         """One backtracked Newton step, or failing that a step of each bag alone. None at the maximum."""
-        counts = self.counts
-        # The dual has a kink where a range's tilt changes sign, so a step stops there.
-        ranged = counts.low < counts.high
-        least = np.where(ranged & (self.wanted >= 0) & (self.tilts >= 0), 0, -counts.bound)
-        most = np.where(ranged & (self.wanted <= 0) & (self.tilts <= 0), 0, counts.bound)
         for step in (self.newton_step(passes), self.wanted - self.tilts):
             # Disjoint bags are separate problems, so one that is far off need not hold the others back.
             reach = np.abs(step).max(axis=None if self.chunks.overlap else 1, keepdims=True)
             step = step / np.maximum(1, reach / _LONGEST_STEP)
             for halvings in range(8):
-                trial = Dual.at(self.chunks, counts, np.clip(self.tilts + step / 2**halvings, least, most))
+                trial = Dual.at(self.chunks, self.counts, self.tilts + step / 2**halvings)
                 if trial.value > self.value:
                     return trial
         return None
@@ -132,11 +131,9 @@ class Dual:
                 yield self.shares, membership
 
 
-def _restricted(apply: Callable[[np.ndarray], np.ndarray], free: np.ndarray) -> LinearOperator:
-    def product(flat: np.ndarray) -> np.ndarray:
-        return (free * apply(free * flat.reshape(free.shape))).ravel()
-
-    return LinearOperator((free.size, free.size), product, dtype=float)
+def _operator(apply: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]) -> LinearOperator:
+    side = int(np.prod(shape))
+    return LinearOperator((side, side), lambda flat: apply(flat.reshape(shape)).ravel(), dtype=float)
 
 
 def chance_covariance(membership: Matrix, shares: np.ndarray) -> Matrix:
@@ -153,16 +150,21 @@ def scale_columns(matrix: Matrix, scales: np.ndarray) -> Matrix:
 
 def solve_tilts(
     chunks: Chunks,
-    counts: Counts,
+    stand_ins: StandIns,
     start: np.ndarray,
     tolerance: float = 1e-4,
     steps: int = 100,
     passes: int = 50,
-) -> Dual:
-    """The dual at its maximum. A step reads the chunks at most `passes` times to find its direction."""
-    dual = Dual.at(chunks, counts, start)
-    for _ in range(steps):
-        if dual.error < tolerance or (better := dual.improved(passes)) is None:
+) -> tuple[Dual, StandInsAt]:
+    """The dual at its maximum, and the stand-ins there, which follow the tilts from step to step.
+
+    A step reads the chunks at most `passes` times to find its direction.
+    """
+    dual = Dual.at(chunks, stand_ins.plain, start)
+    for left in reversed(range(steps + 1)):
+        local = stand_ins.at(dual.sums, dual.tilts)
+        dual = replace(dual, counts=local.counts)
+        if not left or dual.error < tolerance or (better := dual.improved(passes)) is None:
             break
         dual = better
-    return dual
+    return dual, local

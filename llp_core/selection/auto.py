@@ -42,7 +42,7 @@ class Choice:
     def widen(self, totals: Totals, variances: np.ndarray) -> Totals:
         """`totals` with the shifts as further noise, given the predicted counts' `variances`."""
         shifts = self.shifts.take(totals.grouping, mode="clip")
-        return replace(totals, variance=totals.variance + shifts * variances.mean(axis=1) ** 2)
+        return replace(totals, overdispersion=totals.overdispersion + shifts * variances.mean(axis=1) ** 2)
 
     def widened(self, problem: Problem) -> Problem:
         shares = chances(NUMPY, self.network.layers(problem.design)[-1])
@@ -85,7 +85,9 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
             )
         choice = Choice("joint", base.times(1 / variances[sources]), shifts, network, {})
 
-    candidates = [candidate for candidate in _CANDIDATES if strength is None or candidate[1] == 1]
+    # The other losses would take a noisy count, or the nearest end of a range, at its word.
+    methods = ("joint",) if totals.is_uncertain.any() else ("joint", "bag_kl", "bag_l2")
+    candidates = [(name, times) for name, times in _CANDIDATES if name in methods and (strength is None or times == 1)]
     scores = [
         _held_out(view, judged.totals, variances[sources], shifts[grouping], candidates) for view in views
     ]

@@ -1,7 +1,7 @@
 """Matching a model's level and confidence to the totals."""
 
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import optimize, sparse
 
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
@@ -31,31 +31,24 @@ def calibrate(logits: np.ndarray, membership: sparse.csr_array, totals: Totals) 
 
 
 def intercept_shift(logits: np.ndarray, membership: sparse.csr_array, totals: Totals) -> np.ndarray:
-    """[outputs]: added to `logits`, it makes the bags' residuals sum to zero. Noisy counts weigh less."""
-    chance = totals.sizes * totals.row_variance
-    trust = chance / (chance + totals.noise)
-    row_trust = membership.T @ trust
-    shift = np.zeros(totals.outputs)
-    for _ in range(50):
+    """[outputs]: added to `logits`, it makes the predictions add up to the totals.
+
+    A noisy or hidden count is taken at its expected value given the report. As far as the counts are in
+    doubt, each class also gets the half row that keeps the constant predictor off 0.
+    """
+    shift, classes = np.zeros(totals.outputs), max(totals.outputs, 2)
+    for _ in range(100):
         shares = chances(NUMPY, logits + shift)
-        sums, variances = membership @ shares, shares * (1 - shares)
-        missing = trust @ (expected_counts(totals, sums, membership @ variances) - sums)
+        sums, variances = membership @ shares, membership @ (shares * (1 - shares)) + 1e-12
+        counts, noise = totals.equivalent(sums)
+        trust = variances / (variances + noise + totals.overdispersion[:, None])
+        information, rate = np.sum(trust * variances, axis=0), shares.mean(axis=0)
+        doubt = 1 - information / variances.sum(axis=0)
+        missing = np.sum(trust * (counts - sums), axis=0) + doubt * (1 - classes * rate) / 2
         # Half steps where classes compete, since each one's own slope then understates the response.
-        step = missing / (row_trust @ variances + 1e-3) / min(totals.outputs, 2)
+        step = missing / (information + doubt * classes * rate * (1 - rate) / 2 + 1e-9) / min(totals.outputs, 2)
+        step -= step.mean() if totals.outputs > 1 else 0
         shift += np.clip(step, -1, 1)
         if np.abs(step).max() < 1e-5:
             break
     return shift
-
-
-def expected_counts(totals: Totals, sums: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """The published counts and, for hidden ones, the mean within the range of a normal count.
-
-    The range's nearest point would be biased wherever hiding cuts off one side of the likely counts.
-    """
-    deviation = np.sqrt(variances + totals.noise[:, None] + 1e-9)
-    start = np.where(totals.low > 0, totals.low - 0.5 - sums, -np.inf) / deviation
-    stop = np.where(totals.high < totals.sizes[:, None], totals.high + 0.5 - sums, np.inf) / deviation
-    mass = special.ndtr(stop) - special.ndtr(start)
-    pull = (np.exp(-(start**2) / 2) - np.exp(-(stop**2) / 2)) / np.sqrt(2 * np.pi) / np.maximum(mass, 1e-9)
-    return np.clip(sums + deviation * pull, totals.low, totals.high)

@@ -7,7 +7,6 @@ from scipy import sparse, stats
 from scipy.sparse.linalg import cg
 
 from llp_core.data.totals import Totals
-from llp_core.selection.errors import bag_errors
 
 Memberships = Callable[[], Iterable[sparse.sparray]]
 """Yields the membership [bags, rows] of one chunk of rows after another, the same each time."""
@@ -25,8 +24,7 @@ def cautions(totals: Totals, memberships: Memberships | None) -> list[str]:
             f"There are only {bags} training bags, and each gives one total. "
             "Expect a rough model; finer or further reports would help most."
         )
-    spread = bag_errors(totals, totals.sizes[:, None] * totals.rate, totals.rate).sum()
-    if 1 < bags < _MANY_BAGS and stats.chi2.sf(spread, bags - 1) > 0.01:
+    if 1 < bags < _MANY_BAGS and _look_random(totals):
         found.append(
             "The bags' proportions are no more spread than chance would make them, "
             f"so the {bags:,} bags tell at most about as much as {bags:,} labelled rows."
@@ -37,6 +35,13 @@ def cautions(totals: Totals, memberships: Memberships | None) -> list[str]:
             "of the rows. If the labels are private, the reports need noise or coarser groups."
         )
     return found
+
+
+def _look_random(totals: Totals) -> bool:
+    """Whether a chi-squared test at 1% cannot tell exact counts from those of random bags."""
+    expected = totals.sizes[:, None] * totals.rate
+    spread = np.mean((totals.counts - expected) ** 2 / (expected * (1 - totals.rate)), axis=1).sum()
+    return not totals.is_uncertain.any() and stats.chi2.sf(spread, len(totals) - 1) > 0.01
 
 
 def count_pinned_rows(totals: Totals, memberships: Memberships) -> int:

@@ -5,19 +5,46 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from llp_core.data.totals import Totals
+from llp_core.families.published import posterior
+
+_LARGEST_SHIFT = 8.0
 
 
-def bag_errors(totals: Totals, sums: np.ndarray, rate: np.ndarray) -> np.ndarray:
-    """Per bag: the squared miss of the predicted `sums` [bags, outputs], to a range's nearest end.
+def bag_errors(totals: Totals, sums: np.ndarray) -> np.ndarray:
+    """Per bag: the deviance of the predicted `sums` [bags, outputs], averaged over the outputs.
 
-    It is divided by the variance that the count would have, noise included, if every row had the chances
-    `rate`. That scale is the same for all models. A perfect model scores 1 or somewhat less.
+    That is twice the log likelihood that they lose against a prediction of just what was published. It is
+    near the squared miss over the count's variance, so a perfect model scores 1 or somewhat less.
     """
-    misses = sums - np.clip(sums, totals.low, totals.high)
-    variances = totals.sizes[:, None] * rate * (1 - rate) + totals.noise[:, None]
-    return np.mean(misses**2 / variances, axis=1)
+    sizes = totals.sizes[:, None]
+    # A range that reaches 0 or the size is likeliest there.
+    ranged = np.where(totals.low <= 0, 0, np.where(totals.high >= sizes, sizes, totals.counts))
+    ideal = np.where(totals.low < totals.high, ranged, totals.low)
+    best, found = (posterior(totals.published, totals.logits(one)).log_likelihood for one in (ideal, sums))
+    return 2 * np.mean(best - found, axis=1)
+
+
+def rate_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each output: how many times the predicted `sums` the totals are, and the standard error of its log.
+
+    The error allows for bags that vary more than chance would make them.
+    """
+    logits, shift = totals.logits(sums), np.zeros(totals.outputs)
+    for _ in range(50):
+        moved = totals.sizes[:, None] * special.expit(logits + shift)
+        counts, noise = totals.equivalent(moved)
+        chance = moved * special.expit(-logits - shift)
+        trust = chance / (chance + noise)
+        gradients, information = trust * (counts - moved), np.sum(trust * chance, axis=0) + 1e-12
+        step = np.clip(gradients.sum(axis=0) / information, -1, 1)
+        if np.abs(step).max() < 1e-5:
+            break
+        shift = np.clip(shift + step, -_LARGEST_SHIFT, _LARGEST_SHIFT)
+    shift_error = np.sqrt(np.maximum(information, np.sum(gradients**2, axis=0))) / information
+    return moved.sum(axis=0) / sums.sum(axis=0), shift_error * chance.sum(axis=0) / moved.sum(axis=0)
 
 
 @dataclass(frozen=True)
@@ -30,9 +57,7 @@ class BagError:
     @staticmethod
     def of(totals: Totals, sums: np.ndarray, rate: np.ndarray) -> BagError:
         """`rate` is the constant's prediction: `Totals.rate` of the training bags."""
-        return BagError(
-            bag_errors(totals, sums, rate), bag_errors(totals, totals.sizes[:, None] * rate, rate)
-        )
+        return BagError(bag_errors(totals, sums), bag_errors(totals, totals.sizes[:, None] * rate))
 
     @property
     def skill(self) -> float:

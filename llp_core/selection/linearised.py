@@ -44,14 +44,15 @@ class Linearised:
     def at(problem: Problem, logits: np.ndarray, output: int, base: Penalty) -> Linearised:
         """Of one class against the rest."""
         totals, membership = problem.totals, problem.membership
-        shares = chances(NUMPY, logits)[:, output]
+        every_class = chances(NUMPY, logits)
+        counts, noise = (part[:, output] for part in totals.equivalent(membership @ every_class))
+        shares = every_class[:, output]
         variances, sums = shares * (1 - shares), membership @ shares
-        low, high = totals.low[:, output], totals.high[:, output]
         return Linearised(
             response(problem, variances, root_with_intercept(base)),
-            np.clip(sums, low, high) - sums + membership @ (variances * logits[:, output]),
+            counts - sums + membership @ (variances * logits[:, output]),
             sparse.csr_array(chance_covariance(membership, shares)),
-            totals.noise + (high - low) ** 2 / 12 + _NOISE_FLOOR,
+            noise + totals.extra_variance + _NOISE_FLOOR * ~totals.is_uncertain[:, output],
             sums / totals.sizes,
         )
 

@@ -34,7 +34,7 @@ def choose_network(problem: Problem, start: Network, strength: float | None, see
     for penalty in penalties:
         networks.append(fit_full_batch(training, objective, penalty, networks[-1], steps=_STEPS).network)
         sums = judging.membership @ chances(NUMPY, networks[-1].layers(judging.design)[-1])
-        errors.append(float(bag_errors(judging.totals, sums, training.totals.rate).mean()))
+        errors.append(float(bag_errors(judging.totals, sums).mean()))
     best = int(np.argmin(errors))
     table = [
         {"method": "joint", "penalty": strength, "held_out_error": error, "chosen": row == best}

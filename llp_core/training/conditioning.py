@@ -13,9 +13,9 @@ from scipy import sparse
 from llp_core.data.loading import bags_of
 from llp_core.data.problem import Matrix, membership_of
 from llp_core.data.stored import StoredBags
-from llp_core.data.totals import Totals
 from llp_core.models.network import Network
 from llp_core.objectives.batch import NUMPY, Counts, chances, through_link
+from llp_core.objectives.stand_ins import StandIns
 from llp_core.objectives.tilts import Chunks, Dual, solve_tilts
 
 _EXACT_NOISE = 1e-4
@@ -37,34 +37,35 @@ def condition(stored: StoredBags, network: Network) -> np.ndarray:
 
     All totals count, held out or not. A noisy one is met as nearly as its noise warrants.
     """
-    counts = Counts.of(stored.totals, floor=_EXACT_NOISE)
+    stand_ins = StandIns.of(stored.totals, floor=_EXACT_NOISE)
     with TemporaryFile() as file:
         chunks = _spill(stored, network, np.arange(len(stored.totals)), file)
-        return solve_tilts(chunks, counts, np.zeros_like(counts.low), tolerance=1e-3).tilts
+        return solve_tilts(chunks, stand_ins, np.zeros(stored.totals.low.shape), tolerance=1e-3)[0].tilts
 
 
-def unexplained(stored: StoredBags, network: Network) -> Totals:
-    """The totals less what the tilts of other, overlapping bags explain, to first order.
+def stand_alone(stored: StoredBags, network: Network, together: bool) -> Counts:
+    """Gaussian counts to which each bag can be fitted alone, near `network`, in place of the totals.
 
-    A bag that is fitted alone to what is left takes the tilt that it has in the joint likelihood. So the
-    joint likelihood can be trained from whole bags, as the other losses are.
+    They stand in for noisy and hidden counts. Where the bags are fitted `together`, they also lack what the
+    tilts of other, overlapping bags explain, to first order. A bag then takes the tilt that it has in the
+    joint likelihood, which can therefore be trained from whole bags, as the other losses are.
     """
-    totals, training = stored.totals, np.flatnonzero(~stored.held_out)
-    counts = Counts.of(totals.take(training))
-    explained = np.zeros_like(totals.low)
+    training = np.flatnonzero(~stored.held_out)
+    totals = stored.totals.take(training)
+    stand_ins, explained = StandIns.of(totals), np.zeros(totals.low.shape)
     with TemporaryFile() as file:
         chunks = _spill(stored, network, training, file)
-        tilts = Dual.at(chunks, counts, np.zeros_like(counts.low)).newton_step(_PASSES)
-        tilts = np.clip(tilts, -counts.bound, counts.bound)
-        for logits, membership in chunks.parts:
-            entries = sparse.coo_array(membership)
-            others = (membership.T @ tilts)[entries.col] - tilts[entries.row]
-            changes = through_link(NUMPY, chances(NUMPY, logits)[entries.col], others)
-            explained[training] += NUMPY.segment_sum(changes, entries.row, len(training))
-    # A count that was possible stays so.
-    least, most = np.minimum(totals.low, 0), np.maximum(totals.high, totals.sizes[:, None])
-    low, high = (np.clip(end - explained, least, most) for end in (totals.low, totals.high))
-    return replace(totals, low=low, high=high)
+        dual = Dual.at(chunks, stand_ins.plain, np.zeros(totals.low.shape))
+        if together:
+            tilts = replace(dual, counts=stand_ins.linear(dual.sums)).newton_step(_PASSES)
+            for logits, membership in chunks.parts:
+                entries = sparse.coo_array(membership)
+                others = (membership.T @ tilts)[entries.col] - tilts[entries.row]
+                changes = through_link(NUMPY, chances(NUMPY, logits)[entries.col], others)
+                explained += NUMPY.segment_sum(changes, entries.row, len(training))
+    counts = Counts.of(stored.totals)
+    counts.low[training], counts.noise[training] = stand_ins.alone(dual.sums, dual.variances, explained)
+    return counts._replace(high=counts.low)
 
 
 def _score(stored: StoredBags, network: Network) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -154,7 +154,7 @@ def _stream(
 
             def error(network: Network) -> float:
                 sums = judging.membership @ probabilities(network.logits(judging.features, space))
-                return float(bag_errors(judging.totals, sums, training.rate).mean())
+                return float(bag_errors(judging.totals, sums).mean())
 
             stopping = Stopping(judging.bags, error)
 

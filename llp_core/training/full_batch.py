@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from llp_core.data.problem import Matrix, Problem
+from llp_core.data.totals import Totals
 from llp_core.models.network import Network
 from llp_core.objectives.batch import NUMPY, Batch, chances
 from llp_core.objectives.likelihood import tilted_likelihood
 from llp_core.objectives.methods import LIKELIHOODS, Objective, exact_bags
 from llp_core.objectives.penalty import Penalty
+from llp_core.objectives.stand_ins import StandIns
 from llp_core.objectives.tilts import Chunks, solve_tilts
 from llp_core.training.curvature import gauss_newton, root_with_intercept
 from llp_core.training.lbfgs import Precondition, minimise
@@ -65,7 +68,8 @@ def fit_full_batch(
             return lambda gradient: gradient / problem.design.shape[0]
         shares = chances(NUMPY, _unflatten(point, start).layers(problem.design)[-1])
         variances = np.mean(shares * (1 - shares), axis=1) + 1e-4
-        solve = gauss_newton(problem, variances, _curvature(problem, objective, variances), root)
+        curvature = _curvature(problem, objective, problem.membership @ shares, variances)
+        solve = gauss_newton(problem, variances, curvature, root)
         return lambda gradient: solve(gradient.reshape(-1, shares.shape[1])).ravel()
 
     minimum = minimise(evaluate, _flatten(start), preconditioner, steps, tolerance)
@@ -78,21 +82,31 @@ def row_loss(problem: Problem, objective: Objective, seed: int) -> RowLoss:
     if objective.method == "count":
         return separate_loss(problem, exact=True)
     membership = fastest_form(problem.membership)
-    batch = Batch.of(membership, problem.totals)
     if objective.method == "joint":
-        tilts, chunks = np.zeros_like(batch.counts.low), Chunks([], overlap=problem.overlap)
-
-        def joint(logits: np.ndarray) -> tuple[float, np.ndarray]:
-            chunks.parts = [(logits, membership)]
-            dual = solve_tilts(chunks, batch.counts, tilts)
-            tilts[:] = dual.tilts
-            return tilted_likelihood(batch, logits, tilts, dual.solve)
-
-        return joint
+        return joint_loss(membership, problem.totals, problem.overlap)
+    batch = Batch.of(membership, problem.totals)
     if objective.factor is not None:
         tuples = balanced_tuples(problem.totals.distribution, np.random.default_rng(seed))
         batch = replace(batch, tuples=tuples, weight=batch.weight * len(problem.totals) / len(tuples))
     return lambda logits: objective.loss(batch, logits)
+
+
+def joint_loss(membership: Matrix, totals: Totals, overlap: bool) -> RowLoss:
+    """-log P(all that was published). Each call starts from the tilts of the last."""
+    batch, stand_ins = Batch.of(membership, totals), StandIns.of(totals)
+    tilts, chunks = np.zeros(totals.low.shape), Chunks([], overlap)
+
+    def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
+        chunks.parts = [(logits, membership)]
+        dual, local = solve_tilts(chunks, stand_ins, tilts)
+        tilts[:] = dual.tilts
+        correction, by_tilt = local.correction(dual.variances)
+        value, gradient = tilted_likelihood(
+            replace(batch, counts=dual.counts), logits, tilts, dual.solve, by_tilt=by_tilt
+        )
+        return value + correction, gradient
+
+    return loss
 
 
 def fastest_form(membership: sparse.csr_array) -> Matrix:
@@ -115,19 +129,20 @@ def separate_loss(problem: Problem, exact: bool) -> RowLoss:
     """
     small = exact_bags(problem.totals) & exact
     groups = np.array_split(np.flatnonzero(small), 1 + small.sum() // _EXACT_BAGS_AT_ONCE)
-    parts = []
-    for bags in (*groups, np.flatnonzero(~small)):
-        if len(bags):
-            part = problem.take(bags)
-            rows, starts = part.membership.indices, part.membership.indptr
-            copies = sparse.csr_array((np.ones(len(rows)), np.arange(len(rows)), starts))
-            objective = Objective.of("count" if exact else "joint", part.totals)
-            parts.append((rows, objective.loss, Batch.of(copies, part.totals)))
+    parts: list[tuple[np.ndarray, RowLoss]] = []
+    for bags in filter(len, (*groups, np.flatnonzero(~small))):
+        part = problem.take(bags)
+        rows, starts = part.membership.indices, part.membership.indptr
+        copies = sparse.csr_array((np.ones(len(rows)), np.arange(len(rows)), starts))
+        if small[bags[0]]:
+            parts.append((rows, partial(Objective.of("count", part.totals).loss, Batch.of(copies, part.totals))))
+        else:
+            parts.append((rows, joint_loss(copies, part.totals, overlap=False)))
 
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
         value, slope = 0.0, np.zeros_like(logits)
-        for rows, part_loss, batch in parts:
-            part_value, part_slope = part_loss(batch, logits[rows])
+        for rows, part_loss in parts:
+            part_value, part_slope = part_loss(logits[rows])
             value += part_value
             np.add.at(slope, rows, part_slope)
         return value, slope
@@ -135,11 +150,12 @@ def separate_loss(problem: Problem, exact: bool) -> RowLoss:
     return loss
 
 
-def _curvature(problem: Problem, objective: Objective, variances: np.ndarray) -> np.ndarray:
+def _curvature(problem: Problem, objective: Objective, sums: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Roughly, the loss's second derivative in each bag's sum."""
     totals = problem.totals
     if objective.method in LIKELIHOODS:
-        return 1 / (problem.membership @ variances + totals.noise)
+        noise = totals.equivalent(sums)[1].mean(axis=1) + totals.extra_variance
+        return 1 / (problem.membership @ variances + noise)
     if objective.method in ("bag_kl", "centred_square", "easy_llp"):
         return 1 / (totals.sizes * totals.row_variance)
     return np.full(len(totals), 1 / (totals.sizes.mean() * totals.row_variance))

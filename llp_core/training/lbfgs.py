@@ -10,6 +10,7 @@ from llp_core.errors import SolverError
 
 Precondition = Callable[[np.ndarray], np.ndarray]
 _MEMORY = 12
+_NEAR = 100
 _REFRESH_AT = (4, 16, 64)
 
 
@@ -40,6 +41,8 @@ def minimise(
     for step in range(steps):
         direction = -_inverse_hessian(gradient, pairs, precondition)
         gain = -gradient @ direction
+        if not np.isfinite(gain):
+            raise SolverError("The gradient is not finite. Look for huge values among the features.")
         if gain < tolerance and (pairs or gain < tolerance**2):
             return Minimum(point, values, converged=True)
         if step in _REFRESH_AT and gain > 1000 * tolerance:
@@ -48,8 +51,12 @@ def minimise(
             trial, trial_gradient = evaluate(point + length * direction)
             if trial <= value - 1e-4 * length * gain:
                 break
-        else:  # at a kink, or at the limit of precision
-            return Minimum(point, values, converged=True)
+        else:
+            if pairs:  # the remembered curvature may be at fault
+                pairs.clear()
+                continue
+            # Close to the minimum, a search fails for want of digits. Further off, it is a failure.
+            return Minimum(point, values, converged=bool(np.isfinite(trial) and gain < _NEAR * tolerance))
         move, change = length * direction, trial_gradient - gradient
         if move @ change > 0:
             pairs.append((move, change))

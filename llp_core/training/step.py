@@ -22,9 +22,12 @@ from llp_core.training.plan import Plan
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.999, 1e-8
 
 
-def bag_table(totals: Totals, plan: Plan, ignored: np.ndarray) -> tuple[Counts, Array]:
-    """What `Stepper.step` looks up by bag: the totals of a window of its rows, and its weight."""
-    counts = Counts.of(totals.shared(np.minimum(totals.sizes, plan.window)))
+def bag_table(counts: Counts, totals: Totals, plan: Plan, ignored: np.ndarray) -> tuple[Counts, Array]:
+    """What `Stepper.step` looks up by bag: the counts of a window of its rows, and its weight."""
+    share = np.minimum(1, plan.window / counts.sizes)
+    sizes, low, high = (share * column for column in counts[:3])
+    sampling = sizes * (1 - share) * totals.row_variance
+    counts = Counts(sizes, low, high, counts.noise * share**2 + sampling)
     weight = np.where(ignored, 0, plan.weights.take(totals.distribution, mode="clip"))[:, None]
     return tf.nest.map_structure(TENSORFLOW.constant, (counts, weight))
 
@@ -150,5 +153,5 @@ def _rows(minibatch: Minibatch, outputs: int) -> Batch:
     """Labelled rows as bags of one."""
     labels = tf.one_hot(minibatch.segments, max(outputs, 2))
     real = tf.reduce_sum(labels, axis=1, keepdims=True)
-    counts = Counts(real, labels[:, -outputs:], labels[:, -outputs:], None, None)
+    counts = Counts(real, labels[:, -outputs:], labels[:, -outputs:], None)
     return Batch(TENSORFLOW, tf.identity, tf.identity, counts, real / tf.reduce_sum(real))

@@ -10,10 +10,12 @@ import numpy as np
 from llp_core.data.stored import StoredBags
 from llp_core.errors import InputError, SolverError
 from llp_core.models.network import Network
+from llp_core.objectives.batch import Counts
 from llp_core.objectives.methods import Objective
 from llp_core.objectives.penalty import Penalty
+from llp_core.objectives.stand_ins import StandIns
 from llp_core.settings import ModelSettings, TrainSettings
-from llp_core.training.conditioning import unexplained
+from llp_core.training.conditioning import stand_alone
 from llp_core.training.framework import tf
 from llp_core.training.minibatches import minibatches
 from llp_core.training.plan import Plan
@@ -49,14 +51,17 @@ def fit_streaming(
     ignored = stored.held_out.copy()
     ignored[stopping.bags if stopping else []] = True
     fitted = replace(stored, totals=stored.totals.hiding(ignored), held_out=ignored)
-    low, high = progress.arrays.get("unexplained", (fitted.totals.low, fitted.totals.high))
-    table = bag_table(replace(fitted.totals, low=low, high=high), plan, ignored)
+    is_likelihood, stand_ins = objective.method in ("joint", "count"), StandIns.of(fitted.totals)
+    kept = progress.arrays.get("counts")
+    counts = Counts(*kept) if kept else stand_ins.plain if is_likelihood else Counts.of(fitted.totals)
+    table = bag_table(counts, fitted.totals, plan, ignored)
+    together = objective.method == "joint" and stored.overlap > 1
+    follows_fit = is_likelihood and stand_ins.summed.any()
 
     for epoch in range(done, plan.epochs):
-        if objective.method == "joint" and stored.overlap > 1 and epoch % _EPOCHS_PER_TILT == 2:
-            left = unexplained(fitted, stepper.network())
-            table = bag_table(left, plan, ignored)
-            progress.arrays["unexplained"] = [left.low, left.high]
+        if (together and epoch % _EPOCHS_PER_TILT == 2) or (follows_fit and (epoch % 2 == 0 or "counts" not in progress.arrays)):
+            counts = stand_alone(fitted, stepper.network(), together and epoch >= 2)
+            table, progress.arrays["counts"] = bag_table(counts, fitted.totals, plan, ignored), list(counts)
         try:
             loss, rows = stepper.run(iterator, table, plan.steps_per_epoch)
         except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:

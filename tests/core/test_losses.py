@@ -112,7 +112,7 @@ def test_tilts_solve_the_primal_problem(flaw):
 
     best = optimize.minimize(primal, shares, bounds=[(1e-6, 1 - 1e-6)] * len(shares), tol=1e-12)
     chunks = Chunks([(logits, problem.membership)], overlap=True)
-    tilts = solve_tilts(chunks, counts, np.zeros((9, 1))).tilts
+    tilts = solve_tilts(chunks, StandIns.of(problem.totals), np.zeros((9, 1)))[0].tilts
     assert special.expit(logits + problem.membership.T @ tilts)[:, 0] == pytest.approx(best.x, abs=3e-3)
 
 

@@ -1,0 +1,1 @@
+"""What kind of label a row has, and what follows from that for a total of labels."""

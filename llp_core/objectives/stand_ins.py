@@ -1,0 +1,136 @@
+"""Gaussian counts that stand in for noisy and hidden ones, so that one Newton method finds all the tilts.
+
+Without its own tilt t, a bag's rows have some mean logit u. Given u and the report, the true count has a
+mean m and a variance V, which `families.published` finds by summing over it. Rows that are tilted to that mean
+have the binomial variance v. One count c with Gaussian noise of variance s^2 does the same:
+
+    1 / s^2 = 1 / V - 1 / v,    c = m + s^2 (logit(m / n) - u).
+
+Once the tilts agree with these stand-ins, the loss is that of the sum over the count. It is exact for a bag
+of like rows, and right to second order in the differences between them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from llp_core.data.totals import Totals
+from llp_core.families.published import Published, known_counts, posterior
+from llp_core.objectives.batch import NOISE_FLOOR, NUMPY, Counts
+from llp_core.objectives.likelihood import peak, peak_weight
+
+_LARGE_COUNT = 30
+"""A count with Gaussian noise needs no stand-in if it is surely this far from both 0 and the size."""
+_LEAST_PRECISION = 1e-4
+_SHARP_RANGE = 0.05
+"""Noise of a smaller variance does not blur a range's ends."""
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class StandInsAt:
+    """The stand-ins at some tilts. All arrays but those of `counts` and `summed` are over the summed counts."""
+
+    counts: Counts
+    summed: np.ndarray
+    offset: float = 0.0
+    """What the true loss has beyond the stand-ins'."""
+    derivatives: tuple[np.ndarray, ...] = ()
+    """s^2, its derivative in m, and the derivative in m of v's peak."""
+
+    def correction(self, variances: np.ndarray) -> tuple[float, np.ndarray]:
+        """The offset, and the gradient in the tilts that comes of the stand-ins moving with them."""
+        by_tilt = np.zeros(variances.shape)
+        if self.summed.any():
+            noise, noise_by_mean, binomial_by_mean = self.derivatives
+            by_noise = peak(NUMPY, (variances + self.counts.noise)[self.summed])[1]
+            by_mean = by_noise * noise_by_mean - binomial_by_mean
+            by_tilt[self.summed] = -noise * by_mean * peak_weight(variances.shape[1])
+        return self.offset, by_tilt
+
+
+@dataclass(frozen=True)
+class StandIns:
+    totals: Totals
+    plain: Counts
+    """Right for the counts that are not summed."""
+    summed: np.ndarray
+    """[bags, outputs]: which counts need a stand-in."""
+    published: Published
+    """Those counts."""
+    slack: np.ndarray
+    """For each of them, a variance that lets other reports push it out of a sharp range."""
+
+    @staticmethod
+    def of(totals: Totals, floor: float = NOISE_FLOOR) -> StandIns:
+        published, counts = totals.published, Counts.of(totals, floor)
+        room = np.minimum(published.low, published.sizes - published.low) - 4 * np.sqrt(published.noise)
+        is_normal = (room > _LARGE_COUNT * published.scale) & ~published.is_laplace
+        summed = totals.is_uncertain & ((totals.low < totals.high) | ~is_normal)
+        # Where one class is summed, the others' counts need not add up with it.
+        as_published = summed.any(axis=1, keepdims=True) | (published.noise > 0) & ~totals.is_uncertain
+        known = np.where(totals.is_uncertain, totals.counts, known_counts(published))
+        values = np.where(as_published, known, counts.low)
+        noise = counts.noise - published.noise * ~totals.is_uncertain
+
+        widened = published._replace(noise=published.noise + totals.overdispersion[:, None]).take(summed)
+        sharp = (widened.low < widened.high) & (widened.noise < _SHARP_RANGE * widened.scale**2)
+        widened = widened._replace(noise=widened.noise * ~sharp)
+        return StandIns(totals, Counts(counts.sizes, values, values, noise), summed, widened, floor * sharp)
+
+    def at(self, sums: np.ndarray, tilts: np.ndarray) -> StandInsAt:
+        """Where the rows, with these `tilts`, add up to `sums`."""
+        if not self.summed.any():
+            return StandInsAt(self.plain, self.summed)
+        sizes, tilts = self.published.sizes, tilts[self.summed]
+        untilted = _logit(sums[self.summed] + self.slack * tilts, sizes) - tilts
+        true = posterior(self.published, untilted)
+        binomial, binomial_by_mean = true.mean * (1 - true.mean / sizes), 1 - 2 * true.mean / sizes
+        product = true.variance * binomial + _TINY
+        precision = (np.maximum(binomial - true.variance, 0) + _TINY) / product
+        least = _LEAST_PRECISION / (1 + binomial)
+        noise = 1 / np.maximum(precision, least)
+        counts = true.mean + noise * (_logit(true.mean, sizes) - untilted)
+
+        gain = sizes * (np.logaddexp(0, untilted + tilts) - np.logaddexp(0, untilted)) - true.log_likelihood
+        height, by_variance = peak(NUMPY, binomial + noise)
+        offset = gain - tilts * counts + noise * tilts**2 / 2 - peak_weight(sums.shape[1]) * height
+        variance_by_mean = true.third_cumulant / (true.variance + _TINY)
+        noise_by_mean = (noise / product) ** 2 * (
+            variance_by_mean * binomial**2 - binomial_by_mean * true.variance**2
+        )
+        noise_by_mean *= (precision > least) & (product > 1e3 * _TINY)
+        derivatives = noise, noise_by_mean, by_variance * (binomial_by_mean + noise_by_mean)
+        return StandInsAt(self._with(counts, noise + self.slack), self.summed, offset.sum(), derivatives)
+
+    def linear(self, sums: np.ndarray) -> Counts:
+        """Stand-ins for a step that takes the `sums` to follow the tilts linearly."""
+        counts, noise = self.totals.equivalent(sums)
+        noise = noise + self.totals.overdispersion[:, None]
+        return self._with(counts[self.summed], noise[self.summed] + self.slack)
+
+    def alone(self, sums: np.ndarray, variances: np.ndarray, explained: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Counts and their noise for fitting each bag alone, where others' tilts add `explained` to `sums`."""
+        sizes = self.plain.sizes
+        moved = np.clip(sums + explained, sums / 4, sizes - (sizes - sums) / 4)
+        local = self.at(moved, np.zeros(sums.shape))
+        expected = np.where(self.summed, 0, moved)
+        expected[self.summed] = posterior(self.published, self.totals.logits(moved)[self.summed]).mean
+        # The rows keep their spread when they are tilted to the expected count.
+        tilted = variances * expected * (sizes - expected) / (sums * (sizes - sums) + _TINY)
+        stand_ins = local.counts.low + local.correction(tilted)[1] - (moved - sums)
+        # A count that was possible stays so.
+        plain = np.clip(self.plain.low - explained, np.minimum(self.plain.low, 0), np.maximum(self.plain.low, sizes))
+        return np.where(self.summed, stand_ins, plain), local.counts.noise
+
+    def _with(self, counts: np.ndarray, noise: np.ndarray) -> Counts:
+        values, variances = self.plain.low.copy(), self.plain.noise.copy()
+        values[self.summed], variances[self.summed] = counts, noise
+        return Counts(self.plain.sizes, values, values, variances)
+
+
+def _logit(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return special.logit(np.clip(sums / sizes, 1e-15, 1 - 1e-15))
