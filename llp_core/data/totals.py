@@ -121,8 +121,10 @@ class Totals:
         true, expected = posterior(published, logits), published.sizes * special.expit(logits)
         chance = expected * special.expit(-logits)
         hidden = chance * true.variance / np.maximum(chance - true.variance, chance / _UNINFORMATIVE)
-        # Where it dwarfs the count's own variance, Laplace noise hides as much as Gaussian of half its variance.
-        stated = published.noise * (1 - published.is_laplace * published.noise / (2 * published.noise + 4 * chance))
+        # Large Laplace noise hides only as much as Gaussian noise of half its variance.
+        stated = published.noise * (
+            1 - published.is_laplace * published.noise / (2 * published.noise + 4 * chance)
+        )
         noise = np.where(self.low < self.high, hidden, stated * self.is_uncertain)
         counts = expected + (true.mean - expected) * (1 + noise / chance)
         return np.where(published.noise + self.high - self.low > 0, counts, self.low), noise

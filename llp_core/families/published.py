@@ -20,8 +20,8 @@ _NEGLIGIBLE = 25.0
 """Counts whose log probability is this far below the likeliest one's are left out of the sum."""
 _DECISIVE = 14.0
 """Noise that makes the nearest count this much likelier than the next, in logs, has hidden nothing."""
-_PROBES, _NARROW, _MOST_TERMS = 17, 32, 256
-_AT_ONCE = 1 << 14
+_PROBES, _NARROW, _MOST_TERMS = 17, 32, 4096
+_AT_ONCE = 1 << 12
 
 
 class Published(NamedTuple):

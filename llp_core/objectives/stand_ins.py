@@ -1,7 +1,7 @@
 """Gaussian counts that stand in for noisy and hidden ones, so that one Newton method finds all the tilts.
 
 Without its own tilt t, a bag's rows have some mean logit u. Given u and the report, the true count has a
-mean m and a variance V, which `families.published` finds by summing over it. Rows that are tilted to that mean
+mean m and a variance V, which `families.published` finds by summing over it. Rows tilted to that mean
 have the binomial variance v. One count c with Gaussian noise of variance s^2 does the same:
 
     1 / s^2 = 1 / V - 1 / v,    c = m + s^2 (logit(m / n) - u).
@@ -32,14 +32,14 @@ _TINY = 1e-12
 
 @dataclass(frozen=True)
 class StandInsAt:
-    """The stand-ins at some tilts. All arrays but those of `counts` and `summed` are over the summed counts."""
+    """The stand-ins at some tilts."""
 
     counts: Counts
     summed: np.ndarray
     offset: float = 0.0
     """What the true loss has beyond the stand-ins'."""
     derivatives: tuple[np.ndarray, ...] = ()
-    """s^2, its derivative in m, and the derivative in m of v's peak."""
+    """For each summed count: s^2, its derivative in m, and the derivative in m of v's peak."""
 
     def correction(self, variances: np.ndarray) -> tuple[float, np.ndarray]:
         """The offset, and the gradient in the tilts that comes of the stand-ins moving with them."""
@@ -113,7 +113,7 @@ class StandIns:
         return self._with(counts[self.summed], noise[self.summed] + self.slack)
 
     def alone(self, sums: np.ndarray, variances: np.ndarray, explained: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Counts and their noise for fitting each bag alone, where others' tilts add `explained` to `sums`."""
+        """Counts and noise for fitting each bag alone, where others' tilts add `explained` to `sums`."""
         sizes = self.plain.sizes
         moved = np.clip(sums + explained, sums / 4, sizes - (sizes - sums) / 4)
         local = self.at(moved, np.zeros(sums.shape))
@@ -123,7 +123,9 @@ class StandIns:
         tilted = variances * expected * (sizes - expected) / (sums * (sizes - sums) + _TINY)
         stand_ins = local.counts.low + local.correction(tilted)[1] - (moved - sums)
         # A count that was possible stays so.
-        plain = np.clip(self.plain.low - explained, np.minimum(self.plain.low, 0), np.maximum(self.plain.low, sizes))
+        plain = np.clip(
+            self.plain.low - explained, np.minimum(self.plain.low, 0), np.maximum(self.plain.low, sizes)
+        )
         return np.where(self.summed, stand_ins, plain), local.counts.noise
 
     def _with(self, counts: np.ndarray, noise: np.ndarray) -> Counts:

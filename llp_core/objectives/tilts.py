@@ -84,9 +84,7 @@ class Dual:
 
         def iterate(precondition: Callable[[np.ndarray], np.ndarray], most: int) -> tuple[np.ndarray, bool]:
             curvature, inverse = (_operator(apply, target.shape) for apply in (self._response, precondition))
-            solution, unfinished = cg(
-                curvature, target.ravel(), rtol=tolerance, maxiter=most, M=inverse
-            )
+            solution, unfinished = cg(curvature, target.ravel(), rtol=tolerance, maxiter=most, M=inverse)
             return solution.reshape(target.shape), not unfinished
 
         if not binary or len(target) > _MOST_FACTORED_BAGS:

@@ -87,7 +87,9 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
 
     # The other losses would take a noisy count, or the nearest end of a range, at its word.
     methods = ("joint",) if totals.is_uncertain.any() else ("joint", "bag_kl", "bag_l2")
-    candidates = [(name, times) for name, times in _CANDIDATES if name in methods and (strength is None or times == 1)]
+    candidates = [
+        (name, times) for name, times in _CANDIDATES if name in methods and (strength is None or times == 1)
+    ]
     scores = [
         _held_out(view, judged.totals, variances[sources], shifts[grouping], candidates) for view in views
     ]

@@ -46,7 +46,9 @@ def intercept_shift(logits: np.ndarray, membership: sparse.csr_array, totals: To
         doubt = 1 - information / variances.sum(axis=0)
         missing = np.sum(trust * (counts - sums), axis=0) + doubt * (1 - classes * rate) / 2
         # Half steps where classes compete, since each one's own slope then understates the response.
-        step = missing / (information + doubt * classes * rate * (1 - rate) / 2 + 1e-9) / min(totals.outputs, 2)
+        step = (
+            missing / (information + doubt * classes * rate * (1 - rate) / 2 + 1e-9) / min(totals.outputs, 2)
+        )
         step -= step.mean() if totals.outputs > 1 else 0
         shift += np.clip(step, -1, 1)
         if np.abs(step).max() < 1e-5:

@@ -28,7 +28,7 @@ def bag_errors(totals: Totals, sums: np.ndarray) -> np.ndarray:
 
 
 def rate_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each output: how many times the predicted `sums` the totals are, and the standard error of its log.
+    """Per output: how many times the predicted `sums` the totals are, and the standard error of its log.
 
     The error allows for bags that vary more than chance would make them.
     """

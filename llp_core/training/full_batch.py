@@ -135,7 +135,9 @@ def separate_loss(problem: Problem, exact: bool) -> RowLoss:
         rows, starts = part.membership.indices, part.membership.indptr
         copies = sparse.csr_array((np.ones(len(rows)), np.arange(len(rows)), starts))
         if small[bags[0]]:
-            parts.append((rows, partial(Objective.of("count", part.totals).loss, Batch.of(copies, part.totals))))
+            parts.append(
+                (rows, partial(Objective.of("count", part.totals).loss, Batch.of(copies, part.totals)))
+            )
         else:
             parts.append((rows, joint_loss(copies, part.totals, overlap=False)))
 

@@ -59,7 +59,9 @@ def fit_streaming(
     follows_fit = is_likelihood and stand_ins.summed.any()
 
     for epoch in range(done, plan.epochs):
-        if (together and epoch % _EPOCHS_PER_TILT == 2) or (follows_fit and (epoch % 2 == 0 or "counts" not in progress.arrays)):
+        if (together and epoch % _EPOCHS_PER_TILT == 2) or (
+            follows_fit and (epoch % 2 == 0 or "counts" not in progress.arrays)
+        ):
             counts = stand_alone(fitted, stepper.network(), together and epoch >= 2)
             table, progress.arrays["counts"] = bag_table(counts, fitted.totals, plan, ignored), list(counts)
         try:

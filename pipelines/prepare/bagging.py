@@ -147,6 +147,7 @@ def bag_table(groups: pa.Table, totals: Totals) -> pa.Table:
         high=totals.high,
         variance=totals.variance,
         laplace=totals.laplace,
+        scale=np.array(totals.scale),
     )
 
 

@@ -116,7 +116,11 @@ def totals_of(bags: pa.Table) -> Totals:
     sizes, *rest = (
         bags[name].to_numpy() for name in ("size", "variance", "laplace", "grouping", "distribution")
     )
-    return Totals(sizes, matrix("low"), matrix("high"), *rest)
+    totals = Totals(sizes, matrix("low"), matrix("high"), *rest)
+    if "scale" in bags.column_names:
+        return replace(totals, scale=bags["scale"].to_numpy())
+    # In format version 1 `variance` also held the error of sampling rows, which is no noise on the count.
+    return replace(totals, variance=0 * totals.variance, overdispersion=totals.variance)
 
 
 def _deal(bags: pa.Table, job: Job, index: int, first_distribution: int) -> tuple[pa.Table, int]:
@@ -203,6 +207,6 @@ def _write_bag_table(path: str, bags: pa.Table) -> None:
         "low": as_lists("low"),
         "high": as_lists("high"),
     }
-    plain = ("grouping", "distribution", "held_out", "hash", "size", "variance", "laplace")
+    plain = ("grouping", "distribution", "held_out", "hash", "size", "variance", "laplace", "scale")
     with files.create(path) as file:
         pq.write_table(pa.table({name: bags[name] for name in plain} | columns), pa.PythonFile(file, "w"))

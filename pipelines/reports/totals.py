@@ -43,14 +43,15 @@ def reported_totals(lines: pa.Table, held: np.ndarray, report: Report, key: str)
         low, high = positive_range(stated, low, high)
 
     scale = sizes / stated
-    share = np.clip(((low + high) / 2 + 0.5) / (stated + 1), 0, 1)
-    # Hypergeometric where we hold a sample; where we hold more than was counted, the extra rows are unknown.
-    sampling = sizes * np.mean(share * (1 - share), axis=1, keepdims=True) * np.abs(stated - sizes) / stated
     rounding = np.where(np.all(recoverable | is_range, axis=1, keepdims=True), 0, step**2 / 12)
-    variance = scale**2 * (report.noise.gaussian**2 + rounding) + sampling
+    variance = scale**2 * (report.noise.gaussian**2 + rounding)
     totals = Totals.exact(held, low * scale)
     return replace(
-        totals, high=high * scale, variance=variance[:, 0], laplace=report.noise.laplace * scale[:, 0]
+        totals,
+        high=high * scale,
+        variance=variance[:, 0],
+        laplace=report.noise.laplace * scale[:, 0],
+        scale=scale[:, 0],
     )
 
 

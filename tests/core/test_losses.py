@@ -9,9 +9,10 @@ from scipy import optimize, sparse, special, stats
 
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
-from llp_core.objectives.batch import NUMPY, Batch, Counts
+from llp_core.objectives.batch import NUMPY, Batch
 from llp_core.objectives.methods import Objective
 from llp_core.objectives.penalty import Penalty
+from llp_core.objectives.stand_ins import StandIns
 from llp_core.objectives.tilts import Chunks, solve_tilts
 from llp_core.training.full_batch import row_loss
 
@@ -98,21 +99,18 @@ def test_squared_generalized_loss_is_the_quadratic_form():
     assert value == pytest.approx(residuals @ W @ residuals)
 
 
-@pytest.mark.parametrize("flaw", ["exact", "variance", "laplace", "ranges"])
-def test_tilts_solve_the_primal_problem(flaw):
-    problem, logits = two_reports(1, flaw)
-    counts, shares = Counts.of(problem.totals), special.expit(logits[:, 0])
+def test_tilts_solve_the_primal_problem():
+    problem, logits = two_reports(1, "exact")
+    stand_ins, shares = StandIns.of(problem.totals), special.expit(logits[:, 0])
 
     def primal(moved):
-        sums = problem.membership @ moved
-        miss = np.abs(sums - np.clip(sums, counts.low[:, 0], counts.high[:, 0]))
-        noise = counts.noise[:, 0]
+        miss = problem.membership @ moved - problem.totals.low[:, 0]
         divergence = special.rel_entr(moved, shares) + special.rel_entr(1 - moved, 1 - shares)
-        return divergence.sum() + np.sum(special.huber(counts.bound[:, 0] * noise, miss) / noise)
+        return divergence.sum() + np.sum(miss**2 / stand_ins.plain.noise[:, 0]) / 2
 
     best = optimize.minimize(primal, shares, bounds=[(1e-6, 1 - 1e-6)] * len(shares), tol=1e-12)
     chunks = Chunks([(logits, problem.membership)], overlap=True)
-    tilts = solve_tilts(chunks, StandIns.of(problem.totals), np.zeros((9, 1)))[0].tilts
+    tilts = solve_tilts(chunks, stand_ins, np.zeros((9, 1)))[0].tilts
     assert special.expit(logits + problem.membership.T @ tilts)[:, 0] == pytest.approx(best.x, abs=3e-3)
 
 

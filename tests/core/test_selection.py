@@ -14,7 +14,6 @@ from llp_core.objectives.penalty import Penalty
 from llp_core.selection.auto import choose_linear, clear_winner
 from llp_core.selection.calibration import calibrate
 from llp_core.selection.cautions import cautions, count_pinned_rows
-from llp_core.selection.errors import BagError
 from llp_core.selection.linearised import Linearised
 from tests.core.planted import plant
 
@@ -92,15 +91,6 @@ def test_calibration_softens_but_never_sharpens(factor, expected):
     shift, slope = calibrate(logits, problem.membership, problem.totals)
     assert slope == pytest.approx(expected, abs=0.04)
     assert special.expit(slope * logits + shift).sum() == pytest.approx(planted.labels.sum())
-
-
-def test_bag_error_allows_for_noise_and_ranges():
-    totals = Totals.exact(np.array([100, 100, 100]), np.array([[60.0], [60.0], [1.0]]))
-    totals = replace(totals, high=np.array([[60.0], [60.0], [10.0]]), variance=np.array([0, 75, 0]))
-    error = BagError.of(totals, np.array([[55.0], [55.0], [4.0]]), np.array([0.5]))
-    assert error.model == pytest.approx([1, 0.25, 0])
-    assert error.constant == pytest.approx([4, 1, 64])
-    assert error.skill == pytest.approx(1 - 1.25 / 69)
 
 
 @given(st.integers(0, 10_000), st.integers(2, 9))

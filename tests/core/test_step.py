@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from llp_core.models.network import Network
+from llp_core.objectives.batch import Counts
 from llp_core.objectives.methods import Objective
 from llp_core.objectives.penalty import Penalty
 from llp_core.settings import ModelSettings, TrainSettings
@@ -35,7 +36,8 @@ def test_a_step_follows_the_gradient_of_the_loss(tmp_path, change, units):
     start = Network.initial(space.width, (units,), stored.totals.rate, seed=0)
     stepper = Stepper(start, space, objective, Penalty.of(0, space.width, ()), plan, train, seed=0)
     stepper.step(
-        next(iter(minibatches(stored, plan, seed=0))), bag_table(stored.totals, plan, stored.held_out)
+        next(iter(minibatches(stored, plan, seed=0))),
+        bag_table(Counts.of(stored.totals), stored.totals, plan, stored.held_out),
     )
 
     def loss(nudge):

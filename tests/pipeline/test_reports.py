@@ -143,8 +143,7 @@ def test_a_larger_size_means_that_the_rows_are_a_sample(joined):
     prepared = joined("store,n,of\n7,50,200\n8,10,40\n", size="of")
     bags = bag_frame(prepared)
     assert bags.low.to_dict() == {"7": 5, "8": 10}
-    assert bags.variance["7"] == pytest.approx(20 * 0.25 * 0.75 * 180 / 199, rel=0.01)  # hypergeometric
-    assert bags.variance["8"] == 0
+    assert (bags.scale["7"], bags.scale["8"]) == (0.1, 1)
     assert "line 2 ('7') with 200 against 20" in " ".join(prepared.summary["warnings"])
 
 
