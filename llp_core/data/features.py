@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,9 @@ class FeatureSpace:
     ordered: tuple[tuple[int, int], ...] = ()
     """Half-open runs of slots that are consecutive buckets of one numeric column."""
     item_table: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))
-    """Vectors that many rows share (a movie's genome), stored once: [items, scores]."""
+    """The numbers of the first side table, which many rows share: [items, scores]."""
+    side: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+    """For each side table, the `ids` and `values` of its lines. Records hold only each row's line."""
 
     @property
     def item_columns(self) -> int:
@@ -34,7 +37,23 @@ class FeatureSpace:
 
     @property
     def row_bytes(self) -> int:
-        return self.id_columns * self.id_dtype.itemsize + 4 * (self.value_columns + self.item_columns)
+        return self.id_columns * self.id_dtype.itemsize + 4 * (self.value_columns + self.stored_columns[2])
+
+    @property
+    def stored_columns(self) -> tuple[int, int, int]:
+        """The widths of `ids`, `values` and `items` in a record."""
+        ids, values = (sum(table[kind].shape[1] for table in self.side) for kind in (0, 1))
+        return self.id_columns - ids, self.value_columns - values, len(self.side) or self.item_columns
+
+    def restore(self, stored: Features, take: Any = np.take, join: Any = np.concatenate) -> Features:
+        """With the side tables' columns after the rows' own. TensorFlow's `gather` and `concat` serve too."""
+
+        def whole(own: Any, kind: int) -> Any:
+            tables = [(place, table[kind]) for place, table in enumerate(self.side) if table[kind].size]
+            parts = [take(lines, stored.items[:, place], axis=0) for place, lines in tables]
+            return join([own, *parts], axis=1) if parts else own
+
+        return Features(whole(stored.ids, 0), whole(stored.values, 1), stored.items)
 
 
 @dataclass(frozen=True)
@@ -45,7 +64,7 @@ class Features:
     """The slot that each categorical or bucketed column switches on."""
     values: np.ndarray
     items: np.ndarray
-    """The row's position in the item table."""
+    """The row's line in each side table. The first is its position in the item table."""
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -46,7 +46,7 @@ class Loaded:
 
 def design_of(features: Features, space: FeatureSpace) -> Matrix:
     """[rows, space.width]"""
-    items = space.item_table[features.items[:, 0]] if space.item_columns else features.items
+    items = space.item_table[features.items[:, 0]] if space.item_columns else features.items[:, :0]
     numbers = np.hstack([features.values, items], dtype=np.float64)
     if not space.slots:
         return numbers

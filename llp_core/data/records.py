@@ -58,10 +58,12 @@ def encode_chunks(rows: Rows) -> list[bytes]:
 def read_rows(file: IO[bytes], name: str, space: FeatureSpace) -> Iterator[Rows]:
     """A file of bags or of chunks, some megabytes at a time. A bag's rows come with `bags` [rows, 1]."""
     records: list[bytes] = []
-    pending = 0
+    ids, values, items = space.stored_columns
+    growth = space.row_bytes / (ids * space.id_dtype.itemsize + 4 * (values + items) or 1)
+    pending = 0.0
     for record in read_records(file, name):
         records.append(record)
-        pending += len(record)
+        pending += len(record) * growth
         if pending >= _BYTES_PER_READ:
             yield _decode(records, space)
             records, pending = [], 0
@@ -97,7 +99,8 @@ def _decode(records: list[bytes], space: FeatureSpace) -> Rows:
         packed = np.frombuffer(b"".join(batch[name].flatten().to_pylist()), dtype)
         return packed.reshape(rows, len(packed) // rows)
 
-    features = Features(unpack("ids", space.id_dtype), unpack("values", "<f4"), unpack("items", "<i4"))
+    stored = Features(unpack("ids", space.id_dtype), unpack("values", "<f4"), unpack("items", "<i4"))
+    features = space.restore(stored)
     if "bag" in batch.column_names:
         return Rows(features, bags=np.repeat(batch["bag"].flatten().to_numpy(), sizes)[:, None])
     if "labels" in batch.column_names:

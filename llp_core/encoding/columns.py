@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 
 from llp_core.encoding.hashing import hash_text
 
+KEY_SEPARATOR = "\x1f"
+
 
 @dataclass(frozen=True)
 class Text:
@@ -26,6 +28,13 @@ class Text:
         if isinstance(encoded, pa.ChunkedArray):
             encoded = encoded.combine_chunks()
         return Text(encoded.dictionary, encoded.indices.to_numpy())
+
+    @staticmethod
+    def together(parts: Sequence[Text]) -> Text:
+        """One key from several columns."""
+        if len(parts) == 1:
+            return parts[0]
+        return Text.of(pc.binary_join_element_wise(*(part.strings() for part in parts), KEY_SEPARATOR))
 
     def with_values(self, values: pa.StringArray) -> Text:
         """Each value replaced by the one at its position in `values`; those that become equal merge."""
@@ -61,6 +70,13 @@ class Columns:
             {name: text.take(rows) for name, text in self.texts.items()},
             {name: numbers.take(rows) for name, numbers in self.numbers.items()},
         )
+
+    def with_missing_row(self) -> Columns:
+        texts = {
+            name: pa.concat_arrays([text.strings(), pa.array([""])]) for name, text in self.texts.items()
+        }
+        numbers = {name: np.append(column, np.float32("nan")) for name, column in self.numbers.items()}
+        return Columns(self.rows + 1, {name: Text.of(column) for name, column in texts.items()}, numbers)
 
     def to_arrow(self, dictionaries: bool = True) -> pa.Table:
         def text_array(text: Text) -> pa.Array:

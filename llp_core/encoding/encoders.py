@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import base64
+import io
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from llp_core.data.features import Features, FeatureSpace
-from llp_core.encoding.columns import Columns
+from llp_core.encoding.columns import Columns, Text
 from llp_core.encoding.hashing import below, combine
 
 MISSING_SLOT, OTHER_SLOT = 0, 1
@@ -106,31 +109,85 @@ class Standardised(_Stored):
     deviation: float
 
     def encode(self, columns: Columns) -> np.ndarray:
-        return np.nan_to_num(
-            (columns.numbers[self.column] - np.float32(self.mean)) / np.float32(self.deviation)
-        )
+        return np.nan_to_num((columns.numbers[self.column] - self.mean) / self.deviation)
+
+
+class Keys(_Stored):
+    """A side table's keys. A row's values in `columns` pick its line, or the one past the last."""
+
+    columns: list[str]
+    keys: list[str]
+    packed: str = ""
+    """The lines' encoded `ids` and `values`: two NumPy files, in Base64."""
+
+    @cached_property
+    def _keys(self) -> pa.Array:
+        return pa.array(self.keys, pa.string())
+
+    @cached_property
+    def lines(self) -> tuple[np.ndarray, np.ndarray]:
+        if not self.packed:
+            return np.zeros((len(self.keys) + 1, 0), np.int32), np.zeros((len(self.keys) + 1, 0), np.float32)
+        file = io.BytesIO(base64.b64decode(self.packed))
+        return np.load(file), np.load(file)
+
+    def holding(self, ids: np.ndarray, values: np.ndarray) -> Keys:
+        np.save(file := io.BytesIO(), ids)
+        np.save(file, values)
+        return Keys(columns=self.columns, keys=self.keys, packed=base64.b64encode(file.getvalue()).decode())
+
+    def encode(self, columns: Columns) -> np.ndarray:
+        text = Text.together([columns.texts[name] for name in self.columns])
+        return text.per_row(pc.index_in(text.values, self._keys).fill_null(len(self.keys)))
 
 
 class Items(_Stored):
-    """A row of the item table for each of `ids`, and its last row, their mean, for any other."""
+    """The numbers of the first side table: the item table, which a model multiplies once for each key."""
 
     column: str
-    ids: list[str]
     score_names: list[str]
-
-    @cached_property
-    def _ids(self) -> pa.Array:
-        return pa.array(self.ids, pa.string())
-
-    def encode(self, columns: Columns) -> np.ndarray:
-        text = columns.texts[self.column]
-        return text.per_row(pc.index_in(text.values, self._ids).fill_null(len(self.ids)))
+    scales: list[Standardised] = []
 
 
 class Encoding(_Stored):
+    """In `slotted` and in `standardised` the rows' own columns come first, and then each side table's."""
+
     slotted: list[Annotated[Vocabulary | Hashed | Buckets, Field(discriminator="kind")]]
     standardised: list[Standardised] = []
+    side_tables: list[Keys] = []
     items: Items | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, raw: Any) -> Any:
+        """Its only side table was the item table, which listed the keys itself."""
+        if not isinstance(raw.get("items"), dict) or "ids" not in raw["items"]:
+            return raw
+        items = dict(raw["items"])
+        return raw | {
+            "side_tables": [{"columns": [items["column"]], "keys": items.pop("ids")}],
+            "items": items,
+        }
+
+    def with_side_tables(
+        self, tables: Sequence[tuple[Keys, Encoding, Columns]]
+    ) -> tuple[Encoding, np.ndarray]:
+        """And the item table. Each table's columns end with a missing row, for the keys that it lacks."""
+        whole = Encoding(slotted=list(self.slotted), standardised=list(self.standardised))
+        items, item_table = None, FeatureSpace().item_table
+        for keys, own, lines in sorted(tables, key=lambda table: -len(table[1].standardised)):
+            wide = {name: numbers.astype(np.float64) for name, numbers in lines.numbers.items()}
+            encoded = own.encode(Columns(lines.rows, lines.texts, wide))
+            ids, values = encoded.ids.astype(np.int32) + whole.offsets[-1], encoded.values
+            if own.standardised and not items:
+                names = [scale.column for scale in own.standardised]
+                items = Items(column=" x ".join(keys.columns), score_names=names, scales=own.standardised)
+                item_table, values = values, values[:, :0]
+            else:
+                whole.standardised.extend(own.standardised)
+            whole.slotted.extend(own.slotted)
+            whole.side_tables.append(keys.holding(ids, values))
+        return whole.model_copy(update={"items": items}), item_table
 
     @property
     def offsets(self) -> list[int]:
@@ -138,23 +195,44 @@ class Encoding(_Stored):
         return [0, *accumulate(encoder.slots for encoder in self.slotted)]
 
     @property
+    def own(self) -> Encoding:
+        """Without the side tables."""
+        ids, values, _ = self._shape.stored_columns
+        return Encoding(slotted=self.slotted[:ids], standardised=self.standardised[:values])
+
+    @property
+    def scales(self) -> list[Standardised]:
+        """Of the positions that follow the slots."""
+        return self.standardised + (self.items.scales if self.items else [])
+
+    @property
     def text_columns(self) -> list[str]:
-        names = [encoder.column for encoder in self.slotted if isinstance(encoder, Vocabulary)]
-        names += [name for encoder in self.slotted if isinstance(encoder, Hashed) for name in encoder.columns]
-        return list(dict.fromkeys([*names, *([self.items.column] if self.items else [])]))
+        slotted = self.own.slotted
+        names = [encoder.column for encoder in slotted if isinstance(encoder, Vocabulary)]
+        hashed = [encoder for encoder in slotted if isinstance(encoder, Hashed)]
+        names += [name for encoder in hashed for name in encoder.columns]
+        return list(dict.fromkeys(names + [name for keys in self.side_tables for name in keys.columns]))
 
     @property
     def number_columns(self) -> list[str]:
-        names = [encoder.column for encoder in self.slotted if isinstance(encoder, Buckets)]
-        return list(dict.fromkeys(names + [encoder.column for encoder in self.standardised]))
+        names = [encoder.column for encoder in self.own.slotted if isinstance(encoder, Buckets)]
+        return list(dict.fromkeys(names + [encoder.column for encoder in self.own.standardised]))
 
     def space(self, item_table: np.ndarray) -> FeatureSpace:
+        offsets = self.offsets
         ordered = tuple(
             (offset + 1, offset + encoder.slots)
-            for offset, encoder in zip(self.offsets, self.slotted, strict=False)
+            for offset, encoder in zip(offsets, self.slotted, strict=False)
             if isinstance(encoder, Buckets)
         )
-        return FeatureSpace(len(self.slotted), self.offsets[-1], len(self.standardised), ordered, item_table)
+        dtype = FeatureSpace(slots=offsets[-1]).id_dtype
+        side = tuple((keys.lines[0].astype(dtype), keys.lines[1]) for keys in self.side_tables)
+        return FeatureSpace(len(self.slotted), offsets[-1], len(self.standardised), ordered, item_table, side)
+
+    @cached_property
+    def _shape(self) -> FeatureSpace:
+        """The space with a stand-in for the item table, whose content encoding has no need of."""
+        return self.space(np.zeros((1, len(self.items.score_names) if self.items else 0)))
 
     def feature_names(self) -> list[str]:
         """A name for each position of the feature space."""
@@ -163,28 +241,31 @@ class Encoding(_Stored):
         return names + (self.items.score_names if self.items else [])
 
     def encode(self, columns: Columns) -> Features:
-        offsets = self.offsets
-        ids = np.empty((len(self.slotted), columns.rows), FeatureSpace(slots=offsets[-1]).id_dtype)
-        for position, encoder in enumerate(self.slotted):
+        return self._shape.restore(self.encode_for_storage(columns))
+
+    def encode_for_storage(self, columns: Columns) -> Features:
+        """The rows' own features, with their line of each side table as `items`."""
+        own, offsets = self.own, self.offsets
+        ids = np.empty((len(own.slotted), columns.rows), self._shape.id_dtype)
+        for position, encoder in enumerate(own.slotted):
             ids[position] = encoder.encode(columns)
             ids[position] += offsets[position]
 
-        def stacked(encoders: list[Standardised] | list[Items], dtype: str) -> np.ndarray:
+        def stacked(encoders: list[Standardised] | list[Keys], dtype: str) -> np.ndarray:
             encoded = np.array([encoder.encode(columns) for encoder in encoders], dtype)
             return encoded.reshape(len(encoders), columns.rows).T.copy()
 
-        items = [self.items] if self.items else []
-        return Features(ids.T.copy(), stacked(self.standardised, "<f4"), stacked(items, "<i4"))
+        return Features(ids.T.copy(), stacked(own.standardised, "<f4"), stacked(self.side_tables, "<i4"))
 
     def unseen(self, features: Features) -> dict[str, int]:
-        """For each column with a vocabulary or an item table, the rows whose value is rare or unseen."""
+        """For each column with a vocabulary or a side table, the rows whose value is rare or unseen."""
         counts = {
             encoder.column: int(np.count_nonzero(features.ids[:, position] == offset + OTHER_SLOT))
-            for position, (offset, encoder) in enumerate(zip(self.offsets, self.slotted, strict=False))
+            for position, (offset, encoder) in enumerate(zip(self.offsets, self.own.slotted, strict=False))
             if isinstance(encoder, Vocabulary)
         }
-        if self.items:
-            counts[self.items.column] = int(np.count_nonzero(features.items == len(self.items.ids)))
+        for keys, lines in zip(self.side_tables, features.items.T, strict=True):
+            counts[" x ".join(keys.columns)] = int(np.count_nonzero(lines == len(keys.keys)))
         return counts
 
 

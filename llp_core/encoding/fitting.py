@@ -3,6 +3,8 @@
 import heapq
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from llp_core.encoding.columns import Columns
 from llp_core.encoding.encoders import MISSING_SLOT, Buckets, Standardised, Vocabulary
@@ -10,8 +12,12 @@ from llp_core.encoding.encoders import MISSING_SLOT, Buckets, Standardised, Voca
 EXPONENTIAL_CUTS = [1.5**power - 0.51 for power in range(40)]
 
 
-def fit_vocabulary(column: str, counts: dict[str, int], mean_for_missing: bool) -> Vocabulary:
-    """`counts` holds the values to keep, most frequent first, and `""` if any were missing."""
+def fit_vocabulary(column: str, frequent: pa.Table, most: int, mean_for_missing: bool = False) -> Vocabulary:
+    """`frequent` has the `value` and `rows` of those that are common enough, with `""` for missing."""
+    frequent = frequent.sort_by([("rows", "descending"), ("value", "ascending")])
+    is_value = np.asarray(pc.not_equal(frequent["value"], ""))
+    kept = frequent.filter((np.cumsum(is_value) <= most) | ~is_value)
+    counts = dict(zip(kept["value"].to_pylist(), kept["rows"].to_pylist(), strict=True))
     values = [value for value in counts if value]
     missing_slot = MISSING_SLOT
     if mean_for_missing and values:

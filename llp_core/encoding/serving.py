@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from llp_core.data.features import FeatureSpace
+from llp_core.data.features import Features, FeatureSpace
 from llp_core.encoding import hashing, spelling, times
 from llp_core.encoding.bands import Bands
+from llp_core.encoding.columns import KEY_SEPARATOR
 from llp_core.encoding.encoders import OTHER_SLOT, Buckets, Encoding, Hashed, Vocabulary
 from llp_core.models.network import Network
 from llp_core.training.framework import tf
@@ -101,35 +102,43 @@ class _Model:
         self.biases = [tf.Variable(bias, dtype=tf.float32) for bias in network.biases]
         self.by_item = tf.Variable(space.item_table @ by_score, dtype=tf.float32)
         self.tables = {}
-        for encoder in encoding.slotted:
+        for encoder in encoding.own.slotted:
             if isinstance(encoder, Vocabulary):
                 self.tables["exact", encoder.column] = _table(*encoder.exact, -1)
                 self.tables["lenient", encoder.column] = _table(*encoder.lenient, OTHER_SLOT)
-        if items := encoding.items:
-            self.tables["items", items.column] = _table(
-                pa.array(items.ids), np.arange(len(items.ids)), len(items.ids)
-            )
+        for place, side in enumerate(encoding.side_tables):
+            lines = len(side.keys)
+            self.tables["side", str(place)] = _table(pa.array(side.keys), np.arange(lines), lines)
+
+    def features(self, columns: Mapping[str, Tensor]) -> Features:
+        """What `Encoding.encode` gives, as tensors."""
+        own, rows = self.encoding.own, tf.size(next(iter(columns.values())))
+
+        def stacked(parts: list[Tensor], dtype: Any) -> Tensor:
+            return tf.cast(tf.stack(parts, 1), dtype) if parts else tf.zeros([rows, 0], dtype)
+
+        ids = [
+            self._slots(one, columns) + first for one, first in zip(own.slotted, own.offsets, strict=False)
+        ]
+        scaled = [(_numbers(columns[one.column]) - one.mean) / one.deviation for one in own.standardised]
+        values, lines = stacked(scaled, tf.float32), []
+        for place, side in enumerate(self.encoding.side_tables):
+            parts = [self._text(name, columns, _has_dates(side.keys)) for name in side.columns]
+            lines.append(self.tables["side", str(place)].lookup(tf.strings.join(parts, KEY_SEPARATOR)))
+        values = tf.where(tf.math.is_nan(values), 0.0, values)
+        stored = Features(stacked(ids, self.space.id_dtype), values, stacked(lines, tf.int32))
+        whole = self.space.restore(stored, tf.gather, tf.concat)
+        return Features(tf.cast(whole.ids, tf.int32), whole.values, whole.items)
 
     def score(self, columns: Mapping[str, Tensor]) -> Tensor:
-        encoding, slots = self.encoding, self.space.slots
+        features, space = self.features(columns), self.space
         units = self.biases[0][None]
-        if encoding.slotted:
-            ids = (
-                tf.stack([self._slots(encoder, columns) for encoder in encoding.slotted], 1)
-                + encoding.offsets[:-1]
-            )
-            units += tf.reduce_sum(tf.gather(self.kernels[0], ids), axis=1)
-        if encoding.standardised:
-            values = [
-                (_numbers(columns[one.column]) - one.mean) / one.deviation for one in encoding.standardised
-            ]
-            stacked = tf.stack(values, 1)
-            units += tf.matmul(tf.where(tf.math.is_nan(stacked), 0.0, stacked), self.kernels[0][slots:])
-        if items := encoding.items:
-            units += tf.gather(
-                self.by_item,
-                self.tables["items", items.column].lookup(self._text(items.column, columns, False)),
-            )
+        if space.id_columns:
+            units += tf.reduce_sum(tf.gather(self.kernels[0], features.ids), axis=1)
+        if space.value_columns:
+            units += tf.matmul(features.values, self.kernels[0][space.slots :])
+        if space.item_columns:
+            units += tf.gather(self.by_item, features.items[:, 0])
         for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
             units = tf.matmul(tf.nn.relu(units), kernel) + bias
         return tf.sigmoid(units[:, 0]) if units.shape[1] == 1 else tf.nn.softmax(units)
@@ -145,9 +154,7 @@ class _Model:
             hashes = [_hash_text(self._text(column, columns, True)) for column in encoder.columns]
             combined = reduce(lambda first, second: _mix(tf.bitwise.bitwise_xor(_mix(first), second)), hashes)
             return tf.cast(tf.math.floormod(combined, np.uint64(encoder.slots)), tf.int64)
-        text = self._text(
-            encoder.column, columns, any(re.match(r"\d{4}-\d\d-\d\d", value) for value in encoder.values)
-        )
+        text = self._text(encoder.column, columns, _has_dates(encoder.values))
         exact = self.tables["exact", encoder.column].lookup(text)
         return tf.where(
             exact >= 0, exact, self.tables["lenient", encoder.column].lookup(tf.strings.lower(text))
@@ -162,6 +169,10 @@ class _Model:
         for pattern, replacement in (*spelling.PLAIN_REWRITES, *dates):
             text = tf.strings.regex_replace(text, pattern, replacement)
         return _time_part(text, part) if part else text
+
+
+def _has_dates(values: list[str]) -> bool:
+    return any(re.search(rf"(^|{KEY_SEPARATOR})\d{{4}}-\d\d-\d\d", value) for value in values)
 
 
 def _table(keys: pa.Array, values: np.ndarray, default: int) -> Any:

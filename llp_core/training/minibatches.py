@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from llp_core.data.features import FeatureSpace
+from llp_core.data.features import Features, FeatureSpace
 from llp_core.data.records import CHUNK_ROWS
 from llp_core.data.stored import StoredBags
 from llp_core.objectives.batch import Array
@@ -68,10 +68,11 @@ def _records(files: Sequence[str], buffer: int, seed: int) -> Any:
 
 
 def _assemble(records: Array, space: FeatureSpace, plan: Plan, classes: int | None, seed: Array) -> Minibatch:
+    id_columns, value_columns, side_tables = space.stored_columns
     layouts = {
-        "ids": (space.id_columns, tf.as_dtype(space.id_dtype)),
-        "values": (space.value_columns, tf.float32),
-        "items": (space.item_columns, tf.int32),
+        "ids": (id_columns, tf.as_dtype(space.id_dtype)),
+        "values": (value_columns, tf.float32),
+        "items": (side_tables, tf.int32),
         "labels": (1 if classes else 0, tf.int32),
     }
     packed = {name: tf.io.FixedLenFeature([], tf.string) for name, (width, _) in layouts.items() if width}
@@ -98,12 +99,13 @@ def _assemble(records: Array, space: FeatureSpace, plan: Plan, classes: int | No
         segments = tf.where(positions < rows, unpack("labels")[:, 0], classes)
     else:
         segments = tf.searchsorted(tf.cumsum(sizes), positions, "right")
+    features = space.restore(Features(*map(unpack, ("ids", "values", "items"))), tf.gather, tf.concat)
     items = item_of_row = tf.zeros([0], tf.int32)
     if space.item_columns:
-        items, item_of_row = tf.unique(unpack("items")[:, 0])
+        items, item_of_row = tf.unique(features.items[:, 0])
         capacity = tf.minimum(_rung(tf.size(items), 256, _GROWTH), len(space.item_table))
         items = tf.pad(items, [[0, tf.cast(capacity, tf.int32) - tf.size(items)]])
-    return Minibatch(unpack("ids"), unpack("values"), items, item_of_row, segments, parsed["bag"], sizes)
+    return Minibatch(features.ids, features.values, items, item_of_row, segments, parsed["bag"], sizes)
 
 
 def _rung(needed: Array, lowest: int, growth: float) -> Array:

@@ -116,7 +116,7 @@ class Config(Section):
             if name in features.numbers:
                 raise ValueError(f"features: the derived column {name!r} can be categorical, not numeric")
         if features.item and self.data.format != "movielens":
-            raise ValueError("features.item is for `data.format: movielens`")
+            raise ValueError("features.item is for `data.format: movielens`; see features.side_tables")
         if (len(features.hashed) + len(features.crosses)) * features.hash_buckets > limits.SLOTS:
             raise ValueError(f"features.hash_buckets: the limit is {limits.SLOTS:,} slots in all")
         return self

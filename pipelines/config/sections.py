@@ -2,7 +2,7 @@
 
 import codecs
 from collections import Counter
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
@@ -126,6 +126,54 @@ class Derived(Section):
         return self
 
 
+class SideTable(Table):
+    """A table with a line for each key, whose columns are features of the rows that have that key.
+
+    If no column is listed, all but the keys are features: numbers `standardised`, the rest `categorical`.
+    """
+
+    KINDS: ClassVar = ("categorical", "numeric", "standardised", "vector")
+
+    keys: Annotated[Names, Field(min_length=1)]
+    """The columns that tell its lines apart."""
+    row_keys: Names | None = None
+    """The rows' names for `keys`, in the same order, where they differ."""
+    categorical: Names = ()
+    """As `features.categorical`. In this list and the next three, `*` in a name stands for any text."""
+    numeric: Names = ()
+    """As `features.numeric`."""
+    standardised: Names = ()
+    """As `features.standardised`."""
+    vector: Names = ()
+    """Numbers that share a scale, such as an embedding's. They are centred and not rescaled."""
+    joined: Names = ()
+    """Text columns that the rows gain, for use as a bag's key or as the proxy."""
+    required: bool = False
+    """A training row whose key has no line is malformed. Otherwise the table's columns are missing for it."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.row_columns) != len(self.keys):
+            raise ValueError(f"row_keys must name one column for each of {list(self.keys)}")
+        return self
+
+    @property
+    def row_columns(self) -> tuple[str, ...]:
+        return self.row_keys or self.keys
+
+    @property
+    def features(self) -> list[str]:
+        return [name for kind in self.KINDS for name in getattr(self, kind)]
+
+    @property
+    def lists_columns(self) -> bool:
+        return bool(self.features or self.joined)
+
+    @property
+    def has_features(self) -> bool:
+        return bool(self.features or not self.joined)
+
+
 class FeatureColumns(Section):
     categorical: Names = ()
     """Columns with a slot for each frequent value, one for rare and unseen values and one for missing."""
@@ -137,6 +185,8 @@ class FeatureColumns(Section):
     """Id-like columns, hashed into `hash_buckets` slots."""
     crosses: tuple[Annotated[Names, Field(min_length=2)], ...] = ()
     """Lists of columns whose combined value is hashed."""
+    side_tables: tuple[SideTable, ...] = Field((), max_length=limits.SIDE_TABLES)
+    """Other tables of features, joined to the rows by key and stored once."""
     item: str | None = None
     """For `movielens`: the column that picks a movie's genome scores or genres."""
     max_values: int = Field(10_000, ge=1, le=10_000_000)
@@ -158,12 +208,17 @@ class FeatureColumns(Section):
     def _not_empty(self) -> Self:
         if not self.texts and not self.numbers:
             raise ValueError("name at least one column, under `categorical` or `numeric`")
+        joined = _distinct(tuple(name for table in self.side_tables for name in table.joined))
+        keys = [name for table in self.side_tables for name in table.row_columns]
+        for name in set(joined) & {*keys, *self.numbers}:
+            raise ValueError(f"{name!r} is joined, so it can be neither a side table's key nor a number")
         return self
 
     @property
     def texts(self) -> list[str]:
         crossed = [column for cross in self.crosses for column in cross]
-        return [*self.categorical, *self.hashed, *crossed, *([self.item] if self.item else [])]
+        keys = [name for table in self.side_tables if table.has_features for name in table.row_columns]
+        return [*self.categorical, *self.hashed, *crossed, *keys, *filter(None, [self.item])]
 
     @property
     def numbers(self) -> list[str]:

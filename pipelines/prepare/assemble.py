@@ -115,10 +115,13 @@ def assemble_bags(
 
 
 def _feature_sums(features: Features, place: np.ndarray, space: FeatureSpace) -> sparse.csr_array:
+    features = space.restore(features)
     gather = one_hot(place[:, None], place[-1] + 1).T.tocsr().astype(np.float64)
     kinds = [gather @ one_hot(features.ids, space.slots), sparse.csr_array(gather @ features.values)]
     if space.item_columns:
         kinds.append(
-            sparse.csr_array(gather @ one_hot(features.items, len(space.item_table)) @ space.item_table)
+            sparse.csr_array(
+                gather @ one_hot(features.items[:, :1], len(space.item_table)) @ space.item_table
+            )
         )
     return sparse.hstack(kinds, format="csr")

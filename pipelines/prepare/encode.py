@@ -21,11 +21,13 @@ from pipelines.prepare.keys import bag_pairs
 from pipelines.prepare.lookup import load_lookup
 from pipelines.prepare.membership import Members
 from pipelines.prepare.routes import routes_of
-from pipelines.prepare.rows import NO_GENOME, PlacedBlock, Rows, load_rows
+from pipelines.prepare.rows import PlacedBlock, Rows, load_rows
 from pipelines.prepare.shards import Shard, write_shard
 from pipelines.prepare.vocabulary import Fitted, load_encoding
 from pipelines.runs.layout import HELD_OUT, LABELLED, ROWS
+from pipelines.sources.blocks import NO_SIDE_LINE
 from pipelines.sources.cells import UNLABELLED
+from pipelines.sources.movielens import LEFT_OUT
 from pipelines.storage.spill import Spill, table_of, write_spill
 
 
@@ -60,13 +62,16 @@ def encode_block(
 
     def write_with_labels(kind: str, positions: np.ndarray) -> list[Shard]:
         return write(
-            kind, records.Rows(encoding.encode(rows.columns.take(positions)), labels=rows.labels[positions])
+            kind,
+            records.Rows(
+                encoding.encode_for_storage(rows.columns.take(positions)), labels=rows.labels[positions]
+            ),
         )
 
     covered = shuffled(np.flatnonzero(np.bincount(pair_rows, minlength=rows.columns.rows)))
     columns, place = rows.columns.take(covered), np.empty(rows.columns.rows, np.int64)
     place[covered] = np.arange(len(covered))
-    features, pair_places = encoding.encode(columns), place[pair_rows]
+    features, pair_places = encoding.encode_for_storage(columns), place[pair_rows]
     memberships = _padded(pair_places, pair_bags, len(covered), catalogue.overlap)
     shards = write(ROWS, records.Rows(features, bags=memberships))
     shards += write_with_labels(HELD_OUT, rows.held_out)
@@ -94,8 +99,8 @@ def encode_block(
         used=int(used),
         held_out=int(len(rows.held_out) + len(covered) - used),
         unlabelled=int(np.sum(rows.labels == UNLABELLED)),
-        no_genome=int(np.sum(rows.labels == NO_GENOME)),
     )
+    accounting[LEFT_OUT] = int(np.sum(rows.labels == NO_SIDE_LINE))
     progress.advance("encoding", rows.columns.rows)
     return [EncodedBlock(for_bags, shards, accounting, Counter(encoding.unseen(features)))]
 

@@ -21,17 +21,16 @@ from pipelines.prepare.inputs import Inputs
 from pipelines.prepare.job import Job
 from pipelines.prepare.rows import PlacedBlock, place_blocks, store_block
 from pipelines.prepare.tally import tally_block
-from pipelines.prepare.vocabulary import fit_encoding, load_items, top_values
+from pipelines.prepare.vocabulary import fit_encoding, top_values
 
 _BYTES_PER_JOIN_PARTITION = 64 << 20
 
 
 def build(phases: Phases, job: Job, inputs: Inputs, fingerprints: dict[str, str]) -> Outputs:
     reports = phases.for_each(range(len(inputs.reports)), store_report, job, inputs.reports)
-    movies = phases.once(load_items, job, inputs.movie_files).only if inputs.movie_files else None
     tasks = plan_reading(phases, inputs.rows, job.source)
     # Waiting for the reports makes a mistake in one stop the job before the rows are read.
-    stored = phases.for_each(tasks, store_block, job, movies, after=[reports])
+    stored = phases.for_each(tasks, store_block, job, after=[reports])
     blocks = phases.once(place_blocks, stored, job)
     joins = [_join_members(phases, job, inputs, index, blocks) for index in inputs.memberships]
     members = phases.once(chain_members, *joins) if joins else []

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from pipelines.config.schema import Config
 from pipelines.prepare.membership import membership_source
 from pipelines.reports.reading import report_source
-from pipelines.sources import movielens
 from pipelines.sources.planning import layout_of
 from pipelines.sources.requests import rows_source, training_request
 from pipelines.sources.source import InputFile, Layout, list_files
-from pipelines.storage import files
 
 
 @dataclass(frozen=True)
@@ -17,7 +15,7 @@ class Inputs:
     rows: list[InputFile]
     reports: list[list[InputFile]]
     memberships: dict[int, list[InputFile]]
-    movie_files: list[str]
+    side_tables: list[list[InputFile]]
 
     @staticmethod
     def of(config: Config) -> "Inputs":
@@ -30,7 +28,7 @@ class Inputs:
                 for index, grouping in enumerate(config.bags)
                 if grouping.membership
             },
-            movielens.side_files(config.data, rows[0]) if config.data.format == "movielens" else [],
+            [join.files() for join in training_request(config).joins],
         )
 
     def check(self, config: Config) -> Layout:
@@ -40,11 +38,11 @@ class Inputs:
                 layout_of(self.reports[index], report_source(grouping, grouping.report, index))
             if grouping.membership:
                 layout_of(self.memberships[index], membership_source(grouping.membership, index))
+        for join in training_request(config).joins:
+            join.check()
         return layout_of(self.rows, rows_source("data", config.data, training_request(config)))
 
     def fingerprints(self) -> list[dict[str, object]]:
-        tables = [self.rows, *self.reports, *self.memberships.values()]
+        tables = [self.rows, *self.reports, *self.memberships.values(), *self.side_tables]
         found = [(file.path, file.size, file.modified) for table in tables for file in table]
-        beside = (file for path in self.movie_files for file in files.find(path))
-        found += [(file.path, file.size_in_bytes, file.last_updated_in_seconds) for file in beside]
         return [{"path": path, "size": size, "modified": modified} for path, size, modified in found]

@@ -19,7 +19,7 @@ from pipelines.config.groupings import Proxy
 
 PACKED_VALUES = 50_000
 """The most frequent values are packed by weight. Any others are light enough to place by hash."""
-_CLUSTERED_ROWS, _CLUSTERED_SLOTS = 10_000, 4096
+_CLUSTERED_ROWS, _CLUSTERED_SLOTS, _ASSIGNED_ROWS = 10_000, 4096, 50_000
 
 
 @dataclass(frozen=True)
@@ -85,5 +85,10 @@ class ClusterProxies:
     ) -> np.ndarray:
         places = np.full(space.slots, len(self.slots), np.uint16)
         places[self.slots] = np.arange(len(self.slots))
-        narrowed = replace(features, ids=places.take(features.ids))
-        return self.nearness.logits(narrowed, replace(space, slots=len(self.slots) + 1)).argmax(axis=1)
+        narrow = replace(space, slots=len(self.slots) + 1)
+
+        def nearest(start: int) -> np.ndarray:
+            part = space.restore(features.take(slice(start, start + _ASSIGNED_ROWS)))
+            return self.nearness.logits(replace(part, ids=places.take(part.ids)), narrow).argmax(axis=1)
+
+        return np.concatenate(list(map(nearest, range(0, len(features), _ASSIGNED_ROWS))))

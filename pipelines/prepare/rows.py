@@ -15,13 +15,11 @@ from pipelines import progress
 from pipelines.execution.reading import Receipt, receipt_for, settle_rejects
 from pipelines.prepare.job import Job
 from pipelines.runs.layout import REJECTS
-from pipelines.sources import movielens
 from pipelines.sources.blocks import read_block
 from pipelines.sources.cells import UNLABELLED
 from pipelines.sources.source import Task
 from pipelines.storage import spill
 
-NO_GENOME = -2
 _ENTRIES_PER_PARTITION = 1_500_000
 _SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 4_000_000
 
@@ -51,7 +49,7 @@ class PlacedBlock:
 class Rows:
     columns: Columns
     labels: np.ndarray
-    """A class, `UNLABELLED` or `NO_GENOME`. With reports every class is 0."""
+    """A class, `UNLABELLED` or `NO_SIDE_LINE`. With reports every class is 0."""
     hashes: np.ndarray
     training: np.ndarray
     held_out: np.ndarray
@@ -61,13 +59,10 @@ def row_hashes(stem: str, positions: np.ndarray, seed: int) -> np.ndarray:
     return salted(positions, f"row {seed} {stem}")
 
 
-def store_block(task: Task, job: Job, movies: movielens.Movies | None) -> list[StoredBlock]:
-    block = read_block(task, job.source, movies)
+def store_block(task: Task, job: Job) -> list[StoredBlock]:
+    block = read_block(task, job.source)
     columns = block.columns
     labels = np.zeros(columns.rows, np.int16) if block.labels is None else block.labels
-    if movies:
-        movie = columns.texts[movielens.KEY]
-        labels = np.where(movie.per_row(movies.positions(movie).is_valid()), labels, np.int16(NO_GENOME))
     path = job.scratch.path("blocks", str(task.index))
     spill.write_table(path, columns.to_arrow().append_column("label", pa.array(labels)))
     sizes = np.bincount(task.pieces_of(block.lines), minlength=len(task.pieces))

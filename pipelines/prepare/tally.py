@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from llp_core.encoding.columns import Columns
+from llp_core.encoding.columns import Columns, Text
 from llp_core.encoding.hashing import below, hash_text, salted, uniform
 from pipelines import progress
 from pipelines.config.schema import Config
@@ -25,6 +25,8 @@ class Tally:
     values: Spill
     bags: list[Spill]
     sample: str
+    side_keys: list[str]
+    """For each side table, a table of the rows that have each key."""
 
 
 def counted_columns(config: Config) -> list[str]:
@@ -45,12 +47,18 @@ def tally_block(block: PlacedBlock, job: Job, members: Sequence[Members]) -> lis
         )
 
     sampled = rows.training[uniform(salted(rows.hashes[rows.training], "sample")) < block.sample_rate]
-    texts = {column: rows.columns.texts[column] for column in job.config.features.texts}
+    keyed = [column for join in job.source.request.joins for column in join.table.row_columns]
+    texts = {column: rows.columns.texts[column] for column in (*job.config.features.texts, *keyed)}
     sample = Columns(rows.columns.rows, texts, rows.columns.numbers).take(sampled)
     path = job.scratch.path("sample", name)
     write_table(path, sample.to_arrow(dictionaries=False))
+    side_keys = []
+    for position, join in enumerate(job.source.request.joins):
+        keys = Text.together([rows.columns.texts[column] for column in join.table.row_columns])
+        side_keys.append(job.scratch.path(f"side-keys-{position}", name))
+        write_table(side_keys[-1], _counts(keys, rows).rename_columns({"value": "key"}))
     progress.advance("counting", rows.columns.rows)
-    return [Tally(by_value, by_bag, path)]
+    return [Tally(by_value, by_bag, path, side_keys)]
 
 
 def first_appearances(codes: np.ndarray) -> np.ndarray:
@@ -61,14 +69,14 @@ def first_appearances(codes: np.ndarray) -> np.ndarray:
 def _count_values(rows: Rows, columns: list[str]) -> pa.Table:
     parts = [pa.schema({"column": "int16", "value": "string", "rows": "int64"}).empty_table()]
     for position, column in enumerate(columns):
-        text = rows.columns.texts[column]
-        counts = np.bincount(text.codes.take(rows.training), minlength=len(text.values))
-        parts.append(
-            table_of(column=np.full(len(counts), position, np.int16), value=text.values, rows=counts).filter(
-                counts > 0
-            )
-        )
+        counts = _counts(rows.columns.texts[column], rows)
+        parts.append(counts.add_column(0, "column", pa.array(np.full(len(counts), position, np.int16))))
     return pa.concat_tables(parts).combine_chunks()
+
+
+def _counts(text: Text, rows: Rows) -> pa.Table:
+    counts = np.bincount(text.codes.take(rows.training), minlength=len(text.values))
+    return table_of(value=text.values, rows=counts).filter(counts > 0)
 
 
 def _count_bags(

@@ -9,17 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from llp_core.data.features import FeatureSpace
-from llp_core.encoding import fitting
 from llp_core.encoding.columns import Columns
-from llp_core.encoding.encoders import Buckets, Encoding, Hashed, Items, Vocabulary
+from llp_core.encoding.encoders import Encoding
 from llp_core.errors import InputError
 from pipelines.config import limits
-from pipelines.config.sections import FeatureColumns
+from pipelines.prepare.encoders import fit_columns
 from pipelines.prepare.job import Job
 from pipelines.prepare.proxies import PACKED_VALUES, ClusterProxies, ColumnProxies
+from pipelines.prepare.side_features import add_side_tables
 from pipelines.prepare.tally import Tally, counted_columns
 from pipelines.runs.layout import ENCODING, ITEMS
-from pipelines.sources import movielens
 from pipelines.storage import files, spill
 
 _BY_FREQUENCY = [("column", "ascending"), ("rows", "descending"), ("value", "ascending")]
@@ -40,15 +39,6 @@ class Fitted:
     row_bytes: int
     proxies: ColumnProxies | ClusterProxies
     warnings: list[str]
-
-
-def load_items(job: Job, paths: list[str]) -> list[movielens.Movies]:
-    movies, items, table = movielens.load_movies(paths)
-    files.write(job.scratch.path("items.json"), items.model_dump_json().encode())
-    if job.config.features.item:
-        with files.create(job.output(ITEMS)) as file:
-            np.save(file, table)
-    return [movies]
 
 
 def load_encoding(folder: str) -> tuple[Encoding, FeatureSpace]:
@@ -97,23 +87,8 @@ def fit_encoding(job: Job, tops: Sequence[TopValues], tallies: Sequence[Tally]) 
         zip(columns, np.sum([top.distinct for top in tops], axis=0).reshape(-1).tolist(), strict=False)
     )
 
-    too_many = [name for name in features.categorical if distinct[name] > features.max_values]
-    dropped = too_many if features.too_many_values == "drop" else []
-    vocabularies = [
-        _vocabulary(name, frequent[name], features) for name in features.categorical if name not in dropped
-    ]
-    crosses = [*([name] for name in features.hashed), *map(list, features.crosses)]
-    encoding = Encoding(
-        slotted=[
-            *vocabularies,
-            *(_buckets(name, sample.numbers[name], features) for name in features.numeric),
-            *(Hashed(columns=cross, slots=features.hash_buckets) for cross in crosses),
-        ],
-        standardised=[fitting.fit_standardised(name, sample.numbers[name]) for name in features.standardised],
-        items=Items.model_validate(files.read_json(job.scratch.path("items.json")))
-        if features.item
-        else None,
-    )
+    own, warnings = fit_columns(features, frequent, distinct, sample.numbers.__getitem__)
+    encoding, item_table, side_warnings = add_side_tables(own, job, sample, tallies)
     if not (encoding.slotted or encoding.standardised or encoding.items):
         raise InputError(f"features: every column has over {features.max_values:,} values and was dropped.")
     if encoding.offsets[-1] > limits.SLOTS:
@@ -121,40 +96,14 @@ def fit_encoding(job: Job, tops: Sequence[TopValues], tallies: Sequence[Tally]) 
             f"features need {encoding.offsets[-1]:,} slots; the limit is {limits.SLOTS:,}. Lower max_values."
         )
     files.write(job.output(ENCODING), encoding.model_dump_json().encode())
-    _, space = load_encoding(job.folder)
+    if encoding.items:
+        with files.create(job.output(ITEMS)) as file:
+            np.save(file, item_table)
+    space = encoding.space(item_table)
 
     proxies: ColumnProxies | ClusterProxies
     if config.proxy.column:
         proxies = ColumnProxies.fit(config.proxy.column, frequent[config.proxy.column], config.proxy)
     else:
         proxies = ClusterProxies.fit(encoding.encode(sample), space, config.proxy.buckets, config.seed)
-    warnings = [
-        f"features: {name!r} has {distinct[name]:,} values, over max_values, and was dropped."
-        for name in dropped
-    ]
-    warnings += [
-        f"features: no value of {vocabulary.column!r} occurs {features.min_count} times, so it teaches "
-        "nothing."
-        for vocabulary in vocabularies
-        if not vocabulary.values
-    ]
-    warnings += [
-        f"features: {name!r} is missing in every row."
-        for name in features.numbers
-        if np.isnan(sample.numbers[name]).all()
-    ]
-    return [Fitted(space.row_bytes, proxies, warnings)]
-
-
-def _vocabulary(name: str, frequent: pa.Table, features: FeatureColumns) -> Vocabulary:
-    frequent = frequent.filter(pc.field("rows") >= features.min_count)
-    is_value = np.asarray(pc.not_equal(frequent["value"], ""))
-    kept = frequent.filter((np.cumsum(is_value) <= features.max_values) | ~is_value)
-    counts = dict(zip(kept["value"].to_pylist(), kept["rows"].to_pylist(), strict=True))
-    return fitting.fit_vocabulary(name, counts, features.missing == "mean")
-
-
-def _buckets(name: str, sample: np.ndarray, features: FeatureColumns) -> Buckets:
-    exponential = features.cuts == "exponential"
-    cuts = fitting.EXPONENTIAL_CUTS if exponential else fitting.quantile_cuts(sample, features.buckets)
-    return fitting.fit_buckets(name, sample, cuts, features.missing == "mean")
+    return [Fitted(space.row_bytes, proxies, warnings + side_warnings)]

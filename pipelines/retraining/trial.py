@@ -25,9 +25,7 @@ from pipelines.prepare.catalogue import totals_of
 from pipelines.prepare.lookup import bags_by_keys
 from pipelines.prepare.output import Prepared
 from pipelines.runs.scorer import Scorer
-from pipelines.scoring.rows import movies_for
 from pipelines.sources.blocks import read_block
-from pipelines.sources.movielens import Movies
 from pipelines.sources.requests import rows_source, scoring_request, training_request
 from pipelines.sources.source import Request, Source, Task, list_files
 
@@ -58,7 +56,6 @@ class _Job:
     bags: int
     scorers: Sequence[str]
     source: Source
-    movies: Movies | None
 
 
 @dataclass(frozen=True)
@@ -89,8 +86,7 @@ def run_trial(
     def build(phases: Phases) -> Outputs:
         scratch = phases.scratch
         source = rows_source("data", data, request, scratch.path("data"))
-        movies = movies_for(source, inputs, data)
-        job = _Job(scratch, config, prepared.folder, len(totals), scorers, source, movies)
+        job = _Job(scratch, config, prepared.folder, len(totals), scorers, source)
         return phases.merge_each(plan_reading(phases, inputs, source), sum_by_bag, job)
 
     if not (summed := run_graph(build, prepared.folder, beam_arguments)):
@@ -104,7 +100,7 @@ def run_trial(
 
 
 def sum_by_bag(task: Task, job: _Job) -> list[_Sums]:
-    block = read_block(task, job.source, job.movies)
+    block = read_block(task, job.source)
     columns = block.columns if block.labels is None else block.columns.take(np.flatnonzero(block.labels >= 0))
     if not columns.rows:
         return []

@@ -26,8 +26,8 @@ def carry_over(network: Network, old: Encoding, new: Encoding) -> Network:
             if (slots := _earlier_slots(earlier, encoder)) is not None:
                 kernel[offset : offset + encoder.slots] = before[earlier_offset + slots]
 
-    scales = {scale.column: scale for scale in old.standardised}
-    for position, scale in enumerate(new.standardised, start=new.offsets[-1]):
+    scales = {scale.column: scale for scale in old.scales}
+    for position, scale in enumerate(new.scales, start=new.offsets[-1]):
         if was := scales.get(scale.column):
             bias += kernel[position] * (scale.mean - was.mean) / was.deviation
             kernel[position] *= scale.deviation / was.deviation

@@ -116,6 +116,8 @@ def config_for(config: Config, windows: Sequence[Window]) -> Config:
             grouping["keys"].append(PART_COLUMN)
             if report and report["keys"]:
                 report["keys"].append(PART_COLUMN)
+    for table in raw["features"]["side_tables"]:
+        table["path"] = _filled(table["path"], windows[-1])
     raw["evaluate"] |= {"hold_out": "bags", "path": _filled(config.evaluate.path, windows[-1])}
     return check_config(raw, "retrain")
 

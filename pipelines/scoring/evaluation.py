@@ -23,9 +23,8 @@ from pipelines.runs.contents import checksum
 from pipelines.runs.layout import EVALUATION_REJECTS, HELD_OUT
 from pipelines.runs.scorer import Scorer
 from pipelines.scoring.metrics import ScoreSums
-from pipelines.scoring.rows import movies_for, other_rows
+from pipelines.scoring.rows import other_rows
 from pipelines.sources.blocks import read_block
-from pipelines.sources.movielens import Movies
 from pipelines.sources.planning import layout_of, plan_serially
 from pipelines.sources.requests import rows_source, scoring_request
 from pipelines.sources.source import InputFile, Source, Task, list_files
@@ -39,7 +38,6 @@ Scored = tuple[ScoreSums | None, list[Receipt]]
 class EvaluationFile:
     source: Source
     inputs: list[InputFile]
-    movies: Movies | None
 
     @staticmethod
     def of(config: Config, encoding: Encoding | None = None, scratch: str = "") -> EvaluationFile | None:
@@ -51,7 +49,7 @@ class EvaluationFile:
         source = rows_source("evaluate", data, scoring_request(config, encoding, config.label), scratch)
         inputs = list_files(data, "evaluate")
         layout_of(inputs, source)
-        return EvaluationFile(source, inputs, movies_for(source, inputs, data))
+        return EvaluationFile(source, inputs)
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -60,7 +58,7 @@ class EvaluationFile:
         return stamps, checksum([(one.path, one.size) for one in self.inputs])
 
     def read(self, task: Task, encoding: Encoding) -> tuple[Labelled, Receipt]:
-        block = read_block(task, self.source, self.movies)
+        block = read_block(task, self.source)
         labels = np.asarray(block.labels)
         labelled = np.flatnonzero(labels >= 0)
         features = encoding.encode(block.columns.take(labelled))

@@ -18,7 +18,6 @@ from pipelines.execution.scratch import Scratch
 from pipelines.prepare.lookup import bags_by_keys
 from pipelines.runs.scorer import Scorer
 from pipelines.sources.blocks import REJECTS, read_block
-from pipelines.sources.movielens import Movies
 from pipelines.sources.source import InputFile, Source, Task
 from pipelines.storage import files, spill
 from pipelines.storage.csv_output import csv_bytes
@@ -39,7 +38,6 @@ class Prediction:
     scratch: Scratch
     scorer: str
     source: Source
-    movies: Movies | None
     conditioning: Conditioning | None
     max_malformed: float
     out: str
@@ -65,7 +63,7 @@ def build(phases: Phases, job: Prediction, inputs: Sequence[InputFile]) -> Outpu
 
 
 def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
-    scorer, block = job.scratch.load_once(Scorer.load, job.scorer), read_block(task, job.source, job.movies)
+    scorer, block = job.scratch.load_once(Scorer.load, job.scorer), read_block(task, job.source)
     features = scorer.encoding.encode(block.columns)
     logits, conditioned = scorer.network.logits(features, scorer.space), 0
     if job.conditioning:

@@ -9,11 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from llp_core.encoding.bands import Bands
-from llp_core.encoding.columns import Columns, Text
+from llp_core.encoding.columns import KEY_SEPARATOR, Columns, Text
 from llp_core.errors import InputError
-from pipelines.sources import cells, movielens
+from pipelines.sources import cells
 from pipelines.sources.bands import cut_into_bands, recognise_bands
-from pipelines.sources.movielens import Movies
 from pipelines.sources.planning import read_raw
 from pipelines.sources.source import PART_COLUMN, Fault, Source, Task
 
@@ -21,6 +20,8 @@ Value = TypeVar("Value")
 REJECTS = pa.schema(
     {"file": "string", "line": "int64", "column": "string", "value": "string", "cause": "string"}
 )
+NO_SIDE_LINE = -2
+"""In place of a label, for a row that a side table leaves out."""
 _SHOWN_CHARACTERS = 200
 
 
@@ -36,7 +37,7 @@ class Block:
     """A few of them, to show where `label.positive` seems not to fit."""
 
 
-def read_block(task: Task, source: Source, movies: Movies | None = None) -> Block:
+def read_block(task: Task, source: Source) -> Block:
     """Raises at the first malformed row unless the source tolerates them."""
     raw, request, layout = read_raw(task, source), source.request, task.pieces[0].layout
     table, faults = raw.table, list(raw.faults)
@@ -51,8 +52,6 @@ def read_block(task: Task, source: Source, movies: Movies | None = None) -> Bloc
         if name == PART_COLUMN:
             parts = Text.of(pa.array([piece.file.part for piece in task.pieces]))
             return parts.take(task.pieces_of(raw.lines))
-        if movies and name in request.joined:
-            return movies.genres_of(cells.parse_text(table[movielens.KEY], "text", source.key).value)
         if (rule := request.bands.get(name)) and rule.source and rule.cuts:
             written = cells.parse_text(table[name], "text", source.key).value
             return checked(name, recognise_bands(written, Bands(rule.source, rule.cuts, rule.names)))
@@ -67,9 +66,9 @@ def read_block(task: Task, source: Source, movies: Movies | None = None) -> Bloc
         return checked(name, cells.parse_numbers(table[name], layout.decimal, source.key)).astype(np.float32)
 
     labels, label_values = None, []
-    drawn_later = {name for name, rule in request.derived.items() if rule.random}
+    later = {*request.joined, *(name for name, rule in request.derived.items() if rule.random)}
     try:
-        texts = {name: text_of(name) for name in request.texts if name not in drawn_later}
+        texts = {name: text_of(name) for name in request.texts if name not in later}
         columns = Columns(len(table), texts, {name: numbers_of(name) for name in request.numbers})
         if label := request.label:
             labels = checked(
@@ -81,6 +80,19 @@ def read_block(task: Task, source: Source, movies: Movies | None = None) -> Bloc
         verbatim = {name: cells.as_strings(table[name]) for name in request.verbatim}
     except pa.ArrowInvalid as error:
         raise InputError(f"{task.pieces[0].file.path} has a column that is not text: {error}") from None
+
+    for join in request.joins:
+        side, keys = join.lookup(), Text.together([texts[name] for name in join.table.row_columns])
+        places = pc.index_in(keys.values, side.keys)
+        for name in set(join.table.joined) & set(request.texts):
+            texts[name] = keys.with_values(side.columns.texts[name].strings().take(places).fill_null(""))
+        unmatched = keys.per_row(places.is_null()) & join.trains
+        if join.leaves_out and unmatched.any():
+            labels = np.where(unmatched, NO_SIDE_LINE, 0 if labels is None else labels).astype(np.int16)
+        elif join.table.required and unmatched.any():
+            values = pc.replace_substring(keys.strings().filter(unmatched), KEY_SEPARATOR, " / ")
+            cause = f"has no line in {join.key}, which is required"
+            faults.append(Fault(raw.lines[unmatched], values, " / ".join(join.table.row_columns), cause))
 
     rejects, lines = rejects_table(task, faults), raw.lines
     if len(rejects):

@@ -1,83 +1,83 @@
-"""The movies of a MovieLens folder: their genres, and the vector that stands for each."""
-
-import re
-from dataclasses import dataclass
+"""The movies of a MovieLens folder, as a side table of genres and of the tag genome."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from llp_core.encoding.columns import Text
-from llp_core.encoding.encoders import Items
+from llp_core.encoding.columns import Columns, Text
 from llp_core.errors import InputError
-from pipelines.config.sections import Data
-from pipelines.sources.source import InputFile
+from pipelines.config.schema import Config
+from pipelines.config.sections import SideTable, Table
+from pipelines.sources.side_tables import Join, Lines
+from pipelines.sources.source import InputFile, list_files
 from pipelines.storage import files
 
-KEY, JOINED = "movieId", ("genres",)
+_KEY = "movieId"
+LEFT_OUT = "no_genome"
+"""The accounting's name for the ratings that training does without."""
 
 
-@dataclass(frozen=True)
-class Movies:
-    """The movies that have a vector. Ratings of any other are left out, as in the paper."""
-
-    ids: pa.Array
-    genres: pa.Array
-
-    def positions(self, movie: Text) -> pa.Array:
-        return pc.index_in(movie.values, self.ids)
-
-    def genres_of(self, movie: Text) -> Text:
-        return movie.with_values(self.genres.take(self.positions(movie)).fill_null(""))
+def preset(config: Config, trains: bool) -> list[Join]:
+    if config.data.format != "movielens":
+        return []
+    vector = ("*",) if config.features.item else ()
+    table = SideTable(path="movies.csv", keys=(_KEY,), joined=("genres",), vector=vector)
+    return [Movies("data.format", table, trains, config.data)]
 
 
-def side_files(data: Data, ratings: InputFile) -> list[str]:
-    """movies.csv, then the genome's two files if they are there and wanted."""
-    folder = re.sub(r"/[^/]*$", "", ratings.path)
-    movies, scores, tags = (
-        files.join(folder, f"{name}.csv") for name in ("movies", "genome-scores", "genome-tags")
-    )
-    paths = [movies, scores, tags] if data.genome and files.exists(scores) else [movies]
-    for path in paths:
-        if not files.exists(path):
-            raise InputError(f"data.path: a MovieLens folder needs {path}.")
-    return paths
+class Movies(Join):
+    """It lies beside the ratings. As in the paper, training leaves out the movies that have no vector."""
+
+    leaves_out = True
+
+    def files(self) -> list[InputFile]:
+        """The list of movies, then the genome's two files if they are there and wanted."""
+        folder = list_files(self.rows, "data")[0].path.rpartition("/")[0]
+        paths = [files.join(folder, f"{name}.csv") for name in ("movies", "genome-scores", "genome-tags")]
+        paths = paths if self.trains and self.rows.genome and files.exists(paths[1]) else paths[:1]
+        for path in paths:
+            if not files.exists(path):
+                raise InputError(f"data.path: a MovieLens folder needs {path}.")
+        return list_files(Table(path=paths), "data")
+
+    def check(self) -> None:
+        self.files()
+
+    def read(self, features: bool) -> Lines:
+        movies, *genome = (file.path for file in self.files())
+        listing = _read(movies, movieId=pa.int32(), genres=pa.string())
+        ids, genres = listing[_KEY].combine_chunks(), listing["genres"].combine_chunks()
+        vectors = {}
+        if features and self.table.vector:
+            ids, vectors = _genome(*genome) if genome else (ids, _genre_flags(genres))
+        elif genome:
+            ids = pc.unique(_read(genome[0], movieId=pa.int32())[_KEY])
+        genres = genres.take(pc.index_in(ids, listing[_KEY].combine_chunks())).fill_null("")
+        columns = Columns(len(ids), {"genres": Text.of(genres)}, vectors)
+        return Lines(ids.cast(pa.string()), columns, self.table.model_copy(update={"vector": tuple(vectors)}))
 
 
-def load_movies(paths: list[str]) -> tuple[Movies, Items, np.ndarray]:
-    """The movies, their encoder, and the item table, which ends with the mean row for unknown movies.
-
-    The table is centred. On scores that are all positive Adam moves a unit's weights in step, and ReLUs die.
-    """
-    listing = _read(paths[0], movieId=pa.int32(), genres=pa.string())
-    ids, names, vectors = _genome(*paths[1:]) if paths[1:] else _genre_flags(listing)
-    genres = listing["genres"].take(pc.index_in(ids, listing[KEY].combine_chunks())).combine_chunks()
-    movies = Movies(ids.cast(pa.string()), genres)
-    items = Items(column=KEY, ids=movies.ids.to_pylist(), score_names=names)
-    vectors -= vectors.mean(axis=0, dtype=np.float64)
-    return movies, items, np.pad(vectors, [(0, 1), (0, 0)])
-
-
-def _genome(scores_path: str, tags_path: str) -> tuple[pa.Array, list[str], np.ndarray]:
+def _genome(scores_path: str, tags_path: str) -> tuple[pa.Array, dict[str, np.ndarray]]:
     scores = _read(scores_path, movieId=pa.int32(), tagId=pa.int32(), relevance=pa.float32())
     tags = _read(tags_path, tagId=pa.int32(), tag=pa.string())
-    ids = pc.unique(scores[KEY]).sort()
-    vectors = np.full((len(ids), len(tags)), np.nan, np.float32)
-    columns = pc.index_in(scores["tagId"], tags["tagId"].combine_chunks())
-    if not columns.null_count:
-        vectors[pc.index_in(scores[KEY], ids).to_numpy(), columns.to_numpy()] = scores["relevance"]
-    if not len(scores) or len(scores) != vectors.size or np.isnan(vectors).any():
+    ids = pc.unique(scores[_KEY]).sort()
+    vectors = np.full((len(tags), len(ids)), np.nan, np.float32)
+    tag = pc.index_in(scores["tagId"], tags["tagId"].combine_chunks())
+    if not tag.null_count:
+        vectors[tag.to_numpy(), pc.index_in(scores[_KEY], ids).to_numpy()] = scores["relevance"]
+    by_tag = {f"tag {name}": vector for name, vector in zip(tags["tag"].to_pylist(), vectors, strict=True)}
+    if not len(scores) or len(scores) != len(by_tag) * len(ids) or np.isnan(vectors).any():
         raise InputError(f"{scores_path} must give each of its movies one score for each tag of {tags_path}.")
-    return ids, [f"tag {tag}" for tag in tags["tag"].to_pylist()], vectors
+    return ids, by_tag
 
 
-def _genre_flags(listing: pa.Table) -> tuple[pa.Array, list[str], np.ndarray]:
-    lists = pc.split_pattern(listing["genres"].combine_chunks(), "|")
-    genres = pc.unique(lists.flatten()).sort()
-    vectors = np.zeros((len(listing), len(genres)), np.float32)
-    vectors[pc.list_parent_indices(lists).to_numpy(), pc.index_in(lists.flatten(), genres).to_numpy()] = 1
-    return listing[KEY].combine_chunks(), [f"genre {genre}" for genre in genres.to_pylist()], vectors
+def _genre_flags(genres: pa.Array) -> dict[str, np.ndarray]:
+    lists = pc.split_pattern(genres, "|")
+    names = pc.unique(lists.flatten()).sort()
+    flags = np.zeros((len(names), len(genres)), np.float32)
+    flags[pc.index_in(lists.flatten(), names).to_numpy(), pc.list_parent_indices(lists).to_numpy()] = 1
+    return {f"genre {name}": flag for name, flag in zip(names.to_pylist(), flags, strict=True)}
 
 
 def _read(path: str, **types: pa.DataType) -> pa.Table:

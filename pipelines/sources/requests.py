@@ -1,11 +1,13 @@
 """Which columns each job needs of the rows."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from llp_core.encoding.encoders import Encoding
 from pipelines.config.schema import Config
 from pipelines.config.sections import Data, Label
 from pipelines.sources import movielens
+from pipelines.sources.side_tables import Join
 from pipelines.sources.source import Request, Source
 
 
@@ -19,7 +21,7 @@ def training_request(config: Config) -> Request:
     numbers = dict.fromkeys(features.standardised, "features.standardised")
     numbers |= dict.fromkeys(features.numeric, "features.numeric")
     # With reports the label column is never read, so nothing in it can reach the model.
-    return _request(config, texts, numbers, {}, None if config.reports else config.label)
+    return _request(config, texts, numbers, {}, None if config.reports else config.label, trains=True)
 
 
 def scoring_request(
@@ -33,7 +35,7 @@ def scoring_request(
     texts = dict.fromkeys(encoding.text_columns if encoding else config.features.texts, "features")
     numbers = dict.fromkeys(encoding.number_columns if encoding else config.features.numbers, "features")
     texts |= key_columns(config) if keys else {}
-    return _request(config, texts, numbers, dict.fromkeys(keep, "--keep"), label)
+    return _request(config, texts, numbers, dict.fromkeys(keep, "--keep"), label, trains=False)
 
 
 def key_columns(config: Config) -> dict[str, str]:
@@ -43,6 +45,7 @@ def key_columns(config: Config) -> dict[str, str]:
 
 
 def rows_source(key: str, data: Data, request: Request, scratch: str = "") -> Source:
+    request = replace(request, joins=tuple(replace(one, rows=data, scratch=scratch) for one in request.joins))
     return Source(key, data, request, scratch, int(data.block_mb * (1 << 20)), data.max_malformed > 0)
 
 
@@ -52,9 +55,13 @@ def _request(
     numbers: Mapping[str, str],
     verbatim: Mapping[str, str],
     label: Label | None,
+    trains: bool,
 ) -> Request:
-    joined = movielens.JOINED if config.data.format == "movielens" else ()
-    if joined:
-        texts = {movielens.KEY: "data.format"} | texts
+    joins = movielens.preset(config, trains) + [
+        Join(f"features.side_tables[{index}]", table, trains, config.data)
+        for index, table in enumerate(config.features.side_tables)
+    ]
+    joins = [join for join in joins if trains or set(join.table.joined) & set(texts)]
+    texts = {name: join.key for join in joins for name in join.table.row_columns} | texts
     may_lack = config.label.column if config.label and not label else None
-    return Request(texts, numbers, verbatim, label, config.derived, joined, may_lack)
+    return Request(texts, numbers, verbatim, label, config.derived, tuple(joins), may_lack)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,12 +30,16 @@ class Request:
     """Text exactly as written."""
     label: Label | None = None
     derived: Mapping[str, Derived] = field(default_factory=dict)
-    joined: tuple[str, ...] = ()
-    """Text columns that come from the item table."""
+    joins: tuple[Any, ...] = ()
+    """A `side_tables.Join` for each side table to consult. That module reads through this one."""
     may_lack: str | None = None
     """The label column, which a file with no header may be without."""
     bands: Mapping[str, Derived] = field(default_factory=dict)
     """A report's keys that name the bands of a derived column, each with that column's rule."""
+
+    @property
+    def joined(self) -> list[str]:
+        return [name for join in self.joins for name in join.table.joined]
 
     @property
     def file_columns(self) -> dict[str, str]:

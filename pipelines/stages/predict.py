@@ -18,7 +18,7 @@ from pipelines.runs.layout import MODEL, SCORER
 from pipelines.runs.registry import model_folder, read_index
 from pipelines.runs.scorer import Scorer
 from pipelines.scoring import prediction
-from pipelines.scoring.rows import movies_for, other_rows
+from pipelines.scoring.rows import other_rows
 from pipelines.sources.planning import layout_of
 from pipelines.sources.requests import rows_source, scoring_request
 from pipelines.sources.source import list_files
@@ -59,9 +59,8 @@ def predict(
         scratch = phases.scratch
         conditioning = _conditioning(folder, scorer, scratch.folder) if condition else None
         source = rows_source("data", data, request, scratch.path("data"))
-        movies = movies_for(source, inputs, data)
         job = prediction.Prediction(
-            scratch, scorer_path, source, movies, conditioning, data.max_malformed, out, rejects
+            scratch, scorer_path, source, conditioning, data.max_malformed, out, rejects
         )
         return prediction.build(phases, job, inputs)
 
@@ -74,7 +73,7 @@ def predict(
             files.delete_folder(work)
     if counts is None:
         return None
-    _warn(counts, condition)
+    _warn(counts, condition, [" x ".join(table.columns) for table in scorer.encoding.side_tables])
     return counts
 
 
@@ -124,7 +123,7 @@ def _conditioning(folder: str, scorer: Scorer, work: str) -> prediction.Conditio
     return prediction.Conditioning(folder, path)
 
 
-def _warn(counts: dict[str, Any], condition: bool) -> None:
+def _warn(counts: dict[str, Any], condition: bool, side_keys: Sequence[str]) -> None:
     rows = counts["rows"]
     if counts["malformed"]:
         LOG.warning(
@@ -136,9 +135,12 @@ def _warn(counts: dict[str, Any], condition: bool) -> None:
             f"{rows - counts['conditioned']:,}",
             f"{rows:,}",
         )
-    if unseen := {
-        column: count for column, count in counts["rare_or_unseen"].items() if count > _MOSTLY_UNSEEN * rows
-    }:
+    unseen = dict(counts["rare_or_unseen"])
+    for key in side_keys:
+        if unmatched := unseen.pop(key, 0):
+            message = "%s rows have a %s that the model's side table lacks; its columns are missing for them."
+            LOG.warning(message, f"{unmatched:,}", key)
+    if unseen := {column: count for column, count in unseen.items() if count > _MOSTLY_UNSEEN * rows}:
         shares = ", ".join(f"{column!r} ({count / rows:.0%})" for column, count in unseen.items())
         LOG.warning(
             "Most values were rare or unseen in training in %s. Are they spelled as they were then?", shares

@@ -74,13 +74,14 @@ def test_a_column_of_mostly_zeros_keeps_its_resolution():
 def test_a_vocabulary_has_slots_for_missing_and_unseen_values():
     values = ["US", "NA", "", "fr", "zz", "us"]
     columns = Columns(len(values), {"c": Text.of(pa.array(values))}, {})
-    assert fitting.fit_vocabulary("c", {"US": 9, "": 7, "NA": 5, "FR": 2}, False).encode(
-        columns
-    ).tolist() == [2, 3, 0, 4, 1, 2]
-    assert fitting.fit_vocabulary("c", {"US": 9, "": 7}, False).encode(columns).tolist() == [2, 0, 0, 1, 1, 2]
-    assert (
-        fitting.fit_vocabulary("c", {"US": 3, "NA": 3, "FR": 3}, True).encode(columns)[2] == 3
-    )  # the mean code
+
+    def slots(counts, by_mean=False):
+        frequent = pa.table({"value": list(counts), "rows": list(counts.values())})
+        return fitting.fit_vocabulary("c", frequent, 10, by_mean).encode(columns).tolist()
+
+    assert slots({"US": 9, "": 7, "NA": 5, "FR": 2}) == [2, 3, 0, 4, 1, 2]
+    assert slots({"US": 9, "": 7}) == [2, 0, 0, 1, 1, 2]
+    assert slots({"US": 3, "NA": 3, "FR": 3}, by_mean=True)[2] == 3
 
 
 @given(st.lists(st.integers(1, 1000), min_size=5))

@@ -1,0 +1,159 @@
+"""A side table: a line for each key, small enough for one worker to hold."""
+
+from __future__ import annotations
+
+import re
+import threading
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from llp_core.encoding.columns import KEY_SEPARATOR, Columns, Text
+from llp_core.errors import InputError
+from pipelines.config import limits
+from pipelines.config.load import suggest
+from pipelines.config.sections import Data, SideTable
+from pipelines.sources import cells
+from pipelines.sources.blocks import read_block
+from pipelines.sources.planning import layout_of, plan_serially
+from pipelines.sources.source import InputFile, Request, Source, list_files, plain_name
+from pipelines.storage import files
+
+_reading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Lines:
+    keys: pa.Array
+    columns: Columns
+    table: SideTable
+    """With each feature listed by its own name."""
+
+
+@dataclass(frozen=True)
+class Join:
+    """A side table, as one job's rows meet it."""
+
+    key: str
+    """Where the config names it."""
+    table: SideTable = field(hash=False)
+    trains: bool
+    """A trained model holds the features, so later jobs read the table only for its `joined` columns."""
+    rows: Data = field(hash=False)
+    scratch: str = ""
+    leaves_out: ClassVar[bool] = False
+    """Whether training does without the rows that have no line."""
+
+    def files(self) -> list[InputFile]:
+        return list_files(self.table, self.key)
+
+    def check(self) -> None:
+        """Raises for a column that is missing."""
+        layout_of(self.files(), self._source(self._expanded()))
+
+    def lookup(self) -> Lines:
+        """The keys and the joined columns, read once in each process."""
+        with _reading:
+            return _lookup(self)
+
+    def read(self, features: bool) -> Lines:
+        table = self.table.model_copy(update=dict.fromkeys(SideTable.KINDS, ()))
+        if features:
+            table = self._expanded() if self.table.lists_columns else self._guessed()
+        source = self._source(table)
+        tasks = plan_serially(self.files(), source)
+        lines = sum(piece.lines for task in tasks for piece in task.pieces)
+        if (size := lines * len(source.request.file_columns)) > limits.SIDE_CELLS:
+            raise InputError(
+                f"{self.key} has {size:,} cells in use; the limit is {limits.SIDE_CELLS:,}. List fewer "
+                "columns, or join the table to the rows beforehand."
+            )
+        blocks = [read_block(task, source) for task in tasks]
+        if not sum(block.columns.rows for block in blocks):
+            raise InputError(f"{self.key}.path holds no lines.")
+        columns = Columns.from_arrow(pa.concat_tables(block.columns.to_arrow(False) for block in blocks))
+        keys = Text.together([columns.texts[name] for name in table.keys])
+
+        def place(line: int) -> str:
+            for task, block in zip(tasks, blocks, strict=True):
+                if line < len(block.lines):
+                    paths, numbers = task.locate(block.lines[[line]])
+                    return f"{paths[0]} line {numbers[0]}"
+                line -= len(block.lines)
+            raise IndexError(line)
+
+        for line in np.flatnonzero(keys.per_row(cells.matches(keys.values, f"^{KEY_SEPARATOR}*$")))[:1]:
+            raise InputError(f"{self.key}: {place(line)} has no {' or '.join(table.keys)}. Delete the line.")
+        # Codes count up in order of first appearance, so the first repeat is the first that falls behind.
+        for line in np.flatnonzero(keys.codes != np.arange(columns.rows))[:1]:
+            raise InputError(
+                f"{self.key}: {place(line)} repeats the key {shown(keys.strings()[line].as_py())} of "
+                f"{place(keys.codes[line])}; {columns.rows - len(keys.values):,} of {columns.rows:,} lines "
+                f"repeat one. Keep one line for each key, or add a column to {self.key}.keys."
+            )
+        return Lines(keys.values, columns, table)
+
+    def _source(self, table: SideTable) -> Source:
+        def asked(*kinds: str) -> dict[str, str]:
+            return {name: f"{self.key}.{kind}" for kind in kinds for name in getattr(table, kind)}
+
+        request = Request(asked("keys", "joined", "categorical"), asked("numeric", "standardised", "vector"))
+        return Source(self.key, table, request, files.join(self.scratch, re.sub(r"\W", "", self.key)))
+
+    def _other_columns(self) -> list[str]:
+        source = self._source(self.table.model_copy(update=dict.fromkeys(SideTable.KINDS, ())))
+        layout = layout_of(self.files(), source)
+        keys = {place for name, place in layout.positions if name in self.table.keys}
+        return [name.strip() for place, name in enumerate(layout.names) if place not in keys and name.strip()]
+
+    def _expanded(self) -> SideTable:
+        """A name with `*` stands for the columns that it matches and that no other name has claimed."""
+        listed = {kind: getattr(self.table, kind) for kind in SideTable.KINDS}
+        claimed = {plain_name(name) for names in listed.values() for name in names}
+        others, expanded = self._other_columns(), {}
+        for kind, names in listed.items():
+            found: list[str] = []
+            for name in names:
+                if "*" not in name or name in others:
+                    found.append(name)
+                    continue
+                pattern = re.compile(".*".join(map(re.escape, plain_name(name).split("*"))))
+                fitting = [one for one in others if pattern.fullmatch(plain_name(one))]
+                if not (fitting := [one for one in fitting if plain_name(one) not in claimed]):
+                    raise InputError(f"{self.key}.{kind}: no column fits {name!r}. {suggest(name, others)}")
+                found += fitting
+                claimed.update(map(plain_name, fitting))
+            expanded[kind] = tuple(found)
+        return self.table.model_copy(update=expanded)
+
+    def _guessed(self) -> SideTable:
+        """A column is numeric if most of its values are numbers, so that a stray word in it is an error."""
+        if not (names := self._other_columns()):
+            raise InputError(f"{self.key}.path has no column but the keys.")
+        source = replace(self._source(self.table), request=Request(verbatim=dict.fromkeys(names, self.key)))
+        numbers, values, codes = np.zeros((3, len(names)), np.int64)
+        for task in plan_serially(self.files(), source):
+            for place, column in enumerate(read_block(task, source).verbatim.values()):
+                distinct = pc.utf8_trim_whitespace(pc.unique(column).drop_null())
+                distinct = distinct.filter(pc.invert(pc.is_in(distinct, pa.array(cells.MISSING_NUMBERS))))
+                values[place] += len(distinct)
+                numbers[place] += cells.matches(
+                    distinct, r"^[-+$€£]*[\d.,' ]*\d([eE][-+]?\d+)? ?[%$€£]?$"
+                ).sum()
+                codes[place] += cells.matches(distinct, r"^0\d+$|^\d+\.\d+\.\d+$").sum()
+        is_numeric = (2 * numbers > values) & (codes == 0)
+        kinds = {"standardised": np.array(names)[is_numeric], "categorical": np.array(names)[~is_numeric]}
+        return self.table.model_copy(update={kind: tuple(found.tolist()) for kind, found in kinds.items()})
+
+
+@lru_cache(maxsize=16)
+def _lookup(join: Join) -> Lines:
+    return join.read(features=False)
+
+
+def shown(key: str) -> str:
+    return " / ".join(map(repr, key.split(KEY_SEPARATOR)))
