@@ -23,6 +23,7 @@ _HOMES = {
     "SGDBagClassifier": "estimators.sgd",
     "SolverError": "errors",
     "coupon_bags": "classical.coupon",
+    "plan": "planning.frames",
 }
 __all__ = list(_HOMES)
 

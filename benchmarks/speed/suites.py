@@ -163,6 +163,16 @@ def hard_shapes(bench: Bench) -> Iterator[Line]:
         )
 
 
+def plan(bench: Bench) -> Iterator[Line]:
+    """Any of the 26 categorical columns may be a key, and all 39 columns are features."""
+    data = _criteo(bench, rows := bench.scaled(4_500_000))
+    keys = [word for number in range(1, 27) for word in ("--from", f"C{number}")]
+    advise = genbags("plan", data, *keys, "--out", bench.out("plan") / "plan.csv")
+    costs = bench.race({"plan": advise, "small": _ours(bench, "prepare", "small", data)})
+    ratio = costs["plan"].seconds / costs["small"].seconds
+    yield f"`plan` over 26 columns, {rows:,} rows", costs["plan"], f"{ratio:.2f} times `prepare`"
+
+
 def start_up(bench: Bench) -> Iterator[Line]:
     faulty = genbags("run", CONFIGS / "criteo.yaml", "--out", bench.out("none"), "--set", "sead=1")
     for name, command, status in (("`genbags --help`", genbags("--help"), 0), ("A config error", faulty, 2)):
@@ -170,5 +180,5 @@ def start_up(bench: Bench) -> Iterator[Line]:
 
 
 SUITES: dict[str, Callable[[Bench], Iterator[Line]]] = {
-    suite.__name__: suite for suite in (start_up, agreement, criteo, training, movielens, hard_shapes)
+    suite.__name__: suite for suite in (start_up, agreement, criteo, plan, training, movielens, hard_shapes)
 }

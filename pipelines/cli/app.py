@@ -8,6 +8,7 @@ import typer
 
 from pipelines.cli import console, init, retraining, scoring, training
 from pipelines.cli.common import WITH_BEAM_OPTIONS
+from pipelines.cli.plan import plan
 from pipelines.cli.reproduce import reproduce
 
 app = typer.Typer(
@@ -32,6 +33,7 @@ def options(
 
 with_beam_options = app.command(context_settings=WITH_BEAM_OPTIONS)
 with_beam_options(training.demo)
+with_beam_options(plan)
 app.command()(init.init)
 with_beam_options(training.run)
 for stage in training.STAGE_SUMMARIES:

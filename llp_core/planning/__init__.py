@@ -1,0 +1,1 @@
+"""Which reports to ask for: the groupings that teach most about single rows. No label is needed."""

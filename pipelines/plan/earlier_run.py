@@ -1,0 +1,42 @@
+"""What an earlier run adds to a plan: the reports that it holds, and its model's view of each row."""
+
+import numpy as np
+
+from llp_core.encoding.columns import Columns
+from llp_core.models.network import probabilities
+from llp_core.planning.sample import Lines, label_variance
+from pipelines.execution.scratch import Scratch
+from pipelines.plan.subject import Subject
+from pipelines.prepare.catalogue import totals_of
+from pipelines.prepare.lookup import load_lookup
+from pipelines.prepare.output import Prepared
+from pipelines.progress import LOG
+from pipelines.reports.keys import key_hashes
+from pipelines.runs.layout import MODEL, SCORER
+from pipelines.runs.scorer import Scorer
+from pipelines.storage import files
+
+
+def label_variances(subject: Subject, columns: Columns, rate: float) -> np.ndarray:
+    """Of each row's label: by the run's model if there is one, and else by the guessed overall `rate`."""
+    if not subject.run or not files.exists(path := files.join(subject.run, MODEL, SCORER)):
+        return np.full(columns.rows, label_variance(rate))
+    scorer = Scorer.load(path)
+    predicted = probabilities(scorer.network.logits(scorer.encoding.encode(columns), scorer.space))
+    return np.mean(predicted * (1 - predicted), axis=1)
+
+
+def held_reports(subject: Subject, columns: Columns, scratch: Scratch) -> list[Lines]:
+    """The run's bags. A hidden count is taken as noise that is spread evenly over its range."""
+    if not subject.run or not (prepared := Prepared.open(subject.run)):
+        return []
+    totals, reports = totals_of(prepared.bag_table), []
+    noise = totals.noise + np.mean((totals.high - totals.low) ** 2, axis=1) / 12
+    for index, grouping in enumerate(subject.config.bags):
+        if grouping.membership or not set(grouping.keys) <= set(columns.texts):
+            LOG.warning("The plan takes no account of bags[%d], which a row's values do not tell.", index)
+            continue
+        hashes = key_hashes([columns.texts[key] for key in grouping.keys], grouping.ignores_case)
+        bags, lines = np.unique(load_lookup(subject.run, index, scratch)(hashes), return_inverse=True)
+        reports.append(Lines(np.maximum(lines - np.sum(bags < 0), -1), noise[bags[bags >= 0]]))
+    return reports
