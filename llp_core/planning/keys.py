@@ -69,7 +69,8 @@ def count_lines(
     blocks: Iterable[tuple[Columns, np.ndarray]], grouping: Grouping, min_size: float, most: int
 ) -> int | None:
     """The groups of `min_size` or more in blocks of rows with their weights. None if there are too many."""
-    hashes, sizes, lines = np.empty(0, np.uint64), np.empty(0), 0
+    hashes, lines = np.empty(0, np.uint64), 0
+    sizes: np.ndarray = np.empty(0)
     for columns, weights in blocks:
         own = combine(key.of(columns).hashes() for key in grouping)
         merged = Text.of(pa.array(np.concatenate([hashes, own])))

@@ -95,7 +95,7 @@ def store_keys(task: Task, job: Planning, rate: float) -> list[StoredKeys]:
             writer.write_table(table)
         places[name] = (start, sink.tell())
     files.write(path := job.scratch.path("keys", str(task.index)), sink.getvalue())
-    return [StoredKeys(receipt_for(block, task, job.source), path, places, np.count_nonzero(weights))]
+    return [StoredKeys(receipt_for(block, task, job.source), path, places, int(np.sum(weights > 0)))]
 
 
 def choose_reports(blocks: Sequence[StoredKeys], job: Planning) -> list[Planned]:
