@@ -93,7 +93,7 @@ class Buckets(_Stored):
 
     def encode(self, columns: Columns) -> np.ndarray:
         numbers = columns.numbers[self.column]
-        cuts = np.array(self.cuts, np.float32)
+        cuts = np.array(self.cuts, numbers.dtype)
         if len(cuts) < 64:  # comparing with every cut is vectorised, and beats a binary search for each row
             slots = 1 + (numbers >= cuts[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
         else:
@@ -102,14 +102,15 @@ class Buckets(_Stored):
 
 
 class Standardised(_Stored):
-    """(x - mean) / deviation, and 0 where x is missing."""
+    """(x - mean) / deviation, and `missing` where x is missing."""
 
     column: str
     mean: float
     deviation: float
+    missing: float = 0
 
     def encode(self, columns: Columns) -> np.ndarray:
-        return np.nan_to_num((columns.numbers[self.column] - self.mean) / self.deviation)
+        return np.nan_to_num((columns.numbers[self.column] - self.mean) / self.deviation, nan=self.missing)
 
 
 class Keys(_Stored):
@@ -218,16 +219,17 @@ class Encoding(_Stored):
         names = [encoder.column for encoder in self.own.slotted if isinstance(encoder, Buckets)]
         return list(dict.fromkeys(names + [encoder.column for encoder in self.own.standardised]))
 
+    @property
+    def ordered(self) -> tuple[tuple[int, int], ...]:
+        """Half-open runs of slots that are consecutive buckets of one number."""
+        placed = zip(self.offsets, self.slotted, strict=False)
+        return tuple((first + 1, first + one.slots) for first, one in placed if isinstance(one, Buckets))
+
     def space(self, item_table: np.ndarray) -> FeatureSpace:
-        offsets = self.offsets
-        ordered = tuple(
-            (offset + 1, offset + encoder.slots)
-            for offset, encoder in zip(offsets, self.slotted, strict=False)
-            if isinstance(encoder, Buckets)
-        )
-        dtype = FeatureSpace(slots=offsets[-1]).id_dtype
+        slots = self.offsets[-1]
+        dtype = FeatureSpace(slots=slots).id_dtype
         side = tuple((keys.lines[0].astype(dtype), keys.lines[1]) for keys in self.side_tables)
-        return FeatureSpace(len(self.slotted), offsets[-1], len(self.standardised), ordered, item_table, side)
+        return FeatureSpace(len(self.slotted), slots, len(self.standardised), self.ordered, item_table, side)
 
     @cached_property
     def _shape(self) -> FeatureSpace:

@@ -125,7 +125,8 @@ class _Model:
         for place, side in enumerate(self.encoding.side_tables):
             parts = [self._text(name, columns, _has_dates(side.keys)) for name in side.columns]
             lines.append(self.tables["side", str(place)].lookup(tf.strings.join(parts, KEY_SEPARATOR)))
-        values = tf.where(tf.math.is_nan(values), 0.0, values)
+        missing = np.array([one.missing for one in own.standardised], np.float32)
+        values = tf.where(tf.math.is_nan(values), missing, values)
         stored = Features(stacked(ids, self.space.id_dtype), values, stacked(lines, tf.int32))
         whole = self.space.restore(stored, tf.gather, tf.concat)
         return Features(tf.cast(whole.ids, tf.int32), whole.values, whole.items)

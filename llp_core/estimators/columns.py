@@ -1,4 +1,4 @@
-"""From a user's table to a design matrix in which one penalty suits every column."""
+"""From a table in memory to a design matrix, by the encoding that the pipeline uses too."""
 
 from __future__ import annotations
 
@@ -7,132 +7,113 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
-from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import check_array
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from llp_core.data.problem import Matrix
+from llp_core.encoding import columns, fitting
+from llp_core.encoding.encoders import Buckets, Encoding, Standardised, Vocabulary
+from llp_core.encoding.spelling import respell
 from llp_core.errors import InputError
+from llp_core.estimators.frames import as_table
+from llp_core.models.network import one_hot
 
 Numeric = Literal["scaled", "buckets", "raw"]
-_BUCKETS = 32
-_RAREST_CATEGORY = 5
-_DENSE_SHARE = 0.25
+_BUCKETS, _RAREST_CATEGORY, _DENSE_SHARE = 32, 5, 0.25
 
 
 @dataclass(frozen=True)
 class Columns:
     """The encoding of a table. It depends on the values alone, never on their container.
 
-    Text is one-hot. Numbers other than 0/1 are standardised (`scaled`), one-hot by quantile
-    (`buckets`), or left alone (`raw`). A missing number takes the mean and switches on a column of its own.
+    Text is one-hot. Numbers other than 0/1 are standardised (`scaled`), one-hot by quantile (`buckets`), or
+    left alone (`raw`). A missing number switches on a column of its own; a plain number then takes the mean.
     """
 
-    text: np.ndarray
-    """Per input column: whether it holds categories."""
-    categories: OneHotEncoder | None
-    means: np.ndarray
-    centres: np.ndarray
-    scales: np.ndarray
-    gaps: np.ndarray
-    """The numeric columns that had missing values."""
-    cuts: dict[int, np.ndarray]
-    is_dense: bool
+    names: pd.Index
+    """Of the table's columns. Those of an array are `x0`, `x1` and so on."""
+    encoding: Encoding
+    kept: np.ndarray
+    """The positions of the encoding that the design has: those that told the training rows apart."""
+    is_dense: bool = False
 
     @staticmethod
     def fit(table: Any, numeric: Numeric) -> Columns:
         if numeric not in ("scaled", "buckets", "raw"):
             raise InputError(f"numeric is {numeric!r}. Use 'scaled', 'buckets' or 'raw'.")
         table = as_table(table)
-        text = np.zeros(table.shape[1], bool)
+        labels = getattr(table, "columns", range(table.shape[1]))
+        names = pd.Index([f"x{label}" if isinstance(label, int) else str(label) for label in labels])
+        if names.has_duplicates:
+            raise InputError(f"X has several columns named {names[names.duplicated()][0]!r}. Rename them.")
+        is_text = np.zeros(len(names), bool)
         if isinstance(table, pd.DataFrame):
-            text = np.array([not pd.api.types.is_numeric_dtype(kind) for kind in table.dtypes])
-        words, numbers = _split(table, text)
-        categories = None
-        if text.any():
-            categories = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=_RAREST_CATEGORY)
-            categories.fit(words)
+            is_text = ~table.dtypes.map(pd.api.types.is_numeric_dtype).to_numpy(bool)
+        texts, numbers = _split(table, names, is_text)
+        slotted, standardised = _fit_numbers(numbers, names[~is_text], numeric)
+        vocabularies = [_fit_text(name, text) for name, text in texts.items()]
+        encoding = Encoding(slotted=[*vocabularies, *slotted], standardised=standardised)
 
-        rows, width = numbers.shape
-        column = np.repeat(np.arange(width), np.diff(numbers.indptr))
-        missing = np.isnan(numbers.data)
-        means, variances = np.nan_to_num(mean_variance_axis(numbers, 0)) if width else np.zeros((2, 0))
-        scaled = (np.bincount(column, ~missing & (numbers.data != 1), width) > 0) & (numeric != "raw")
-        # Centring a column that is mostly zero would fill it, and its mean is small anyway.
-        centred = scaled & (np.diff(numbers.indptr) > rows * _DENSE_SHARE)
-        cuts = {
-            int(index): _cuts(numbers[:, [index]]) for index in np.flatnonzero(scaled) if numeric == "buckets"
-        }
-        return Columns(
-            text,
-            categories,
-            means,
-            centres=np.where(centred, means, 0),
-            scales=np.where(scaled & (variances > 1e-24 * means**2), np.sqrt(variances), 1),
-            gaps=np.unique(column[missing]),
-            cuts={index: points for index, points in cuts.items() if len(points) > 1},
-            is_dense=not text.any() and not cuts and numbers.nnz > rows * width * _DENSE_SHARE,
-        )
+        design = Columns(names, encoding, np.arange(len(encoding.feature_names())))._design(texts, numbers)
+        kept = np.bincount(design.indices, minlength=design.shape[1]) > 0
+        kept[encoding.offsets[-1] :] = True
+        for encoder, offset in zip(encoding.slotted, encoding.offsets, strict=False):
+            kept[offset + 1] &= not isinstance(encoder, Buckets) or bool(encoder.cuts)  # "not missing"
+        is_plain = not texts and not any(encoder.cuts for encoder in slotted)
+        is_dense = is_plain and numbers.nnz > np.prod(numbers.shape) * _DENSE_SHARE
+        return Columns(names, encoding, np.flatnonzero(kept), is_dense)
 
     @property
-    def plain(self) -> np.ndarray:
-        """The numeric columns that stay numbers."""
-        return np.setdiff1d(np.arange(len(self.means)), list(self.cuts))
+    def feature_names(self) -> np.ndarray:
+        """For each column of the design."""
+        return np.array(self.encoding.feature_names(), object)[self.kept]
 
     @property
     def ordered(self) -> tuple[tuple[int, int], ...]:
-        ends = len(self.plain) + np.cumsum([0] + [len(points) + 1 for points in self.cuts.values()])
-        return tuple(zip(ends[:-1].tolist(), ends[1:].tolist(), strict=True))
+        """Half-open runs of the design's columns that are consecutive buckets of one number."""
+        runs = np.searchsorted(self.kept, self.encoding.ordered).tolist()
+        return tuple((start, stop) for start, stop in runs if start < stop)
 
     @property
     def sources(self) -> np.ndarray:
         """For each column of the design, the input column that it encodes."""
-        numeric = np.flatnonzero(~self.text)
-        buckets = [np.full(len(points) + 1, numeric[index]) for index, points in self.cuts.items()]
-        parts = [numeric[self.plain], *buckets, numeric[self.gaps]]
-        if self.categories is not None:
-            known, rare = self.categories.categories_, self.categories.infrequent_categories_
-            merged = [0 if words is None else len(words) - 1 for words in rare]
-            parts.append(np.repeat(np.flatnonzero(self.text), np.subtract(list(map(len, known)), merged)))
-        return np.concatenate(parts)
+        encoders: list[Any] = [*self.encoding.slotted, *self.encoding.standardised]
+        widths = [getattr(encoder, "slots", 1) for encoder in encoders]
+        return np.repeat(self.names.get_indexer([encoder.column for encoder in encoders]), widths)[self.kept]
 
     def transform(self, table: Any) -> Matrix:
-        """The plain numbers in their order, then the buckets, the flags of missing numbers, and the text."""
-        words, numbers = _split(as_table(table), self.text)
-        rows = numbers.shape[0]
-        flags = sparse.csr_array(np.isnan(numbers[:, self.gaps].toarray()))
-        means = np.repeat(self.means, np.diff(numbers.indptr))
-        numbers.data = np.where(np.isnan(numbers.data), means, numbers.data)
-        centres = sparse.csc_array(np.ones((rows, 1))) @ sparse.csc_array(self.centres[None])
-        blocks = [sparse.csc_array((numbers - centres).multiply(1 / self.scales))[:, self.plain]]
-        for index, points in self.cuts.items():
-            bucket = np.searchsorted(points, numbers[:, [index]].toarray()[:, 0])
-            blocks.append(sparse.eye_array(len(points) + 1, format="csr")[bucket])
-        blocks.append(flags)
-        if self.categories is not None:
-            blocks.append(self.categories.transform(words))
-        design = sparse.csr_array(sparse.hstack(blocks), dtype=np.float64)
+        """The one-hot columns, then the plain numbers in their order."""
+        is_text = self.names.isin(self.encoding.text_columns)
+        design = self._design(*_split(as_table(table), self.names, is_text))
         return design.toarray() if self.is_dense else design
 
+    def _design(self, texts: dict[str, columns.Text], numbers: sparse.csc_array) -> sparse.csr_array:
+        """What `Encoding.encode` gives, but with the zeros of a sparse matrix left out."""
+        encoding, rows, names = self.encoding, numbers.shape[0], self.names.drop(list(texts))
+        cut = [encoder.column for encoder in encoding.slotted if isinstance(encoder, Buckets)]
+        dense = dict(zip(cut, numbers[:, names.get_indexer(cut)].T.toarray(), strict=True))
+        ids = Encoding(slotted=encoding.slotted).encode(columns.Columns(rows, texts, dense)).ids
+        plain = numbers[:, names.get_indexer([scale.column for scale in encoding.standardised])]
+        settings = [(scale.mean, scale.deviation, scale.missing) for scale in encoding.standardised]
+        means, deviations, missing = np.reshape(settings, (-1, 3)).T
+        centres = sparse.csc_array(np.ones((rows, 1))) @ sparse.csc_array(means[None])
+        values = sparse.csr_array((plain - centres).multiply(1 / deviations))
+        values.data = np.where(np.isnan(values.data), missing[values.indices], values.data)
+        return sparse.hstack([one_hot(ids, encoding.offsets[-1]), values], "csr", np.float64)[:, self.kept]
 
-def as_table(table: Any) -> Any:
-    """A data frame, a sparse matrix or a numeric array, with at least one row and one column."""
-    if not isinstance(table, pd.DataFrame) and not sparse.issparse(table):
-        table = np.asarray(table)
-    if table.ndim != 2 or 0 in table.shape:
-        raise InputError(f"X has shape {table.shape}. Give a table of at least one row and one column.")
-    if isinstance(table, np.ndarray) and table.dtype.kind in "OSU":
-        table = pd.DataFrame(table)
-    return table.infer_objects() if isinstance(table, pd.DataFrame) else table
 
-
-def _split(table: Any, text: np.ndarray) -> tuple[np.ndarray | None, sparse.csc_array]:
-    words = None
+def _split(
+    table: Any, names: pd.Index, is_text: np.ndarray
+) -> tuple[dict[str, columns.Text], sparse.csc_array]:
+    texts = {}
     try:
-        if text.any():
-            words = pd.DataFrame(table).loc[:, text].astype("string").fillna("").to_numpy(object)
-            table = pd.DataFrame(table).loc[:, ~text]
+        if is_text.any():
+            table = pd.DataFrame(table).set_axis(names, axis=1)
+            for name in names[is_text]:
+                text = columns.Text.of(pa.array(table.pop(name).astype("string"), pa.string()))
+                texts[name] = text.with_values(respell(text.values))
         if isinstance(table, pd.DataFrame):
             table = table.to_numpy(np.float64, na_value=np.nan)
         table = check_array(
@@ -145,12 +126,38 @@ def _split(table: Any, text: np.ndarray) -> tuple[np.ndarray | None, sparse.csc_
     numbers = sparse.csc_array(table)
     numbers.sum_duplicates()
     numbers.eliminate_zeros()
-    return words, numbers
+    return texts, numbers
 
 
-def _cuts(column: sparse.csc_array) -> np.ndarray:
-    """Upper ends of buckets. A value that fills a bucket alone leaves the others' resolution as it is."""
-    values = column.toarray()[:, 0]
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    weight = np.cumsum(np.minimum(counts, max(1, len(values) // _BUCKETS)))
-    return distinct[:-1][np.diff((weight * _BUCKETS - 1) // weight[-1]) > 0]
+def _fit_text(name: str, text: columns.Text) -> Vocabulary:
+    rows = np.bincount(text.codes)
+    frequent = pa.table({"value": text.values, "rows": rows}).filter(rows >= _RAREST_CATEGORY)
+    return fitting.fit_vocabulary(name, frequent, len(frequent))
+
+
+def _fit_numbers(
+    numbers: sparse.csc_array, names: pd.Index, numeric: Numeric
+) -> tuple[list[Buckets], list[Standardised]]:
+    """A number that is not cut into buckets but has gaps gets buckets with no cut, which flag the gaps."""
+    (rows, width), filled = numbers.shape, np.diff(numbers.indptr)
+    column, missing = np.repeat(np.arange(width), filled), np.isnan(numbers.data)
+    means, variances = np.nan_to_num(mean_variance_axis(numbers, 0)) if width else np.zeros((2, 0))
+    scaled = (np.bincount(column, ~missing & (numbers.data != 1), width) > 0) & (numeric != "raw")
+    # Centring a column that is mostly zero would fill it, and its mean is small anyway.
+    centres = np.where(scaled & (filled > rows * _DENSE_SHARE), means, 0)
+    deviations = np.where(scaled & (variances > 1e-24 * means**2), np.sqrt(variances), 1)
+    has_gaps, fills = np.bincount(column, missing, width) > 0, (means - centres) / deviations
+    buckets, standardised = [], []
+    for place, name in enumerate(names):
+        cuts = []
+        if numeric == "buckets" and scaled[place]:
+            cuts = fitting.quantile_cuts(numbers[:, [place]].toarray()[:, 0], _BUCKETS)
+        if len(cuts) < 2:
+            scale = Standardised(
+                column=name, mean=centres[place], deviation=deviations[place], missing=fills[place]
+            )
+            cuts = []
+            standardised.append(scale)
+        if cuts or has_gaps[place]:
+            buckets.append(Buckets(column=name, cuts=cuts))
+    return buckets, standardised

@@ -153,7 +153,7 @@ def test_buckets_keep_the_order_of_numbers(values):
     assert design.shape[1] == len(columns.sources)
     for start, stop in columns.ordered:
         known = np.argsort(values)[: np.isfinite(values).sum()]
-        assert (design[:, start:stop].sum(axis=1) == 1).all()
+        assert (design[:, start:stop].sum(axis=1) == np.isfinite(values)).all()
         assert (np.diff(design[known, start:stop].argmax(axis=1)) >= 0).all()
 
 
