@@ -54,6 +54,7 @@ setup(
             "import-linter",
             "jsonschema",
             "mypy",
+            "polars",
             "psutil",
             "pytest",
             "pytest-xdist",

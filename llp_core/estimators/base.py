@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from llp_core.data.problem import Matrix, Problem
 from llp_core.errors import InputError
 from llp_core.estimators.bags import read_membership, read_totals
-from llp_core.estimators.columns import Columns, Numeric, as_table
+from llp_core.estimators.columns import Columns, Numeric
+from llp_core.estimators.frames import as_table, in_row_order
 from llp_core.models.network import probabilities
 
 
@@ -62,7 +63,7 @@ class BagClassifier(BaseEstimator, ABC):
         """
         table = as_table(X)
         validate_data(self, table, skip_check_array=True)
-        membership, ids = read_membership(bags, table.shape[0])
+        membership, ids = read_membership(in_row_order(bags, X, "bags"), table.shape[0])
         sizes = np.diff(membership.indptr)
         totals, self.classes_ = read_totals(
             sizes, ids, counts, upper, noise, laplace, groupings, distributions

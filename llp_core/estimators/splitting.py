@@ -10,6 +10,7 @@ from sklearn.model_selection import BaseCrossValidator
 
 from llp_core.errors import InputError
 from llp_core.estimators.bags import read_membership
+from llp_core.estimators.frames import in_row_order
 
 
 class BagKFold(BaseCrossValidator):
@@ -38,7 +39,7 @@ class BagKFold(BaseCrossValidator):
         """`groups` are the bags, in either form that `fit` takes."""
         if groups is None:
             raise InputError("Pass the rows' bags as `groups`.")
-        membership, _ = read_membership(groups, np.shape(X)[0])
+        membership, _ = read_membership(in_row_order(groups, X, "groups"), np.shape(X)[0])
         for _, test in self.split_bags(membership.shape[0]):
             tested = membership[test].sum(axis=0) > 0
             yield np.flatnonzero(~tested), np.flatnonzero(tested)
