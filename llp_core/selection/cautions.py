@@ -41,7 +41,8 @@ def _look_random(totals: Totals) -> bool:
     """Whether a chi-squared test at 1% cannot tell exact counts from those of random bags."""
     expected = totals.sizes[:, None] * totals.rate
     spread = np.mean((totals.counts - expected) ** 2 / (expected * (1 - totals.rate)), axis=1).sum()
-    return not totals.is_uncertain.any() and stats.chi2.sf(spread, len(totals) - 1) > 0.01
+    can_tell = totals.sizes.max() > 1 and not totals.is_uncertain.any()  # single rows always look random
+    return can_tell and stats.chi2.sf(spread, len(totals) - 1) > 0.01
 
 
 def count_pinned_rows(totals: Totals, memberships: Memberships) -> int:

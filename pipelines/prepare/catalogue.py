@@ -29,6 +29,7 @@ from pipelines.storage import files
 from pipelines.storage.spill import matrix_of, read_table, table_of
 
 REMAINDER_HASH = 0
+_NOTABLY_LEFT_OUT = 0.25
 _UNLISTED = {
     "unknown": "They are left out.",
     "hidden": "Their counts are taken as hidden.",
@@ -86,6 +87,7 @@ def catalogue_bags(
             grouping.name if count == 1 else f"{grouping.name} #{number + 1}" for number in range(count)
         ]
         unlisted.append(unlisted_fate(stored))
+        warnings += _size_warnings(index, job, sizes)
         held_out = int(pc.sum(table["held_out"]).as_py())
         counts = {"groups": sizes.total(), "bags": len(table) - held_out, "held_out_bags": held_out}
         summaries.append(
@@ -187,6 +189,22 @@ def _no_bags(index: int, job: Job, sizes: Counter[int]) -> InputError:
         f"bags[{index}] ({grouping.name}) leaves no bags with min_size {grouping.min_size}{limit}: {seen}. "
         "Change the limits or the keys."
     )
+
+
+def _size_warnings(index: int, job: Job, sizes: Counter[int]) -> list[str]:
+    grouping, rows = job.config.bags[index], sum(size * groups for size, groups in sizes.items())
+    outside = {
+        "min_size": sum(size * groups for size, groups in sizes.items() if size < grouping.min_size),
+        "max_size": sum(
+            size * groups for size, groups in sizes.items() if size > (grouping.max_size or size)
+        ),
+    }
+    return [
+        f"bags[{index}].{key}: {getattr(grouping, key):,} leaves out {left_out / rows:.0%} of the rows. "
+        "Their groups may differ from the rest, and the model learns nothing from those totals."
+        for key, left_out in outside.items()
+        if left_out > _NOTABLY_LEFT_OUT * rows
+    ]
 
 
 def _rounded(sizes: Counter[int]) -> dict[str, list[int]]:

@@ -13,11 +13,12 @@ from llp_core.encoding.hashing import below, salted
 from llp_core.errors import InputError
 from pipelines import progress
 from pipelines.execution.reading import Receipt, receipt_for, settle_rejects
+from pipelines.prepare.file_names import hashed_names
 from pipelines.prepare.job import Job
 from pipelines.runs.layout import REJECTS
 from pipelines.sources.blocks import read_block
 from pipelines.sources.cells import UNLABELLED
-from pipelines.sources.source import Task
+from pipelines.sources.source import InputFile, Task
 from pipelines.storage import spill
 
 _ENTRIES_PER_PARTITION = 1_500_000
@@ -28,8 +29,8 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 4_000_000
 class StoredBlock:
     receipt: Receipt
     path: str
-    runs: tuple[tuple[int, str, int], ...]
-    """The position and stem of each file that the rows come from, and how many they are."""
+    runs: tuple[tuple[InputFile, int], ...]
+    """Each file that the rows come from, and how many they are."""
     entries: int
     """The most table entries that counting its values and bags can make."""
     class_rows: np.ndarray
@@ -40,7 +41,7 @@ class PlacedBlock:
     index: int
     path: str
     runs: tuple[tuple[str, int, int], ...]
-    """File stem, position of the first row in that file, and rows."""
+    """The file's name from `hashed_names`, position of the first row in that file, and rows."""
     partitions: int
     sample_rate: float
 
@@ -66,10 +67,7 @@ def store_block(task: Task, job: Job) -> list[StoredBlock]:
     path = job.scratch.path("blocks", str(task.index))
     spill.write_table(path, columns.to_arrow().append_column("label", pa.array(labels)))
     sizes = np.bincount(task.pieces_of(block.lines), minlength=len(task.pieces))
-    runs = tuple(
-        (piece.file.position, piece.file.stem, int(size))
-        for piece, size in zip(task.pieces, sizes, strict=True)
-    )
+    runs = tuple((piece.file, int(size)) for piece, size in zip(task.pieces, sizes, strict=True))
     entries = columns.rows + sum(len(text.values) for text in columns.texts.values())
     class_rows = np.bincount(labels[labels >= 0], minlength=len(job.config.classes))
     return [StoredBlock(receipt_for(block, task, job.source), path, runs, entries, class_rows)]
@@ -83,12 +81,13 @@ def place_blocks(blocks: Sequence[StoredBlock], job: Job) -> list[PlacedBlock]:
     rows, request = sum(receipt.rows for receipt in receipts), job.source.request
     sample_rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS / (len(request.texts) + len(request.numbers)))
     partitions = math.ceil(sum(block.entries for block in blocks) / _ENTRIES_PER_PARTITION)
-    seen: Counter[int] = Counter()
+    names = hashed_names((file for block in blocks for file, _ in block.runs), job.config)
+    seen: Counter[InputFile] = Counter()
     placed = []
     for block in sorted(blocks, key=lambda block: block.receipt.index):
         runs = []
-        for file, stem, size in block.runs:
-            runs.append((stem, seen[file], size))
+        for file, size in block.runs:
+            runs.append((names[file], seen[file], size))
             seen[file] += size
         if block.receipt.rows:
             placed.append(
