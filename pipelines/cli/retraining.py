@@ -35,6 +35,9 @@ def retrain(
     ] = None,
     overrides: Overrides = None,
     force: Annotated[bool, typer.Option("--force", help="Train again on a window that is done.")] = False,
+    accept_change: Annotated[
+        bool, typer.Option("--accept-change", help="The data really has changed: do not reject it for that.")
+    ] = False,
 ) -> None:
     """Train on a window of data, and promote the model if it passes the gate. Other options go to Beam.
 
@@ -46,7 +49,7 @@ def retrain(
         from pipelines.retraining.retrain import retrain
 
     with progress_shown():
-        outcome = retrain(loaded, registry, window, beam, force)
+        outcome = retrain(loaded, registry, window, beam, force, accept_change)
     attempt, rejected = outcome.attempt, outcome.attempt.outcome == "rejected"
     logging.getLogger("genbags").log(
         logging.ERROR if rejected else logging.INFO,

@@ -9,6 +9,17 @@ from pipelines.config.sections import Section
 Period = Literal["hour", "day", "week", "month", "year"]
 
 
+class MaxDrift(Section):
+    """How far a figure may rise or fall from that of the current model's window: 0.3 is 30%."""
+
+    label_rate: float | None = Field(None, ge=0)
+    """The overall rate of each class. Unset: a change is only logged."""
+    rows: float | None = Field(None, ge=0)
+    """The number of rows."""
+    coverage: float | None = Field(None, ge=0)
+    """For each grouping, the proportion of the rows that are in one of its bags."""
+
+
 class Retrain(Section):
     every: Period | None = None
     """The length of a window. Unset: the finest unit in the paths' placeholders; `{window}` is a day."""
@@ -26,5 +37,10 @@ class Retrain(Section):
     """The share of the current model's lead over the constant predictor that a candidate may lose."""
     max_regression: float | None = Field(0.25, ge=0)
     """As `tolerance`, on the current model's own window. With null, that window is not read again."""
+    max_shortfall: float | None = Field(0.3, ge=0, le=1)
+    """How far a report's totals may fall below what the current model predicts for the same rows."""
+    max_excess: float | None = Field(0.5, ge=0)
+    """How far they may rise above it. With null, either is not limited."""
+    max_drift: MaxDrift = MaxDrift()
     keep: PositiveInt = 10
     """How many of the newest models, and of the newest runs, stay in the registry."""

@@ -1,108 +1,179 @@
-"""Whether a candidate may replace the current model, and how its window differs from that model's."""
+"""Whether a candidate may replace the current model: checks of the candidate, and of its window's data."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import stats
 
-from llp_core.selection.errors import BagError
+from llp_core.selection.errors import BagError, rate_ratio
 from pipelines.config.retraining import Retrain
-from pipelines.retraining.trial import Trial
+from pipelines.retraining.drift import Drift
+from pipelines.retraining.trial import CANDIDATE, CURRENT, Trial
 
-CANDIDATE, CURRENT = 0, 1
 FEWEST_BAGS = 5
 _RESAMPLES, _POOLS = 4000, 500
-_NOTABLE_FACTOR, _NOTABLE_UNSEEN = 1.5, 0.1
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
+    """The same in every release, for programs that read gate.json."""
     passed: bool
     bags: int
     error: float
-    """The candidate's mean `bag_errors`."""
+    """The figure that was tested: for a check of the candidate, its mean deviance."""
     against: float
-    """That of the constant predictor or of the current model."""
+    """The figure that it was compared with."""
+    tested: str
+    found: str
+    sees_real_change: bool = False
+    """Sound data fails it too if the world has changed, so the operator may overrule it."""
+    accepted: bool = False
+    """The operator did."""
 
     def __str__(self) -> str:
-        return (
-            f"{self.name}: {'yes' if self.passed else 'NO'} "
-            f"(error {self.error:.3g} against {self.against:.3g}, on {self.bags:,} held-out bags)"
-        )
+        verdict = "accepted" if self.accepted else "passed" if self.passed else "FAILED"
+        return f"{verdict}: {self.tested}: {self.found}."
 
 
-def judge(trial: Trial, earlier: Trial | None, settings: Retrain) -> list[Check]:
+def judge(
+    trial: Trial, earlier: Trial | None, drift: Drift | None, settings: Retrain, accept_change: bool = False
+) -> list[Check]:
     """`earlier` is the current model's own window.
 
-    Corrupt totals favour the candidate, which was fitted to their like. Only the earlier bags show that up.
+    Corrupt totals favour the candidate, which was fitted to their like. Only the earlier window and the
+    current model's predictions show that up.
     """
-    checks = [beats_constant(trial.error(CANDIDATE), settings.confidence)]
-    comparisons = [
-        ("no worse than the current model", trial, settings.tolerance),
-        ("no regression on the current model's window", earlier, settings.max_regression),
+    confidence = settings.confidence
+    checks = [beats_constant(trial.error(CANDIDATE), confidence)]
+    if len(trial.sums) > CURRENT:
+        checks.append(keeps_up(trial.error(CANDIDATE), trial.error(CURRENT), settings.tolerance, confidence))
+        if earlier and settings.max_regression is not None:
+            errors = earlier.error(CANDIDATE), earlier.error(CURRENT)
+            checks.append(
+                replace(
+                    keeps_up(*errors, settings.max_regression, confidence),
+                    name="no regression on the current model's window",
+                    tested="candidate against the current model, on that model's window",
+                    sees_real_change=True,
+                )
+            )
+        if settings.max_shortfall is not None or settings.max_excess is not None:
+            checks.append(totals_as_predicted(trial, settings))
+    checks += drift_checks(drift, settings) if drift else ()
+    return [
+        replace(check, passed=True, accepted=True)
+        if accept_change and check.sees_real_change and not check.passed
+        else check
+        for check in checks
     ]
-    for name, bags, tolerance in comparisons:
-        if bags and len(bags.sums) > CURRENT and tolerance is not None:
-            errors = bags.error(CANDIDATE), bags.error(CURRENT)
-            checks.append(keeps_up(name, *errors, tolerance, settings.confidence))
-    return checks
 
 
 def beats_constant(candidate: BagError, confidence: float) -> Check:
-    passed = clearly_positive(candidate.constant - candidate.model, confidence)
-    return _check("clearly beats the constant predictor", passed, candidate.model, candidate.constant)
+    """Two tests, each of which covers the other's blind spot.
+
+    If the constant is the truth, any model's likelihood of fresh totals is k times the constant's with a
+    probability of at most 1 / k. That holds however few counts are published, where a bootstrap would take a
+    tiny gain on every hidden count for certain. The bootstrap holds where bags vary more than chance allows.
+    """
+    gains = candidate.constant - candidate.model
+    needed = -2 * np.log(1 - confidence)
+    if gains.sum() <= 0:
+        passed, verdict = False, "no gain"
+    elif gains.sum() < needed:
+        passed, verdict = False, f"a gain of {gains.sum():,.2f} in all, where evidence takes {needed:.2f}"
+    elif passed := clearly_positive(gains, confidence):
+        verdict = "a clear gain"
+    else:
+        verdict = "the gain rests on too few of them"
+    names = "clearly beats the constant predictor", "candidate against the best constant"
+    return _comparison(*names, passed, candidate.model, candidate.constant, verdict)
 
 
-def keeps_up(name: str, candidate: BagError, current: BagError, tolerance: float, confidence: float) -> Check:
+def keeps_up(candidate: BagError, current: BagError, tolerance: float, confidence: float) -> Check:
     """Fails if the candidate clearly loses over `tolerance` of the current model's lead on the constant."""
+    losses = candidate.model - current.model
     allowance = tolerance * max(np.mean(current.constant - current.model), 0)
-    passed = not clearly_positive(candidate.model - current.model - allowance, confidence)
-    return _check(name, passed, candidate.model, current.model)
+    passed = not clearly_positive(losses - allowance, confidence)
+    allowed = f"the tolerated {tolerance:.0%} of that model's lead over the constant"
+    if losses.mean() <= 0:
+        verdict = "no loss"
+    elif losses.mean() <= allowance:
+        verdict = f"a loss, but within {allowed}"
+    elif passed:
+        verdict = f"a loss of more than {allowed}, which chance could explain"
+    else:
+        verdict = f"a clear loss of more than {allowed}"
+    names = "no worse than the current model", "candidate against the current model, on this window"
+    return _comparison(*names, passed, candidate.model, current.model, verdict)
+
+
+def totals_as_predicted(trial: Trial, settings: Retrain) -> Check:
+    """Each report's totals over what the current model predicts for the same rows.
+
+    A label rate that moves because the rows have changed leaves this ratio at 1. Lost or doubled counts do
+    not. It fails where the ratio is past a limit, and further from 1 than chance explains.
+    """
+    lowest = 0.0 if settings.max_shortfall is None else 1 - settings.max_shortfall
+    highest = np.inf if settings.max_excess is None else 1 + settings.max_excess
+    groupings = np.unique(trial.totals.grouping)
+    own = trial.totals.grouping == groupings[:, None]
+    ratios, errors = np.stack(
+        [rate_ratio(trial.totals.take(bags), trial.sums[CURRENT, bags]) for bags in own], 1
+    )
+    distances = np.abs(np.log(np.maximum(ratios, 1e-12)))
+    is_past = (ratios < lowest) | (ratios > highest)
+    fails = is_past & (distances > stats.norm.isf((1 - settings.confidence) / 2 / ratios.size) * errors)
+
+    worst = divmod(int(np.lexsort([one.ravel() for one in (distances, is_past, fails)])[-1]), ratios.shape[1])
+    ratio, bags = float(ratios[worst]), int(own[worst[0]].sum())
+    key = "max_shortfall" if ratio < 1 else "max_excess"
+    limit = f"retrain.{key}, {'unset' if getattr(settings, key) is None else f'{getattr(settings, key):.0%}'}"
+    verdict = f"within {limit}"
+    if is_past[worst]:
+        verdict = f"past {limit}" + ("" if fails[worst] else ", but chance could explain it")
+    place = f"bags[{groupings[worst[0]]}]" + f", class {worst[1] + 1}" * (ratios.shape[1] > 1)
+    found = (
+        f"{abs(ratio - 1):.0%} too {'few' if ratio < 1 else 'many'} in {place}, on {bags:,} bags; {verdict}"
+    )
+    tested = "totals against what the current model predicts for the same rows"
+    return Check(
+        "totals as predicted", not fails.any(), bags, ratio, 1.0, tested, found, sees_real_change=True
+    )
+
+
+def drift_checks(drift: Drift, settings: Retrain) -> Iterator[Check]:
+    for figure, limit in settings.max_drift:
+        if limit is not None and (changes := drift.changes(figure)):
+            change = max(changes, key=lambda change: abs(change.relative))
+            passed, name = abs(change.relative) <= limit, f"drift in {figure.replace('_', ' ')}"
+            found = (
+                f"{change} ({change.relative:+.0%}); {'within' if passed else 'past'} "
+                f"retrain.max_drift.{figure}, {limit:.0%}"
+            )
+            tested = f"{name} since the current model's window"
+            yield Check(
+                name, passed, drift.now.bags, change.now, change.before, tested, found, sees_real_change=True
+            )
 
 
 def clearly_positive(differences: np.ndarray, confidence: float) -> bool:
-    """Whether their sum stays above zero in that share of bootstrap samples.
+    """Whether their sum stays above zero in that proportion of bootstrap samples.
 
-    Squared errors have tails too long for a t-test on a few dozen bags. Many bags are pooled first.
+    Deviances have tails too long for a t-test on a few dozen bags. Many bags are pooled first.
     """
     pools = np.bincount(np.arange(len(differences)) % _POOLS, differences)
     sums = np.random.default_rng(0).choice(pools, (_RESAMPLES, len(pools))).sum(axis=1)
     return bool(np.mean(sums > 0) >= confidence)
 
 
-def describe(trial: Trial) -> dict[str, Any]:
-    """The figures of a window that later ones are compared with."""
-    return {
-        "rows": trial.rows,
-        "bags": len(trial.totals),
-        "median_bag_size": float(np.median(trial.totals.sizes)),
-        "label_rate": trial.totals.rate.tolist(),
-        "rare_or_unseen": trial.unseen[CANDIDATE],
-    }
-
-
-def drift(trial: Trial, before: dict[str, Any]) -> dict[str, Any]:
-    """Each figure for the current model's window and for this one. Values are new or not to that model."""
-    now = describe(trial) | {"rare_or_unseen": trial.unseen[CURRENT]}
-    return {name: {"before": before[name], "now": value} for name, value in now.items()}
-
-
-def drift_warnings(figures: dict[str, Any]) -> list[str]:
-    changes = []
-    for name, change in figures.items():
-        before, now = change["before"], change["now"]
-        if isinstance(now, dict):
-            changes += [
-                f"rare or unseen values of {column!r} from {before.get(column, 0):.0%} to {share:.0%} of rows"
-                for column, share in now.items()
-                if share > before.get(column, 0) + _NOTABLE_UNSEEN
-            ]
-        elif np.max(np.abs(np.log(np.divide(now, before)))) > np.log(_NOTABLE_FACTOR):
-            was, has = (", ".join(f"{round(one, 4):,}" for one in np.ravel(side)) for side in (before, now))
-            changes.append(f"{name.replace('_', ' ')} from {was} to {has}")
-    return [f"Drift since the current model's window: {change}." for change in changes]
-
-
-def _check(name: str, passed: bool, errors: np.ndarray, against: np.ndarray) -> Check:
-    return Check(name, passed, len(errors), float(errors.mean()), float(against.mean()))
+def _comparison(
+    name: str, tested: str, passed: bool, errors: np.ndarray, others: np.ndarray, verdict: str
+) -> Check:
+    error, against = float(errors.mean()), float(others.mean())
+    gap = (
+        f" ({abs(error / against - 1):.0%} {'higher' if error > against else 'lower'})" if against > 0 else ""
+    )
+    found = f"error {error:.3g} against {against:.3g}{gap} on {len(errors):,} held-out bags; {verdict}"
+    return Check(name, passed, len(errors), error, against, tested, found)

@@ -12,7 +12,8 @@ from pipelines.execution.options import beam_options_from, only_builds
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.retraining import gate
-from pipelines.retraining.trial import Trial, run_trial
+from pipelines.retraining.drift import Drift, Figures
+from pipelines.retraining.trial import CANDIDATE, CURRENT, Trial, run_trial
 from pipelines.retraining.warm_start import carry_over
 from pipelines.retraining.windows import Window, choose_window, config_for, windowed_paths
 from pipelines.runs.folder import Run, input_paths, open_run
@@ -49,8 +50,13 @@ def retrain(
     window: str | None = None,
     beam_arguments: Sequence[str] = (),
     force: bool = False,
+    accept_change: bool = False,
 ) -> Outcome:
-    """Trains on the look-back that ends with `window`, and promotes the model if it passes the gate."""
+    """Trains on the look-back that ends with `window`, and promotes the model if it passes the gate.
+
+    With `accept_change`, checks that a real change in the data would fail do not count, and a window that
+    was rejected is tried again.
+    """
     if only_builds(beam_options_from(beam_arguments)):
         raise InputError("retrain runs several graphs, so it cannot be a template or a dry run.")
     _check_gateable(config)
@@ -62,7 +68,9 @@ def retrain(
     ]
     with open_registry(str(registry), create=True, inputs=list(dict.fromkeys(inputs))) as held:
         done = None if force else held.index.latest_attempts.get(chosen.name)
-        attempt = done or _attempt(config, chosen, held, beam_arguments)
+        if done and accept_change and done.outcome == "rejected":
+            done = None
+        attempt = done or _attempt(config, chosen, held, beam_arguments, accept_change)
         if not done:
             held.record(attempt)
         held.prune(config.retrain.keep)
@@ -93,7 +101,9 @@ def look_back(config: Config, window: Window, index: Index) -> list[Window]:
     return windows
 
 
-def _attempt(config: Config, window: Window, registry: Registry, beam_arguments: Sequence[str]) -> Attempt:
+def _attempt(
+    config: Config, window: Window, registry: Registry, beam_arguments: Sequence[str], accept_change: bool
+) -> Attempt:
     windows = look_back(config, window, registry.index)
     LOG.info("retrain: window %s, from the data of %s", window.name, ", ".join(one.name for one in windows))
     config, current = config_for(config, windows), _current(registry)
@@ -109,22 +119,25 @@ def _attempt(config: Config, window: Window, registry: Registry, beam_arguments:
         weights = weights_for(run, prepared, config.train.method)
         train(run, prepared, weights, initial=_warm_start(config, prepared, current))
         evaluate(run, prepared)
-        trial, checks = _try(run, prepared, window, current)
+        trial, earlier = _trials(run, prepared, window, current, accept_change)
+        drift = _drift(trial, len(config.bags), earlier, current) if current else None
+        checks = gate.judge(trial, earlier, drift, config.retrain, accept_change)
         report = {
             "window": window.name,
             "trained_on": [one.name for one in windows],
             "compared_with": current and current.model.version,
             "checks": list(map(asdict, checks)),
-            "figures": gate.describe(trial),
-            "drift": current and _drift(trial, current),
+            "figures": Figures.of(trial, len(config.bags)).model_dump(),
+            "drift": drift and drift.to_json(),
         }
         files.write_json(run.path(GATE), report)
+    _explain(checks, window)
     passed = all(check.passed for check in checks)
     return Attempt(
         window=window.name,
         run=name,
         outcome="rejected" if not passed else "backfilled" if is_backfill else "promoted",
-        skill=trial.error(gate.CANDIDATE).skill,
+        skill=trial.error(CANDIDATE).skill,
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
     )
 
@@ -146,24 +159,21 @@ def _warm_start(config: Config, prepared: Prepared, current: _Current | None) ->
     return carry_over(current.scorer.network, current.scorer.encoding, prepared.encoding[0])
 
 
-def _try(
-    run: Run, prepared: Prepared, window: Window, current: _Current | None
-) -> tuple[Trial, list[gate.Check]]:
-    settings = run.config.retrain
+def _trials(
+    run: Run, prepared: Prepared, window: Window, current: _Current | None, accept_change: bool
+) -> tuple[Trial, Trial | None]:
+    """On the new window, and on the current model's."""
     scorers = [run.path(MODEL, SCORER), *([current.scorer_path] if current else [])]
-    trial, earlier = run_trial(prepared, run.config, window.name, scorers, run.beam_arguments), None
+    trial = run_trial(prepared, run.config, window.name, scorers, run.beam_arguments)
     if (held_out := trial.held_out.sum()) < gate.FEWEST_BAGS or trial.held_out.all():
         raise InputError(
             f"The window {window.name} has {len(trial.totals):,} bags, {held_out:,} of them held out, and "
             f"the gate needs {gate.FEWEST_BAGS} held out. If its data is complete, use longer windows, finer "
             "keys or fewer evaluate.folds."
         )
-    if current and settings.max_regression is not None:
-        earlier = _earlier_trial(current, scorers, run.beam_arguments)
-    checks = gate.judge(trial, earlier, settings)
-    for check in checks:
-        LOG.info("gate: %s", check, extra={"fields": {"window": window.name, "check": asdict(check)}})
-    return trial, checks
+    if not current or accept_change or run.config.retrain.max_regression is None:
+        return trial, None
+    return trial, _earlier_trial(current, scorers, run.beam_arguments)
 
 
 def _earlier_trial(current: _Current, scorers: Sequence[str], beam_arguments: Sequence[str]) -> Trial:
@@ -182,13 +192,38 @@ def _earlier_trial(current: _Current, scorers: Sequence[str], beam_arguments: Se
     return trial
 
 
-def _drift(trial: Trial, current: _Current) -> dict[str, object] | None:
-    if not files.exists(path := files.join(current.run_folder, GATE)):
+def _drift(trial: Trial, groupings: int, earlier: Trial | None, current: _Current) -> Drift | None:
+    path = files.join(current.run_folder, GATE)
+    before = Figures.model_validate(files.read_json(path)["figures"]) if files.exists(path) else None
+    if earlier and not (before and before.coverage):  # version 1 kept fewer figures
+        before = Figures.of(earlier, groupings, CURRENT)
+    if not before or not before.coverage:
+        LOG.warning(
+            "The figures of the current model's window are not all known, and so neither is its drift."
+        )
+    if not before:
         return None
-    drift = gate.drift(trial, files.read_json(path)["figures"])
-    for warning in gate.drift_warnings(drift):
-        LOG.warning(warning, extra={"fields": {"drift": drift}})
+    drift = Drift(before, Figures.of(trial, groupings, CURRENT))
+    for change in drift.warnings():
+        LOG.warning(
+            "Drift since the current model's window: %s.",
+            change,
+            extra={"fields": {"drift": drift.to_json()}},
+        )
     return drift
+
+
+def _explain(checks: Sequence[gate.Check], window: Window) -> None:
+    for check in checks:
+        LOG.info("gate: %s", check, extra={"fields": {"window": window.name, "check": asdict(check)}})
+    if (failed := [check for check in checks if not check.passed]) and all(
+        one.sees_real_change for one in failed
+    ):
+        LOG.warning(
+            "If the data of %s is faulty, mend it and run this again with --force. If the change is real, "
+            "run this again with --accept-change.",
+            window.name,
+        )
 
 
 def _check_gateable(config: Config) -> None:

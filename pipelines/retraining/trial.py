@@ -29,6 +29,8 @@ from pipelines.sources.blocks import read_block
 from pipelines.sources.requests import rows_source, scoring_request, training_request
 from pipelines.sources.source import Request, Source, Task, list_files
 
+CANDIDATE, CURRENT = 0, 1
+
 
 @dataclass(frozen=True)
 class Trial:

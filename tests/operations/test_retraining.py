@@ -1,6 +1,8 @@
 """`retrain` from end to end, on synthetic months and on the flights of 2013."""
 
 import json
+import logging
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
 from llp_core.errors import InputError
@@ -75,17 +78,18 @@ def test_a_warm_start_begins_near_where_it_ends(two_months):
 def test_the_gate_reports_the_errors_that_predict_gives(two_months, tmp_path):
     registry = two_months / "registry"
     checks = gate_of(registry, "2026-03-01")["checks"]
-    for check, month in zip(checks[1:], (3, 2), strict=True):
+    for check, month in zip(checks[1:3], (3, 2), strict=True):
         rows, bags = month_rows(month), bags_of(registry, f"2026-0{month}-01")
         shops = [int(key[0]) for key in bags.key[bags.held_out] if key[1] == f"2026-0{month}-01"]
-        rate = rows.sold[~rows.shop.isin(shops)].mean()
         for version, figure in ((2, "error"), (1, "against")):
             model = registry / "models" / str(version)
-            rows["miss"] = (
-                scores(model, two_months / f"rows/2026-0{month}.csv", tmp_path / "s.csv") - rows.sold
+            rows["score"] = scores(model, two_months / f"rows/2026-0{month}.csv", tmp_path / "s.csv")
+            held_out = rows[rows.shop.isin(shops)].groupby("shop")
+            best, found = (
+                binom.logpmf(held_out.sold.sum(), held_out.size(), rate)
+                for rate in (held_out.sold.mean(), held_out.score.mean())
             )
-            misses = rows[rows.shop.isin(shops)].groupby("shop").miss
-            expected = np.mean(misses.sum() ** 2 / (misses.size() * rate * (1 - rate)))
+            expected = 2 * np.mean(best - found)
             assert check[figure] == pytest.approx(expected, rel=1e-3)
 
 
@@ -111,8 +115,25 @@ def test_inverted_totals_are_caught_by_the_earlier_window_alone(folder):
         True,
         True,
         False,
+        True,
     ]
     assert (folder / "registry/windows/2026-04-01/model/saved_model.pb").exists()
+
+
+@pytest.mark.slow
+def test_totals_that_are_too_low_fail_until_the_change_is_accepted(folder, caplog):
+    table = month_rows(4)
+    write_month(folder, 4, table.assign(sold=table.sold * (np.arange(len(table)) % 5 < 3)))
+    config = config_in(folder, "retrain.max_drift.rows=0.1", "retrain.max_regression=null")
+    with caplog.at_level(logging.INFO, "genbags"):
+        assert retrain(config, folder / "registry", "2026-04").attempt.outcome == "rejected"
+    assert re.search(r"FAILED: totals against .* (3[6-9]|4[0-4])% too few in bags\[0\]", caplog.text)
+    assert "passed: drift in rows since the current model's window: rows from 3,000 to 3,000" in caplog.text
+    assert "--accept-change" in caplog.text
+    assert retrain(config, folder / "registry", "2026-04", accept_change=True).current == 3
+    checks = gate_of(folder / "registry", "2026-04-01.2")["checks"]
+    assert [check["name"] for check in checks if check["accepted"]] == ["totals as predicted"]
+    assert retrain(config, folder / "registry", "2026-04", accept_change=True).repeated
 
 
 @pytest.mark.slow
@@ -135,7 +156,7 @@ def test_a_worse_model_of_sound_data_is_rejected_and_drift_is_reported(folder, c
     )
     assert retrain(config, folder / "registry", "2026-04").attempt.outcome == "rejected"
     report = gate_of(folder / "registry", "2026-04-01")
-    assert [check["passed"] for check in report["checks"]] == [True, False]
+    assert [check["passed"] for check in report["checks"]] == [True, False, True]
     assert report["drift"]["rows"] == {"before": 3000, "now": 6000}
     assert report["drift"]["median_bag_size"]["now"] == table.groupby("shop").size().median()
     assert report["drift"]["label_rate"]["now"] == pytest.approx([table.sold.mean()], abs=1e-3)
@@ -263,7 +284,16 @@ def test_a_year_of_flights_with_a_scrambled_july_and_a_rollback(tmp_path):
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(FLIGHTS))
     registry = tmp_path / "registry"
 
-    outcomes = [retrain(config_in(tmp_path), registry, f"2013-{month:02}") for month in range(1, 13)]
+    def retrained(month):
+        return retrain(config_in(tmp_path), registry, f"2013-{month:02}")
+
+    outcomes = list(map(retrained, range(1, 6)))
+    june, elsewhere = tmp_path / "late/2013-06.csv", shutil.copytree(registry, tmp_path / "elsewhere")
+    whole = june.read_bytes()
+    pd.read_csv(june).assign(late=lambda report: 0.6 * report.late).to_csv(june, index=False)
+    assert retrain(config_in(tmp_path), elsewhere, "2013-06").attempt.outcome == "rejected"
+    june.write_bytes(whole)
+    outcomes += map(retrained, range(6, 13))
     assert [one.attempt.outcome for one in outcomes] == [*["promoted"] * 6, "rejected", *["promoted"] * 5]
     assert [one.current for one in outcomes] == [1, 2, 3, 4, 5, 6, 6, 7, 8, 9, 10, 11]
     assert gate_of(registry, "2013-08-01")["trained_on"] == ["2013-06-01", "2013-08-01"]

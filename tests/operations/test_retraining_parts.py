@@ -1,4 +1,4 @@
-"""Windows, warm starts, the gate's tests and the registry, without training."""
+"""Windows, warm starts and the registry, without training."""
 
 import json
 from datetime import UTC, datetime
@@ -13,9 +13,7 @@ from llp_core.encoding.columns import Columns, Text
 from llp_core.encoding.encoders import Buckets, Encoding, Hashed, Standardised, Vocabulary
 from llp_core.errors import InputError
 from llp_core.models.network import Network
-from llp_core.selection.errors import BagError
 from pipelines.config.load import check_config
-from pipelines.retraining.gate import clearly_positive, keeps_up
 from pipelines.retraining.retrain import look_back
 from pipelines.retraining.warm_start import carry_over
 from pipelines.retraining.windows import Window, choose_window
@@ -121,21 +119,6 @@ def test_a_warm_start_scores_as_the_old_model_did(values, hidden):
     network = Network(tuple(random.normal(size=kernel.shape) for kernel in start.kernels), start.biases)
     carried = carry_over(network, old, new).logits(new.encode(rows), new.space(no_items))
     assert carried == pytest.approx(network.logits(old.encode(rows), old.space(no_items)), abs=1e-4)
-
-
-def test_the_gate_is_wrong_about_as_often_as_its_confidence_says():
-    random = np.random.default_rng(0)
-    equals = random.chisquare(1, (300, 20)) - random.chisquare(1, (300, 20))
-    assert 0.02 < np.mean([clearly_positive(row, 0.95) for row in equals]) < 0.1
-    assert clearly_positive(random.normal(0.05, 1, 100_000), 0.95)
-
-
-def test_the_tolerance_is_a_share_of_the_current_lead():
-    def error(value):
-        return BagError(np.full(20, value), np.full(20, 11.0))
-
-    assert keeps_up("", error(1.9), error(1.0), 0.1, 0.95).passed
-    assert not keeps_up("", error(2.1), error(1.0), 0.1, 0.95).passed
 
 
 def promote(folder, *days):

@@ -1,0 +1,77 @@
+"""How a window's data differs from that of the current model's window."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel
+
+from pipelines.retraining.trial import CANDIDATE, Trial
+
+_NOTABLE_FACTOR, _NOTABLE_UNSEEN = 1.5, 0.1
+
+
+class Figures(BaseModel):
+    """What is kept of a window, for later ones to be compared with."""
+
+    rows: int
+    bags: int
+    median_bag_size: float
+    label_rate: list[float]
+    rare_or_unseen: dict[str, float]
+    """By column, the proportion of rows whose value was rare or unseen in a model's training."""
+    coverage: list[float] = []
+    """By grouping, the proportion of rows that are in a bag. Format version 1 did not keep it."""
+
+    @staticmethod
+    def of(trial: Trial, groupings: int, model: int = CANDIDATE) -> Figures:
+        in_bags = np.bincount(trial.totals.grouping, trial.totals.sizes, groupings)
+        return Figures(
+            rows=trial.rows,
+            bags=len(trial.totals),
+            median_bag_size=float(np.median(trial.totals.sizes)),
+            label_rate=trial.totals.rate.tolist(),
+            rare_or_unseen=trial.unseen[model],
+            coverage=(in_bags / trial.rows).tolist(),
+        )
+
+
+@dataclass(frozen=True)
+class Change:
+    figure: str
+    before: float
+    now: float
+
+    @property
+    def relative(self) -> float:
+        """-0.3 for a fall of 30%."""
+        return (self.now - self.before) / max(abs(self.before), 1e-12)
+
+    def __str__(self) -> str:
+        before, now = (f"{round(side, 4):,}" for side in (self.before, self.now))
+        return f"{self.figure.replace('_', ' ')} from {before} to {now}"
+
+
+@dataclass(frozen=True)
+class Drift:
+    before: Figures
+    now: Figures
+
+    def changes(self, figure: str) -> list[Change]:
+        """One for each class or grouping that both windows have."""
+        before, now = (np.ravel(getattr(side, figure)).tolist() for side in (self.before, self.now))
+        return [Change(figure, *pair) for pair in zip(before, now, strict=False)]
+
+    def warnings(self) -> Iterator[str]:
+        for figure in ("rows", "bags", "median_bag_size", "label_rate", "coverage"):
+            for change in self.changes(figure):
+                if not 1 / _NOTABLE_FACTOR <= 1 + change.relative <= _NOTABLE_FACTOR:
+                    yield str(change)
+        for column, now in self.now.rare_or_unseen.items():
+            if now > (before := self.before.rare_or_unseen.get(column, 0)) + _NOTABLE_UNSEEN:
+                yield f"rare or unseen values of {column!r} from {before:.0%} to {now:.0%} of rows"
+
+    def to_json(self) -> dict[str, dict[str, object]]:
+        return {name: {"before": getattr(self.before, name), "now": now} for name, now in self.now}
