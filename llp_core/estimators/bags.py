@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+import hashlib
+import warnings
 from collections.abc import Mapping
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from llp_core.data.plausibility import Sums, find_contradiction, find_impossible
 from llp_core.data.totals import Totals, positive_range
 from llp_core.errors import InputError
 
 _ROUNDING = 1e-6
+_PROBLEMS = {
+    "negative": "that is below 0",
+    "above size": "that is more than the rows",
+    "classes short": "they do not add up to its size",
+    "classes over": "they do not add up to its size",
+}
+_CURES = {
+    "sentinel": "If it stands for no figure, give 0 in `counts` and the bag's size in `upper`.",
+    "amount": "If a row can count several times, or these are sums of a number, they are amounts.",
+    "scale": "If the publisher multiplies its counts, divide them by that factor.",
+    "missing class": "Give counts, not proportions, of every class.",
+    "shared rows": "Each row must be in just one class.",
+    "noise": "If the counts are noisy, `noise` or `laplace` must give the size of that noise.",
+}
 
 
 def read_membership(bags: Any, rows: int) -> tuple[sparse.csr_array, pd.Index]:
@@ -62,21 +80,26 @@ def read_totals(
     exact = deviation + scale == 0
     slack = _ROUNDING * (1 + sizes)
 
+    def described(bag: int, cause: str) -> str:
+        shown = ", ".join(f"{count:.10g}" for count in low[bag])
+        return f"Bag {ids.tolist()[bag]!r} has {sizes[bag]} rows and counts {shown}: {cause}"
+
     def refuse(faulty: Any, cause: str) -> None:
         if faulty.any():
-            bag = np.argmax(faulty)
-            shown = ", ".join(f"{count:g}" for count in low[bag])
-            raise InputError(f"Bag {ids.tolist()[bag]!r} has {sizes[bag]} rows and counts {shown}: {cause}")
+            raise InputError(described(int(np.argmax(faulty)), cause))
 
     refuse((low > high).any(axis=1), "that is above its `upper`.")
-    outside = ((high < -slack[:, None]) | (low > (sizes + slack)[:, None])).any(axis=1)
-    refuse(exact & outside, "that is impossible. If the counts are noisy, pass `noise` or `laplace`.")
-    if low.shape[1] > 1:
-        unequal = (low.sum(axis=1) > sizes + slack) | (high.sum(axis=1) < sizes - slack)
-        refuse(
-            exact & unequal, "they do not add up to its size. Give counts, not proportions, of every class."
-        )
-    elif upper is None and exact.all() and high.max() <= 1 < sizes.min() and (low % 1).any():
+    if found := find_impossible(low, high, sizes, deviation**2, scale, slack):
+        beyond = "" if exact[found.bag] else ", by more than the stated noise explains"
+        cause = " ".join([f"{_PROBLEMS[found.problem]}{beyond}.", *(_CURES[cause] for cause in found.causes)])
+        if found.bag < 0:
+            raise InputError(
+                f"The bags have {sizes.sum()} rows and counts of {found.value:,.0f} in all: {cause}"
+            )
+        if found.is_certain:
+            raise InputError(described(found.bag, cause))
+        warnings.warn(described(found.bag, cause), stacklevel=3)
+    if low.shape[1] == 1 and upper is None and exact.all() and high.max() <= 1 < sizes.min():
         refuse((low % 1 > 0)[:, 0], "these look like proportions. Multiply each by its bag's size.")
 
     classes = np.arange(max(2, low.shape[1]))
@@ -89,6 +112,27 @@ def read_totals(
     grouping = _codes("groupings", groupings, ids)
     distribution = grouping if distributions is None else _codes("distributions", distributions, ids)
     return Totals(sizes, low, high, deviation**2, scale, grouping, distribution), classes
+
+
+def check_agreement(membership: sparse.csr_array, totals: Totals) -> None:
+    """Groupings whose bags hold the same rows, each as often, must have the same grand total."""
+    groupings = [totals.grouping == grouping for grouping in np.unique(totals.grouping)]
+    by_rows: dict[bytes, list[tuple[int, Sums]]] = {}
+    for number, bags in enumerate(groupings if len(groupings) > 1 else ()):
+        ends = (end[bags].sum(axis=0, keepdims=True) for end in (totals.low, totals.high))
+        sums = Sums(*ends, totals.noise[bags].sum(keepdims=True), totals.laplace[bags].max(keepdims=True))
+        by_rows.setdefault(hashlib.sha256((bags @ membership).tobytes()).digest(), []).append((number, sums))
+    for alike in by_rows.values():
+        for (first, ours), (second, theirs) in combinations(alike, 2):
+            if found := find_contradiction(ours, theirs):
+                message = (
+                    f"The groupings numbered {first} and {second}, in sorted order from 0, hold the same "
+                    f"rows, but their counts add up to {ours.shown(0, found.output)} and to "
+                    f"{theirs.shown(0, found.output)}. Do they count the same thing, over the same period?"
+                )
+                if found.is_gross:
+                    raise InputError(message)
+                warnings.warn(message, stacklevel=3)
 
 
 def _by_bag(name: str, values: Any, ids: pd.Index) -> np.ndarray:

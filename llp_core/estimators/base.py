@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from llp_core.data.problem import Matrix, Problem
 from llp_core.errors import InputError
-from llp_core.estimators.bags import read_membership, read_totals
+from llp_core.estimators.bags import check_agreement, read_membership, read_totals
 from llp_core.estimators.columns import Columns, Numeric
 from llp_core.estimators.frames import as_table, in_row_order
 from llp_core.models.network import probabilities
@@ -68,6 +68,7 @@ class BagClassifier(BaseEstimator, ABC):
         totals, self.classes_ = read_totals(
             sizes, ids, counts, upper, noise, laplace, groupings, distributions
         )
+        check_agreement(membership, totals)
         self.columns_ = Columns.fit(table, self.numeric)
         design = self.columns_.transform(table)
         problem = Problem(design, membership, totals, self.columns_.ordered, self.columns_.sources)
