@@ -86,7 +86,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _reports_agree_on_classes(self) -> Self:
         for report in self.reports:
-            named = list(report.total_columns)
+            named = list(report.class_names)
             if len(named) == 1 and len(self.classes) > 2:
                 raise ValueError(
                     f"bags: a report needs a column for each of the classes {list(self.classes)}"
@@ -135,7 +135,7 @@ class Config(Section):
     def classes(self) -> tuple[str, ...]:
         if self.label and self.label.classes:
             return self.label.classes
-        by_class = [tuple(report.total_columns) for report in self.reports if len(report.total_columns) > 1]
+        by_class = [report.class_names for report in self.reports if len(report.class_names) > 1]
         return by_class[0] if by_class else ("negative", "positive")
 
     @property

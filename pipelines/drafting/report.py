@@ -16,7 +16,7 @@ from pipelines.drafting.sampling import Sample
 from pipelines.drafting.writing import Noted
 from pipelines.reports.cells import Cells, parse_cells
 from pipelines.reports.keys import key_hashes
-from pipelines.reports.reading import TOTAL
+from pipelines.reports.table import JUST_TOTAL
 from pipelines.sources.cells import matches
 from pipelines.sources.source import plain_name
 
@@ -35,7 +35,7 @@ def draft_report(
     given: Mapping[str, Any],
 ) -> tuple[list[str], dict[str, Any]]:
     """The rows' key columns, and the keys of `report`. `keys` and `given` are what the user has stated."""
-    is_totals = np.any([matches(cells, TOTAL + r"\W*$") for cells in sample.columns.values()], axis=0)
+    is_totals = np.any([matches(cells, JUST_TOTAL) for cells in sample.columns.values()], axis=0)
     is_totals[1:-1] = False
     sample = replace(
         sample, columns={name: cells.filter(~is_totals) for name, cells in sample.columns.items()}

@@ -1,7 +1,7 @@
 """One partition of one grouping: add up its groups, give them their totals, and filter them by size."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
@@ -11,13 +11,15 @@ import pyarrow as pa
 from llp_core.data.totals import Totals
 from llp_core.encoding.columns import Text
 from llp_core.encoding.hashing import below
-from pipelines.config.report import Report
 from pipelines.prepare.job import Job
 from pipelines.prepare.rows import PlacedBlock
 from pipelines.prepare.tally import Tally, first_appearances
+from pipelines.reports.agreement import Keys, add_margins, margin, shared_keys
+from pipelines.reports.checks import check_against_rows
 from pipelines.reports.join import JoinSummary, join_lines
-from pipelines.reports.reading import read_report, report_source
-from pipelines.reports.totals import absent_lines, reported_totals, simulated_totals
+from pipelines.reports.keys import RowGroups, RowsNeededError
+from pipelines.reports.reading import Published, read_report, report_source
+from pipelines.reports.totals import Legend, absent_lines, reported_totals, simulated_totals
 from pipelines.sources.source import InputFile
 from pipelines.storage.spill import (
     Spill,
@@ -40,14 +42,21 @@ class Fate(IntEnum):
 
 
 @dataclass(frozen=True)
+class PendingReport:
+    grouping: int
+    inputs: Sequence[InputFile]
+    published: Published | None
+    """Its lines are in scratch. None if it takes the rows' keys to tell which of its lines are data."""
+
+
+@dataclass(frozen=True)
 class StoredReport:
     grouping: int
     file: str
-    path: str
-    remainder_path: str | None
-    report: Report
-    totals_lines: int
-    lines: Spill | None = None
+    legend: Legend
+    summary: JoinSummary
+    remainder: pa.Table | None
+    lines: Spill
 
 
 @dataclass(frozen=True)
@@ -59,40 +68,44 @@ class BagPart:
     """A table of `hash` and `fate`, except for the grouping's commonest fate, which may have millions."""
     sizes: Counter[int]
     join: JoinSummary
+    margins: dict[Keys, str]
+    """Tables of the report's sums over the sets of rows that other reports cover too."""
 
 
-def store_report(grouping: int, job: Job, inputs: Sequence[Sequence[InputFile]]) -> list[StoredReport]:
-    report, folder = job.config.reports[grouping], job.scratch.path(f"report-{grouping}")
-    source = report_source(job.config.bags[grouping], report, grouping, folder, job.config.derived)
-    published = read_report(inputs[grouping], source, report, job.config.classes)
-    write_table(f"{folder}/lines", published.lines)
-    remainder = None
-    if published.remainder is not None:
-        write_table(remainder := f"{folder}/remainder", published.remainder)
-    return [
-        StoredReport(
-            grouping,
-            inputs[grouping][0].path,
-            f"{folder}/lines",
-            remainder,
-            published.report,
-            published.totals_lines,
-        )
-    ]
+def store_report(grouping: int, job: Job, inputs: Sequence[Sequence[InputFile]]) -> list[PendingReport]:
+    """Before the rows are read, so that a mistake in a report stops the job at once."""
+    try:
+        published = _read_report(grouping, job, inputs[grouping], RowGroups(None))
+    except RowsNeededError:
+        return [PendingReport(grouping, inputs[grouping], None)]
+    write_table(job.scratch.path(f"report-{grouping}", "lines"), published.lines)
+    emptied = replace(published, lines=published.lines.schema.empty_table())
+    return [PendingReport(grouping, inputs[grouping], emptied)]
 
 
 def partition_report(
-    stored: StoredReport, job: Job, blocks: Sequence[PlacedBlock], tallies: Sequence[Tally]
+    pending: PendingReport, job: Job, blocks: Sequence[PlacedBlock], tallies: Sequence[Tally]
 ) -> list[StoredReport]:
-    lines, partitions = read_table(stored.path), blocks[0].partitions
-    spilled = write_spill(
-        f"{stored.path}-by-key", lines, below(lines["hash"].to_numpy(), partitions), partitions
+    index, partitions = pending.grouping, blocks[0].partitions
+    grouping, path = job.config.bags[index], job.scratch.path(f"report-{index}", "lines")
+
+    def counted_groups() -> Iterator[pa.Table]:
+        for partition in range(partitions):
+            groups, histograms = _counted(tallies, index, partition)
+            yield groups.append_column("size", pa.array(histograms.sum(axis=1)))
+
+    rows = RowGroups(counted_groups, grouping.ignores_case, job.config.reports[index].dates != "text")
+    published = pending.published or _read_report(index, job, pending.inputs, rows)
+    lines = rows.respelled(
+        read_table(path) if pending.published else published.lines, len(grouping.key_names)
     )
-    return [replace(stored, lines=spilled)]
+    spilled = write_spill(f"{path}-by-key", lines, below(lines["hash"].to_numpy(), partitions), partitions)
+    file = pending.inputs[0].path
+    return [StoredReport(index, file, published.legend, published.summary, published.remainder, spilled)]
 
 
 def unlisted_fate(stored: StoredReport | None) -> Fate:
-    return Fate.NO_REPORT_LINE if stored and stored.report.absent == "unknown" else Fate.BAG_TOO_SMALL
+    return Fate.NO_REPORT_LINE if stored and stored.legend.report.absent == "unknown" else Fate.BAG_TOO_SMALL
 
 
 def settle_bags(
@@ -100,32 +113,42 @@ def settle_bags(
 ) -> list[BagPart]:
     index, partition = where
     grouping, stored = job.config.bags[index], next((one for one in reports if one.grouping == index), None)
-    groups, histograms = _add_up(read_partition((tally.bags[index] for tally in tallies), partition))
+    groups, histograms = _counted(tallies, index, partition)
     sizes, hashes = histograms.sum(axis=1), groups["hash"].to_numpy()
     too_large = sizes > (grouping.max_size or np.inf)
     fates = np.select([sizes < grouping.min_size, too_large], [Fate.BAG_TOO_SMALL, Fate.BAG_TOO_LARGE], 0)
 
-    join, parts = JoinSummary(), []
-    if stored and stored.lines:
-        lines, key = read_partition([stored.lines], partition), f"bags[{index}].report"
-        listed, matched, join = join_lines(groups, sizes, lines, stored.report)
-        if stored.report.absent == "unknown":
+    name = job.scratch.path(f"bags-{index}", f"{partition:07}")
+    join, parts, margins = JoinSummary(), [], {}
+    if stored:
+        legend, compared = stored.legend, shared_keys(job.config, index)
+        listed, matched, join = join_lines(
+            groups, sizes, read_partition([stored.lines], partition), legend.report
+        )
+        if legend.report.absent == "unknown":
             fates[~listed] = Fate.NO_REPORT_LINE
-        if matched is not None:
-            totals = reported_totals(matched, sizes[listed], stored.report, key)
-            parts.append(bag_table(groups.filter(listed), totals).filter(fates[listed] == 0))
-        if (implied := ~listed & (fates == 0)).any():
-            absent = absent_lines(groups["key"].filter(implied), stored.report)
-            parts.append(
-                bag_table(groups.filter(implied), reported_totals(absent, sizes[implied], stored.report, key))
-            )
+        described = []
+        if matched:
+            join = join.merge(JoinSummary(doubts=check_against_rows(matched, sizes[listed], legend)))
+            described.append((listed, matched))
+        if (implied := ~listed & ((fates == 0) | bool(compared))).any():
+            described.append((implied, absent_lines(int(implied.sum()), legend)))
+        terms: dict[Keys, list[pa.Table]] = {}
+        for members, lines in described:
+            totals, own = reported_totals(lines, sizes[members], legend), groups.filter(members)
+            parts.append(bag_table(own, totals).filter(fates[members] == 0))
+            for keys in compared:
+                if keys or members is listed or not stored.remainder:  # or the remainder stands for them
+                    terms.setdefault(keys, []).append(margin(own, totals, lines, legend, grouping, keys))
+        for number, (keys, tables) in enumerate(terms.items()):
+            margins[keys] = f"{name}-margin-{number}"
+            write_table(margins[keys], add_margins(tables))
     elif (kept := fates == 0).any():
         totals = Totals.exact(sizes[kept], histograms[kept, -job.config.outputs :].astype(np.float64))
         if grouping.simulate:
             totals = simulated_totals(totals, hashes[kept], grouping.simulate, job.salt(f"noise {index}"))
         parts.append(bag_table(groups.filter(kept), totals))
 
-    name = job.scratch.path(f"bags-{index}", f"{partition:07}")
     rare_fate = (fates != 0) & (fates != unlisted_fate(stored))
     if parts:
         write_table(name, pa.concat_tables(parts))
@@ -134,9 +157,8 @@ def settle_bags(
     seen = Counter(
         dict(zip(*(column.tolist() for column in np.unique(sizes, return_counts=True)), strict=True))
     )
-    return [
-        BagPart(index, name if parts else None, f"{name}-left-out" if rare_fate.any() else None, seen, join)
-    ]
+    left_out = f"{name}-left-out" if rare_fate.any() else None
+    return [BagPart(index, name if parts else None, left_out, seen, join, margins)]
 
 
 def bag_table(groups: pa.Table, totals: Totals) -> pa.Table:
@@ -151,8 +173,15 @@ def bag_table(groups: pa.Table, totals: Totals) -> pa.Table:
     )
 
 
-def _add_up(counts: pa.Table | None) -> tuple[pa.Table, np.ndarray]:
+def _read_report(index: int, job: Job, inputs: Sequence[InputFile], rows: RowGroups) -> Published:
+    config, folder = job.config, job.scratch.path(f"report-{index}")
+    source = report_source(config.bags[index], config.reports[index], index, folder, config.derived)
+    return read_report(inputs, source, config.reports[index], config.classes, rows)
+
+
+def _counted(tallies: Sequence[Tally], index: int, partition: int) -> tuple[pa.Table, np.ndarray]:
     """Each group once, as its first row spells it, with its histogram over all blocks."""
+    counts = read_partition((tally.bags[index] for tally in tallies), partition)
     if counts is None:
         groups = pa.schema({"hash": "uint64", "key": "string", "by": "uint64"}).empty_table()
         return groups, np.zeros((0, 1), np.int64)

@@ -21,6 +21,8 @@ from pipelines.prepare.lookup import write_lookup
 from pipelines.prepare.membership import Members, membership_warnings
 from pipelines.prepare.routes import plan_routes
 from pipelines.prepare.vocabulary import Fitted
+from pipelines.reports.agreement import add_margins, check_agreement, margin, shared_keys
+from pipelines.reports.checks import check_against_rows
 from pipelines.reports.join import JoinSummary
 from pipelines.reports.keys import SEPARATOR
 from pipelines.reports.totals import reported_totals
@@ -54,7 +56,7 @@ def catalogue_bags(
     fitted: Fitted,
 ) -> list[Catalogue]:
     warnings = membership_warnings(members, job)
-    tables, summaries, unlisted = [], [], []
+    tables, summaries, unlisted, margins = [], [], [], []
     names: list[str] = []
     for index, grouping in enumerate(job.config.bags):
         own = [part for part in parts if part.grouping == index]
@@ -67,18 +69,28 @@ def catalogue_bags(
         }
         pieces = [read_table(part.bags) for part in own if part.bags]
         if stored:
-            join = reduce(
-                JoinSummary.merge,
-                (part.join for part in own),
-                JoinSummary(Counter(totals_lines=stored.totals_lines)),
-            )
+            join = reduce(JoinSummary.merge, (part.join for part in own), stored.summary)
             fate = (
-                "They form the remainder." if stored.remainder_path else _UNLISTED[str(stored.report.absent)]
+                "They form the remainder."
+                if stored.remainder
+                else _UNLISTED[str(stored.legend.report.absent)]
             )
-            warnings += join.warnings(f"bags[{index}].report", stored.file, fate)
+            warnings += join.warnings(stored.legend.key, stored.file, fate)
             summary["report"] = join.to_json()
-            if stored.remainder_path and join.counts["rows_with_no_line"]:
-                pieces.append(_remainder(stored, stored.remainder_path, join.counts["rows_with_no_line"]))
+            terms = {
+                keys: [read_table(part.margins[keys]) for part in own if keys in part.margins]
+                for keys in shared_keys(job.config, index)
+            }
+            if stored.remainder and join.counts["rows_with_no_line"]:
+                rows = np.array([join.counts["rows_with_no_line"]])
+                warnings += check_against_rows(stored.remainder, rows, stored.legend)
+                totals, group = (
+                    reported_totals(stored.remainder, rows, stored.legend),
+                    _remainder(stored.remainder),
+                )
+                pieces.append(bag_table(group, totals))
+                terms.get((), []).append(margin(group, totals, stored.remainder, stored.legend, grouping, ()))
+            margins.append({keys: add_margins(tables) for keys, tables in terms.items() if tables})
         if not sum(map(len, pieces)):
             raise _no_bags(index, job, sizes)
         table, count = _deal(pa.concat_tables(pieces), job, index, first_distribution=len(names))
@@ -94,6 +106,8 @@ def catalogue_bags(
             summary | counts | {"rows_in_bags": pc.sum(table["size"]).as_py(), "group_sizes": _rounded(sizes)}
         )
 
+    paths = {report.grouping: report.file for report in reports}
+    warnings += check_agreement(job.config, margins, paths)
     bags = pa.concat_tables(tables).sort_by(
         [(name, "ascending") for name in ("held_out", "distribution", "order")]
     )
@@ -156,24 +170,10 @@ def _deal(bags: pa.Table, job: Job, index: int, first_distribution: int) -> tupl
     return bags, count
 
 
-def _remainder(stored: StoredReport, path: str, rows: int) -> pa.Table:
-    """One bag for the rows of all unlisted groups. Each part of the data may have a remainder line."""
-    lines, key = read_table(path), f"bags[{stored.grouping}].report"
-    line = lines[:1]
-    if len(lines) > 1:
-        if stored.report.unit != "count":
-            raise InputError(
-                f"{key}.remainder: several remainder lines can be added up only if they are counts."
-            )
-        sums = {name: matrix_of(lines, name).sum(axis=0, keepdims=True) for name in ("low", "high")}
-        others = {name: line[name] for name in ("key", "file", "line", "rounding")}
-        line = table_of(**others, **sums, size=lines["size"].to_numpy().sum(keepdims=True))
-    totals = reported_totals(line, np.array([rows]), stored.report, key)
-    totals = replace(
-        totals, variance=totals.variance * len(lines), laplace=totals.laplace * len(lines) ** 0.5
-    )
+def _remainder(line: pa.Table) -> pa.Table:
+    """The one group of all rows that have no line of their own."""
     hashes = np.array([REMAINDER_HASH], np.uint64)
-    return bag_table(table_of(hash=hashes, key=line["key"], by=hashes), totals)
+    return table_of(hash=hashes, key=line["key"], by=hashes)
 
 
 def _no_bags(index: int, job: Job, sizes: Counter[int]) -> InputError:

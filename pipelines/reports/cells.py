@@ -1,57 +1,188 @@
-"""A report's cell: a number, or a range where the publisher has hidden it."""
+"""A report's cell: a number, or a range where the publisher has hidden or blurred it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines.sources.cells import Column, Parsed, matches, parse_numbers, parse_text
+from llp_core.encoding.columns import Text
+from llp_core.encoding.spelling import respell
+from pipelines.config.report import AMOUNTS
+from pipelines.sources.cells import Column, Parsed, matches, parse_numbers
 
-_MARKER = (
-    r"(?i)^(|\*+|[-\x{2013}\x{2014}]+|\.+|[xcsd]|[(\[][xcsd][)\]]|na|none|suppressed|hidden|redacted|masked)$"
+_HIDDEN = (
+    r"(?i)^[(\[]?([^\pL\pN#$%\p{Sc}]*|#|[xcsd]|na|none|(data )?(suppressed|hidden|redacted|masked|withheld))"
+    r"[)\]]?$"
 )
-_BOUND = r"^(?P<relation><=|\x{2264}|<|>=|\x{2265}|>)\s*(?P<end>.+)$"
-_SPAN = r"(?i)^(?P<start>\d[\d.,]*%?) ?(?:-|\x{2013}|to) ?(?P<end>\d[\d.,]*%?)$"
+_UNKNOWN = (
+    r"^[(\[]\pL[\pL ./]*[)\]]$|^(\pL|\p{Lu}{2,3}|\pL[./]\pL\.?)$|^(?i:\D*("
+    r"\bnot?\b|\btoo\b|unknown|missing|unavail|unreliab|insufficient|confidential|priva|protect|suppress|withh"
+    r")\D*)$"
+)
+_FROM_WORDS = (
+    (r"(?i)^n ?([<>\x{2264}\x{2265}])", r"\1"),
+    (r"(?i)^(?:\x{2264}|=<|le|at most|up to|-inf(?:inity)? to) ?([^\pL].*)$", r"<=\1"),
+    (r"(?i)^(?:\x{2265}|=>|ge|at least) ?([^\pL].*)$", r">=\1"),
+    (r"(?i)^(?:lt|under|below|(?:less|fewer) than) ?([^\pL].*)$", r"<\1"),
+    (r"(?i)^(?:gt|over|above|(?:more|greater) than) ?([^\pL].*)$", r">\1"),
+    (r"(?i)^(.*[\d%])(?: (?:or|and) (?:less|fewer|under|below))$", r"<=\1"),
+    (r"(?i)^(.*[\d%])(?: (?:or|and) (?:more|over|above|greater)|\+|(?:-| to )inf(?:inity)?)$", r">=\1"),
+    (r"(?i)^between (.+) and (.+)$", r"\1 to \2"),
+    (r"^\[(\d[\d.]*(?:-| to )\d[\d.]*)\]$", r"\1"),
+    (r"([\d%]) ?(?:[*\x{2020}\x{2021}]+|[(\[]\pL+[)\]])$", r"\1"),  # a footnote's mark after a figure
+)
+_CURRENCY = r"\p{Lu}{0,2}\p{Sc}|\b\p{Lu}{3}\b"
+_FROM_MONEY = (
+    (rf"[ \x{{A0}}]?(?:{_CURRENCY})[ \x{{A0}}]?", ""),
+    (r"^\( ?(\d[^()]*)\)$", r"-\1"),  # a loss, as accountants write it
+)
+_BOUND = r"^(?P<relation><=|<|>=|>)\s*(?P<end>.+)$"
+_SPAN = r"(?i)^(?P<start>-?\d[\d.,]*%?) ?(?:-|\x{2013}|\x{2014}|to) ?(?P<end>-?\d[\d.,]*%?)$"
+_JUST = 1e-10
+"""Moves a strict bound on a proportion off the value that it excludes."""
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Counts, or shares of 1. An open end is infinite, and a marker such as `*` leaves both open."""
+    """Counts, amounts, or proportions of 1. An open end is infinite, and a marker leaves both open."""
 
     low: np.ndarray
     high: np.ndarray
+    hidden: np.ndarray
+    """Markers such as `*`, which stand for a small count if the publisher has a threshold."""
+    unexplained: np.ndarray
+    """Markers such as `not available`, which are taken to say nothing."""
+    is_blank: np.ndarray
     rounding: float
-    """The unit of the last digit that a column of shares shows."""
+    """The unit of the last digit that the column shows."""
+    has_percent_signs: bool
+
+    @property
+    def shown(self) -> np.ndarray:
+        return self.low[self.low == self.high]
+
+    @property
+    def has_figure(self) -> np.ndarray:
+        return (np.isfinite(self.low) | np.isfinite(self.high)) & ~self.is_blank
 
 
-def parse_cells(column: Column, unit: str, decimal: str | None, setting: str) -> Parsed[Cells]:
-    text = parse_text(column, "text", setting).value
-    marker = matches(text.values, _MARKER)
-    relation, bound = (group.fill_null("") for group in pc.extract_regex(text.values, _BOUND).flatten())
-    start, end = pc.extract_regex(text.values, _SPAN).flatten()
-    whole = pc.if_else(marker, "", pc.if_else(pc.equal(relation, ""), text.values, bound))
+def parse_cells(
+    column: Column,
+    unit: str,
+    decimal: str | None,
+    setting: str,
+    markers: Mapping[str, str] | None = None,
+    whole: bool = True,
+) -> Parsed[Cells]:
+    """If counts are `whole`, `<11` is at most 10. A cell that cannot be read has NaN at both ends."""
+    text = Text.of(column.fill_null(""))
+    written = pc.utf8_trim_whitespace(text.values)
+    meaning = _stated_meaning(written, markers or {})
+    values = respell(pc.coalesce(meaning, written), "text")
+    is_stated_unknown = np.asarray(pc.equal(meaning, "unknown").fill_null(False))
     unreadable: dict[str, np.ndarray] = {}
+    if unit in AMOUNTS:
+        values, unreadable = _without_currency(values)
+
+    # Most cells are plain numbers, and need none of the patterns.
+    special = ~matches(values, r"^-?\d[\d.,]*%?$")
+
+    def among_special(pattern: str) -> np.ndarray:
+        found = np.zeros(len(values), bool)
+        found[special] = matches(values.filter(special), pattern)
+        return found
+
+    hidden = among_special(_HIDDEN)
+    # Among rates, `n<11` speaks of the number of rows and not of the rate.
+    of_size = "" if unit in ("count", "total") else r"|^[nN] ?[<\x{2264}]"
+    marker = hidden | among_special(_UNKNOWN + of_size)
+    values = pc.replace_with_mask(values, special, _rewritten(values.filter(special), _FROM_WORDS))
+    values = pc.if_else(marker, "", values)
+    relation, bound = (group.fill_null("") for group in pc.extract_regex(values, _BOUND).flatten())
+    start, end = pc.extract_regex(values, _SPAN).flatten()
+    single, has_sign = pc.if_else(pc.equal(relation, ""), values, bound), matches(values, "%$")
 
     def numbers(spelled: pa.Array) -> np.ndarray:
-        parsed, has_sign = parse_numbers(spelled, decimal, setting), matches(spelled, "%$")
-        causes = dict(parsed.unreadable)
-        if unit == "count" and has_sign.any():
-            causes[f"is a percentage, not a count. Name its column under {setting}.percent"] = has_sign
-        for cause, mask in causes.items():
-            unreadable[cause] = unreadable.get(cause, False) | text.per_row(mask)
-        return np.where(has_sign | (unit != "percent"), parsed.value, parsed.value / 100)
+        parsed, signed = parse_numbers(spelled, decimal, setting), matches(spelled, "%$")
+        for cause, mask in parsed.unreadable.items():
+            if cause == "is not a number":
+                cause += f". If it is a marker, give its meaning in {setting}.markers"
+            unreadable[cause] = unreadable.get(cause, False) | mask
+        return np.where(signed | (unit != "percent"), parsed.value, parsed.value / 100)
 
-    low, high = numbers(pc.coalesce(start, whole)), numbers(pc.coalesce(end, whole))
-    rounding = 0.0 if unit == "count" else _last_digit(low[low == high])
-    step = 1 if unit == "count" else 0  # `<11` is at most 10
-    low = np.where(marker | matches(relation, r"<|\x{2264}"), -np.inf, low + step * matches(relation, "^>$"))
-    high = np.where(marker | matches(relation, r">|\x{2265}"), np.inf, high - step * matches(relation, "^<$"))
-    if (backwards := ~(low <= high)).any():
-        unreadable.setdefault("is neither a number nor a range", text.per_row(backwards))
-    return Parsed(Cells(text.per_row(low), text.per_row(high), rounding), unreadable)
+    is_span = np.asarray(start.is_valid())
+    low = numbers(pc.coalesce(start, single))
+    high = numbers(pc.coalesce(end, single)) if is_span.any() else low
+    if unit in ("count", "total") and has_sign.any():
+        unreadable[f"is a percentage, not a {unit}. Name its column under {setting}.percent"] = has_sign
+
+    below, at_most, above, at_least = (
+        np.asarray(pc.equal(relation, sign)) for sign in ("<", "<=", ">", ">=")
+    )
+    is_band = is_span | at_most | at_least
+    digits = _least_digits(unit, written, low)
+    rounding = _last_digit(low[(low == high) & ~is_band & ~below & ~above], digits)
+    margin = 0.0
+    if unit in ("proportion", "percent") and not np.isin(low[is_span], high[is_span]).any():
+        # Bands with gaps between them, as in 10-14 and 15-19, hold rounded figures.
+        ends = np.r_[low[is_band], high[is_band]]
+        margin = _last_digit(ends[np.isfinite(ends)], digits) / 2
+    step = {"count": float(whole), "proportion": _JUST, "percent": _JUST}.get(unit, 0.0)
+    low = np.where(marker | below | at_most, -np.inf, low + step * above - margin * is_band)
+    high = np.where(marker | above | at_least, np.inf, high - step * below + margin * is_band)
+
+    faulty = np.any([np.zeros(len(low), bool), *unreadable.values()], axis=0)
+    if (backwards := ~(low <= high) & ~faulty).any():
+        unreadable["is neither a number nor a range"] = backwards
+    low, high = (np.where(faulty | backwards, np.nan, end) for end in (low, high))
+    per_value = (low, high, hidden, marker & ~hidden & ~is_stated_unknown, matches(written, "^$"))
+    low, high, hidden, unexplained, is_blank = map(text.per_row, per_value)
+    return Parsed(
+        Cells(low, high, hidden, unexplained, is_blank, rounding, bool(has_sign.any())),
+        {cause: text.per_row(mask) for cause, mask in unreadable.items()},
+    )
 
 
-def _last_digit(shares: np.ndarray) -> float:
-    fits = (digits for digits in range(2, 8) if np.allclose(shares.round(digits), shares, rtol=0, atol=1e-12))
+def _stated_meaning(written: pa.Array, markers: Mapping[str, str]) -> pa.Array:
+    """Null for a cell that is none of the `markers`."""
+
+    def plain(cells: pa.Array) -> pa.Array:
+        return pc.replace_substring_regex(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), r"(\d)\.0+$", r"\1")
+
+    if not markers:
+        return pa.nulls(len(written), pa.string())
+    return pa.array(list(markers.values())).take(pc.index_in(plain(written), plain(pa.array(list(markers)))))
+
+
+def _without_currency(values: pa.Array) -> tuple[pa.Array, dict[str, np.ndarray]]:
+    is_figure = matches(values, r"\d")
+    signs = pc.extract_regex(pc.if_else(is_figure, values, None), f"(?P<sign>{_CURRENCY})").flatten()[0]
+    faults = {}
+    if len(distinct := pc.unique(signs.drop_null())) > 1:
+        other = np.asarray(pc.not_equal(signs, distinct[0]).fill_null(False))
+        faults = {f"is in another currency than the figures in {distinct[0]}": other}
+    return pc.if_else(matches(values, r"\d|\p{Sc}"), _rewritten(values, _FROM_MONEY), values), faults
+
+
+def _rewritten(values: pa.Array, rewrites: tuple[tuple[str, str], ...]) -> pa.Array:
+    for pattern, replacement in rewrites:
+        values = pc.replace_substring_regex(values, pattern, replacement)
+    return values
+
+
+def _least_digits(unit: str, written: pa.Array, numbers: np.ndarray) -> int:
+    """Decimals that the column is taken to show, though its figures may all end in zeros."""
+    if unit == "percent" or (unit == "proportion" and not np.any(numbers > 1)):
+        return 2
+    return int(unit == "mean" and matches(written, r"[.,]0+\D*$").any())
+
+
+def _last_digit(figures: np.ndarray, least: int) -> float:
+    fits = (
+        digits
+        for digits in range(least, 8)
+        if np.allclose(figures.round(digits), figures, rtol=0, atol=1e-12)
+    )
     return 10.0 ** -next(fits, np.inf)

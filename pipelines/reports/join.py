@@ -13,15 +13,16 @@ import pyarrow.compute as pc
 from llp_core.errors import InputError
 from pipelines.config.report import Report
 from pipelines.reports.keys import shown
-from pipelines.reports.reading import place_of
+from pipelines.reports.sheet import place_of
 from pipelines.storage.spill import matrix_of
 
-_EXAMPLES = 3
+EXAMPLES = 3
 _ALMOST_ALL = 0.9
 _FINDINGS = {
     "sizes_larger": (
         "count more rows than there are",
-        "The rows are taken as a sample, and the counts scaled down.",
+        "The rows are taken as a sample, and the counts scaled down. If each row stands for several, name "
+        "the column with their number in data.weight.",
     ),
     "sizes_smaller": (
         "count fewer rows than there are",
@@ -29,12 +30,25 @@ _FINDINGS = {
     ),
     "unbounded_lines": (
         "have a blank or hidden total that says nothing",
-        "If the publisher hides small counts, set {key}.hidden_below.",
+        "If the publisher hides small counts, set {key}.hidden_below; if a blank means 0, set {key}.markers "
+        'to {{"": 0}}.',
     ),
+    "unexplained_lines": (
+        "have a marker for their total",
+        "It is taken to say nothing. To give it a meaning, such as `hidden` or `<5`, set {key}.markers.",
+    ),
+    "sizes_zero": ("have size 0 though there are rows", "They are taken to say nothing about those rows."),
+}
+SKIPPED = {
+    "title_lines": "above the header",
+    "note_lines": "of notes",
+    "totals_lines": "of totals",
+    "filtered_lines": "that `where` leaves out",
 }
 _COUNTS = (
     *("lines", "lines_with_no_rows", "groups", "groups_with_no_line", "rows", "rows_with_no_line"),
-    *("sizes_larger", "sizes_smaller", "hidden_lines", "unbounded_lines", "totals_lines"),
+    *("sizes_larger", "sizes_smaller", "hidden_lines", "unbounded_lines", "sizes_zero", "unexplained_lines"),
+    *SKIPPED,
 )
 
 
@@ -43,13 +57,15 @@ class JoinSummary:
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[tuple[Any, str]]] = field(default_factory=dict)
     """For some of the counts, the first few cases as (rank, description)."""
+    doubts: list[str] = field(default_factory=list)
+    """Warnings about single figures."""
 
     def merge(self, other: JoinSummary) -> JoinSummary:
         examples = {
-            name: sorted(self.examples.get(name, []) + other.examples.get(name, []))[:_EXAMPLES]
+            name: sorted(self.examples.get(name, []) + other.examples.get(name, []))[:EXAMPLES]
             for name in self.examples | other.examples
         }
-        return JoinSummary(self.counts + other.counts, examples)
+        return JoinSummary(self.counts + other.counts, examples, self.doubts + other.doubts)
 
     def to_json(self) -> dict[str, Any]:
         examples = {
@@ -63,7 +79,9 @@ class JoinSummary:
         lost_lines, lost_rows = counts["lines_with_no_rows"], counts["rows_with_no_line"]
         lines = f"{lost_lines:,} of {counts['lines']:,} lines match no rows"
         lines += self._such_as("lines_with_no_rows")
-        rows = f"{lost_rows:,} of {counts['rows']:,} rows have no line" + self._such_as("groups_with_no_line")
+        rows = f"{lost_rows:,.15g} of {counts['rows']:,.15g} rows have no line" + self._such_as(
+            "groups_with_no_line"
+        )
         if lost_lines >= _ALMOST_ALL * counts["lines"] and lost_rows >= _ALMOST_ALL * counts["rows"]:
             raise InputError(
                 f"{key}: {path} matches almost nothing: {lines}, and {rows}. "
@@ -75,11 +93,21 @@ class JoinSummary:
             for name, (finding, consequence) in _FINDINGS.items()
             if counts[name]
         ]
-        return [f"{key}: {sentence}" for sentence in sentences]
+        return [f"{key}: {sentence}" for sentence in sentences + self.doubts[:EXAMPLES]]
 
     def _such_as(self, name: str) -> str:
         cases = [text for _, text in self.examples.get(name, [])]
         return f", such as {'; '.join(cases)}" if cases else ""
+
+
+def skipped_lines(summary: dict[str, Any]) -> list[str]:
+    """A phrase for each kind of line that was skipped, from `JoinSummary.to_json`."""
+    return [
+        f"{summary[name]:,} {'line' if summary[name] == 1 else 'lines'} {kind}"
+        + "".join(f"\n    {text}" for text in summary["examples"].get(name, []))
+        for name, kind in SKIPPED.items()
+        if summary.get(name)
+    ]
 
 
 def join_lines(
@@ -87,7 +115,7 @@ def join_lines(
 ) -> tuple[np.ndarray, pa.Table | None, JoinSummary]:
     """Which groups have a line, those lines in the groups' order, and the summary."""
     listed, matched = np.zeros(len(groups), bool), None
-    counts = Counter(groups=len(groups), rows=int(sizes.sum()))
+    counts = Counter(groups=len(groups), rows=sizes.sum().item())
     examples = {}
 
     def note(name: str, table: pa.Table, mask: np.ndarray, held: np.ndarray | None = None) -> None:
@@ -97,9 +125,13 @@ def join_lines(
             (
                 (table["file"][case].as_py(), table["line"][case].as_py()),
                 f"{place_of(table, case)} {shown(table['key'][case].as_py())}"
-                + ("" if held is None else f" with {table['size'][case].as_py():g} against {held[case]}"),
+                + (
+                    ""
+                    if held is None
+                    else f" with {table['size'][case].as_py():.10g} against {held[case]:.10g}"
+                ),
             )
-            for case in cases[np.argsort(table["line"].to_numpy()[cases], kind="stable")[:_EXAMPLES]]
+            for case in cases[np.argsort(table["line"].to_numpy()[cases], kind="stable")[:EXAMPLES]]
         ]
 
     if lines is not None:
@@ -107,20 +139,22 @@ def join_lines(
         listed, matched = np.asarray(places.is_valid()), lines.take(places.drop_null())
         counts["lines"] = len(lines)
         note("lines_with_no_rows", lines, ~np.isin(lines["hash"].to_numpy(), groups["hash"].to_numpy()))
-        note("sizes_larger", matched, matched["size"].to_numpy() > sizes[listed], sizes[listed])
-        note("sizes_smaller", matched, matched["size"].to_numpy() < sizes[listed], sizes[listed])
+        stated, held = matched["size"].to_numpy(), sizes[listed]
+        # A sum of weights is published rounded.
+        note("sizes_larger", matched, stated > held + 0.5, held)
+        note("sizes_smaller", matched, (stated < held - 0.5) & (stated != 0), held)
+        note("sizes_zero", matched, (stated == 0) & (held > 0))
         low, high = matrix_of(matched, "low"), matrix_of(matched, "high")
         counts["hidden_lines"] = int(np.any(low < high, axis=1).sum())
-        counts["unbounded_lines"] = (
-            0 if report.hidden_below else int(np.all(np.isinf(low) & np.isinf(high), axis=1).sum())
-        )
-    counts.update(groups_with_no_line=int(np.sum(~listed)), rows_with_no_line=int(sizes[~listed].sum()))
+        if not report.hidden_below:
+            note("unbounded_lines", matched, matrix_of(matched, "hidden").all(axis=1) & (stated != 0))
+    counts.update(groups_with_no_line=int(np.sum(~listed)), rows_with_no_line=sizes[~listed].sum().item())
     unlisted = np.flatnonzero(~listed)
-    largest = unlisted[np.lexsort((groups["hash"].to_numpy()[unlisted], -sizes[unlisted]))[:_EXAMPLES]]
+    largest = unlisted[np.lexsort((groups["hash"].to_numpy()[unlisted], -sizes[unlisted]))[:EXAMPLES]]
     examples["groups_with_no_line"] = [
         (
-            (-int(sizes[case]), groups["hash"][case].as_py()),
-            f"{shown(groups['key'][case].as_py())} with {sizes[case]:,} rows",
+            (-sizes[case].item(), groups["hash"][case].as_py()),
+            f"{shown(groups['key'][case].as_py())} with {sizes[case]:,.10g} rows",
         )
         for case in largest
     ]

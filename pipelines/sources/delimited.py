@@ -1,5 +1,6 @@
 """Parsing pieces of delimited text."""
 
+import csv
 import re
 
 import numpy as np
@@ -31,6 +32,11 @@ def read(task: Task, source: Source) -> RawTable:
     lines, kept = np.array(list(totals)), ~np.isin(raw.lines, list(totals))
     fault = Fault(lines, pa.array(totals.values()), "", "looks like a line of totals, not a row. Delete it")
     return RawTable(raw.table.filter(kept), raw.lines[kept], [fault, *raw.faults])
+
+
+def split_record(record: str, layout: Layout) -> list[str]:
+    """The cells of a line that does not fit the header."""
+    return next(csv.reader([record], delimiter=layout.delimiter, skipinitialspace=layout.spaced))
 
 
 def _totals_lines(contents: list[bytes], task: Task) -> dict[int, str]:

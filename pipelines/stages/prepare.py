@@ -10,6 +10,7 @@ from pipelines.prepare.inputs import Inputs
 from pipelines.prepare.job import Extras, Job
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
+from pipelines.reports.join import skipped_lines
 from pipelines.runs.contents import any_differ, checksum
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.layout import MARKER, PREPARED_FILES, SHARD_FOLDERS, SHARD_NAME, WEIGHTS
@@ -57,6 +58,9 @@ def prepare(run: Run, force: bool = False, extras: Extras | None = None) -> Prep
         f"{rows['total']:,}",
         fates,
     )
+    for index, grouping in enumerate(groupings):
+        for skipped in skipped_lines(grouping.get("report", {})):
+            LOG.info("bags[%d].report: skipped %s", index, skipped)
     for warning in prepared.summary["warnings"]:
         LOG.warning(warning)
     return _recorded(run, prepared)

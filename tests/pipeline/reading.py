@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from pipelines.config.groupings import Grouping
 from pipelines.config.sections import Data
+from pipelines.reports.keys import RowGroups
 from pipelines.reports.reading import read_report, report_source
 from pipelines.sources.blocks import read_block
 from pipelines.sources.planning import plan_serially
@@ -37,7 +38,9 @@ def read_lines(path, scratch, keys, **settings):
     grouping = Grouping(keys=keys, report={"path": str(path)} | settings)
     report = grouping.report
     source = report_source(grouping, report, 0, str(scratch))
-    lines = read_report(list_files(report, "report"), source, report, ("negative", "positive")).lines
+    lines = read_report(
+        list_files(report, "report"), source, report, ("negative", "positive"), RowGroups(list)
+    ).lines
     found = zip(
         lines["key"].to_pylist(), matrix_of(lines, "low")[:, 0], lines["size"].to_pylist(), strict=True
     )

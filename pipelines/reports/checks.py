@@ -1,0 +1,182 @@
+"""Figures that cannot be true as the config reads them, and the settings that would explain them."""
+
+import numpy as np
+import pyarrow as pa
+
+from llp_core.data.plausibility import SENTINELS, Impossible, find_impossible, noise_reach
+from llp_core.errors import InputError
+from pipelines.config.report import PER_ROW
+from pipelines.reports.keys import shown
+from pipelines.reports.sheet import place_of
+from pipelines.reports.totals import Legend
+from pipelines.storage.spill import matrix_of
+
+_NOMINAL_SIZE = 100
+
+
+def check_lines(lines: pa.Table, legend: Legend, has_percent_signs: bool) -> list[str]:
+    """As far as that goes without the rows. Raises, or returns warnings."""
+    report, sizes = legend.report, lines["size"].to_numpy()
+    reach = noise_reach(np.array(report.noise.gaussian**2), np.array(report.noise.laplace), len(lines))
+    for position in np.flatnonzero(sizes < -2 * reach)[:1]:
+        raise InputError(
+            f"{place_of(lines, position)}: size {sizes[position]:.15g} is negative. If it stands for no "
+            f'figure, set {legend.key}.markers to {{"{sizes[position]:.15g}": unknown}}.'
+        )
+    if report.is_amount:
+        _check_amounts(lines, legend)
+        return []
+    sizes = np.where(sizes < 0, np.nan, sizes)
+    if report.unit in PER_ROW and not report.noise:
+        sizes = np.where(sizes > 0, sizes, _NOMINAL_SIZE)
+    warnings = _check_counts(lines, sizes, legend, are_stated=True)
+    if report.unit == "count" and not report.noise and not report.fractional and report.scale >= 1:
+        _check_whole(lines, legend)
+    # With no sizes here, the join finds the same and more.
+    return warnings * bool(np.isfinite(sizes).any()) + _look_like_proportions(
+        lines, legend, has_percent_signs
+    )
+
+
+def check_against_rows(lines: pa.Table, held: np.ndarray, legend: Legend) -> list[str]:
+    """The lines that state no size, against the number of rows with their keys."""
+    unstated = ~(lines["size"].to_numpy() >= 0)
+    if legend.report.is_amount or not unstated.any():
+        return []
+    return _check_counts(lines.filter(unstated), held[unstated], legend, are_stated=False)
+
+
+def _check_counts(lines: pa.Table, sizes: np.ndarray, legend: Legend, are_stated: bool) -> list[str]:
+    report, terms = legend.report, lines["terms"].to_numpy()
+    factor = np.where(sizes == 0, np.nan, sizes) if report.unit in PER_ROW else np.ones(len(lines))
+    slack = (
+        factor * (lines["rounding"].to_numpy() / 2 + 1e-6) + 0.5 * (sizes % 1 > 0) + 0.01 * report.fractional
+    )
+    found = find_impossible(
+        *(matrix_of(lines, end) * factor[:, None] for end in ("low", "high")),
+        sizes,
+        terms * report.noise.gaussian**2,
+        np.sqrt(terms) * report.noise.laplace,
+        np.nan_to_num(slack),
+        # Exact counts that fall short of our rows are scaled up, with a warning of their own.
+        lists_every_class=not report.rest and (are_stated or bool(report.noise)),
+    )
+    if not found:
+        return []
+    message = " ".join(
+        [_finding(found, lines, sizes, legend, are_stated), *_cures(found, lines, legend, are_stated)]
+    )
+    if found.is_certain:
+        raise InputError(message)
+    return [message]
+
+
+def _finding(found: Impossible, lines: pa.Table, sizes: np.ndarray, legend: Legend, are_stated: bool) -> str:
+    report = legend.report
+    beyond = f", by more than {legend.key}.noise {'can explain' if found.is_certain else 'makes likely'}"
+    beyond *= bool(report.noise)
+    if found.bag < 0:
+        return (
+            f"{lines['file'][0]}: its counts add up to {found.value:,.0f}, over the number of rows{beyond}."
+        )
+    size, value = sizes[found.bag], found.value
+    whole = f"size {size:.10g}"
+    if report.unit in PER_ROW:
+        full = 100 if report.unit == "percent" else 1
+        whole, value = str(full), full * value / size
+    elif not are_stated:
+        whole = f"the {size:.10g} rows with the key {shown(lines['key'][found.bag].as_py())}"
+    problem = {"negative": "is negative", "above size": f"exceeds {whole}"}
+    scaled = f" (after dividing by {report.scale:g})" * (report.scale != 1)
+    return (
+        f"{place_of(lines, found.bag)}: {report.unit} {value:.10g}{scaled} "
+        f"{problem.get(found.problem, f'over all classes is not {whole}')}{beyond}."
+    )
+
+
+def _cures(found: Impossible, lines: pa.Table, legend: Legend, are_stated: bool) -> list[str]:
+    report, key = legend.report, legend.key
+    figures = matrix_of(lines, "low")
+    cures = []
+    if found.problem in ("above size", "classes over") and "sentinel" not in found.causes:
+        if report.unit == "count" and not are_stated:
+            cures.append(
+                f"If you hold a sample of the rows, name the column of group sizes in {key}.size; if each "
+                "row stands for several, name the column with their number in data.weight."
+            )
+        if (
+            report.unit != "percent"
+            and 1 < figures.max() <= 100
+            and (report.unit in PER_ROW or "scale" in found.causes)
+        ):
+            cures.append("If they are percentages, name the column under `percent:`.")
+    written = figures[found.bag] * report.scale * (100 if report.unit == "percent" else 1)
+    code = written[np.argmax(np.where(np.isfinite(written), np.abs(written), 0))]
+    by_cause = {
+        "sentinel": f'If it stands for no figure, set {key}.markers to {{"{code:.12g}": unknown}}.',
+        "amount": (
+            "If they are means of a number, name the column under `mean:`."
+            if report.unit in PER_ROW
+            else "If a row can count several times, or they are sums, name the column under `total:`."
+        ),
+        "scale": f"If the publisher multiplies its figures, give the factor in {key}.scale.",
+        "missing class": f"If the other rows are of a class that is not listed, name it in {key}.rest.",
+        "shared rows": "Each row must be in just one class: is one of them the total of others?",
+        "noise": (
+            "Is the noise larger than stated?"
+            if report.noise
+            else f"If the totals are noisy, set {key}.noise."
+        ),
+    }
+    return cures + [by_cause[cause] for cause in found.causes]
+
+
+def _check_whole(lines: pa.Table, legend: Legend) -> None:
+    low, key = matrix_of(lines, "low"), legend.key
+    exact = np.where((low == matrix_of(lines, "high")) & ~(lines["size"].to_numpy()[:, None] % 1 > 0), low, 0)
+    if not (is_fraction := np.abs(exact - exact.round()) > 1e-9 * (1 + exact)).any():
+        return
+    fractions = exact[is_fraction]
+    cures = [f"If the credit for a row is shared, set {key}.fractional to true."]
+    if np.allclose(fractions, fractions.round(3)) and not np.allclose(fractions, fractions.round(2)):
+        cures.append(f'If the point marks thousands, set {key}.decimal to ",".')
+    # Shares of whole conversions add up to a whole number, which is no trait of the other causes.
+    if abs(fractions.sum() - fractions.sum().round()) > 1e-6 or exact.max() <= 1:
+        unit = "proportion" if exact.max() <= 1 else "percent"
+        cures.append(f"If they are rates or amounts, name the column under `{unit}:` or `total:`.")
+        # Noise that is not rounded away leaves hardly any count whole.
+        if len(fractions) >= 0.8 * np.sum(low == exact) and exact.max() > 1:
+            cures.append(f"If they are noisy, set {key}.noise.")
+    position = np.argwhere(is_fraction)[0, 0]
+    raise InputError(
+        f"{place_of(lines, position)}: count {fractions[0]:g} is not a whole number. {' '.join(cures)}"
+    )
+
+
+def _look_like_proportions(lines: pa.Table, legend: Legend, has_percent_signs: bool) -> list[str]:
+    report, low = legend.report, matrix_of(lines, "low")
+    figures = low[low == matrix_of(lines, "high")] * (100 if report.unit == "percent" else 1)
+    if report.unit == "proportion" or has_percent_signs or report.scale != 1:
+        return []
+    if not np.any((figures > 0) & (figures < 1)) or np.any((figures < 0) | (figures > 1)):
+        return []
+    meaning = f"{figures.max():g}% of the rows" if report.unit == "percent" else f"{figures.max():g} rows"
+    return [
+        f"every {report.unit} in {lines['file'][0]} is between 0 and 1, so none is over {meaning}. "
+        "If they are shares of 1, name the column under `proportion:`."
+    ]
+
+
+def _check_amounts(lines: pa.Table, legend: Legend) -> None:
+    """Any amount is possible, but one such as -666666666 that dwarfs the rest is a publisher's code."""
+    low = matrix_of(lines, "low")[:, 0] * legend.report.scale
+    is_code = np.isin(low, SENTINELS)
+    others = low[~is_code & np.isfinite(low)]
+    is_apart = (low < 10 * others.min(initial=0)) | (low > 10 * others.max(initial=0))
+    for position in np.flatnonzero(is_code & is_apart & (np.abs(low) > 100))[:1]:
+        if (code := f"{low[position]:.15g}") not in legend.report.markers:
+            raise InputError(
+                f"{place_of(lines, position)}: {legend.report.unit} {code} looks like a code for no "
+                f'figure. Set {legend.key}.markers to {{"{code}": unknown}}, or if it is true to '
+                f'{{"{code}": {code}}}.'
+            )
