@@ -5,6 +5,18 @@ from typing import Any
 CRITEO_NUMBERS = [f"N{index}" for index in range(1, 14)]
 CRITEO_COLUMNS = ("label", *CRITEO_NUMBERS, *(f"C{index}" for index in range(1, 27)))
 
+_RATINGS = ("userId", "movieId", "rating", "timestamp")
+FOLDER_FILES: dict[str | None, dict[str, dict[str, Any]]] = {
+    "movielens": {
+        "ratings.csv": {},
+        "ratings.dat": {"columns": _RATINGS, "delimiter": "::"},
+        "u.data": {"columns": _RATINGS, "delimiter": "\t"},
+    }
+}
+"""For a data set that comes as a folder: the file of rows in each edition, and the settings that read it."""
+FOLDER_MARKS = {"movies.csv": "movielens", "movies.dat": "movielens", "u.item": "movielens"}
+"""The files beside the rows by which such a folder is known."""
+
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "criteo": {
         "label": {"column": "label"},

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, 
 from llp_core.settings import Settings
 from pipelines.config import limits
 
-Format = Literal["csv", "parquet", "tfrecord", "criteo", "movielens"]
+Format = Literal["csv", "json", "parquet", "tfrecord", "criteo", "movielens"]
 Paths = str | list[str] | dict[str, str]
 
 
@@ -45,7 +45,7 @@ class Table(Section):
     """A file, folder, glob or URI, relative to the config file; a list of them; or a mapping from names to
     them, which gives every row a column `_part` with its name."""
     format: Format | None = None
-    """Unset: by each file's name. Anything but Parquet and TFRecords is read as delimited text."""
+    """Unset: by each file's name. Any other is JSON or Parquet if it begins so, or else delimited text."""
     columns: Names | None = None
     """The names of the columns, for files with no header."""
     delimiter: str | None = Field(None, pattern=r"^[\t -!#-~]$")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from llp_core.errors import InputError
+from pipelines.config.formats import with_format_defaults
 from pipelines.config.load import apply_override, check_config, suggest
 from pipelines.config.reference import SCHEMA_FILE
 from pipelines.config.report import UNITS
@@ -26,7 +27,7 @@ from pipelines.storage import files
 Checked = TypeVar("Checked", bound=Section)
 _READING_NOTES = {
     "columns": "the file seems to have no header; rename these as you like",
-    "format": "tabs, no header and 26 columns of hashes",
+    "format": "the files are laid out as in that data set",
 }
 
 
@@ -58,6 +59,8 @@ def draft_config(
     config: dict[str, Any] = {"data": _reading(rows, sample, folder) | data}
     left_out = dict.fromkeys(sample.unusable, "its name stands twice, or its cells are lists")
 
+    if not label and not reports and config["data"].get("format"):
+        label = with_format_defaults({"data": without_notes(config["data"])}).get("label", {}).copy()
     if label or not reports:
         config["label"], revealing = _label(label, columns, sample)
         left_out |= dict.fromkeys(revealing, "it gives the label away")

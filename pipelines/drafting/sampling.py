@@ -9,14 +9,26 @@ from typing import Any
 import pyarrow as pa
 
 from llp_core.errors import InputError
-from pipelines.config.formats import CRITEO_COLUMNS
+from pipelines.config.formats import CRITEO_COLUMNS, FOLDER_FILES
 from pipelines.config.sections import Table
 from pipelines.sources import splitting
 from pipelines.sources.blocks import read_block
 from pipelines.sources.cells import parse_numbers, parse_text
+from pipelines.sources.json_files import layout as json_layout
 from pipelines.sources.planning import cut_file, layout_of
+from pipelines.sources.recognition import recognised
 from pipelines.sources.sniffing import HEAD_BYTES
-from pipelines.sources.source import InputFile, Layout, Piece, Request, Source, Task, list_files, plain_name
+from pipelines.sources.source import (
+    InputFile,
+    Layout,
+    Piece,
+    Request,
+    Source,
+    Task,
+    data_set_in,
+    list_files,
+    plain_name,
+)
 
 _SAMPLED_BYTES, _SAMPLED_FILES = 32 << 20, 32
 
@@ -41,11 +53,15 @@ class Sample:
 
 def sample_table(table: Table, key: str) -> Sample:
     """Where the first line looks like one more row, the columns get names."""
+    if not table.format and (named := data_set_in(str(table.path))):
+        return replace(
+            sample_table(table.model_copy(update={"format": named}), key), settings=(("format", named),)
+        )
     inputs = [file for file in list_files(table, key) if file.size]
     if not inputs:
         raise InputError(f"{table.path} is empty.")
     layout = layout_of(inputs, Source(key, table, Request(may_lack="label")))
-    if layout.format != "csv" or table.columns or table.format == "criteo":
+    if layout.format != "csv" or table.columns or table.format in ("criteo", *FOLDER_FILES):
         return _read(inputs, table, key, layout, _SAMPLED_BYTES)
     numbered = tuple(f"column_{place + 1}" for place in range(len(layout.names)))
     top = _read(inputs, table, key, layout, HEAD_BYTES)
@@ -62,6 +78,11 @@ def _read(inputs: list[InputFile], table: Table, key: str, layout: Layout, size:
     times = Counter(map(plain_name, layout.names))
     named = [name.strip() for name in layout.names if plain_name(name)]
     usable = [name for name in named if times[plain_name(name)] == 1 and name not in layout.nested]
+    if size > HEAD_BYTES:  # not while it is being decided whether there is a header
+        below = [name for name in inputs[0].folders if f"/{name}=" not in f"{table.path}".replace("=*", "")]
+        usable += [
+            one for one in below if not times[plain_name(one)] and all(one in f.folders for f in inputs)
+        ]
     if not usable:
         raise InputError(f"{inputs[0].path} has no column with a name of its own. Set {key}.columns.")
     chosen = inputs[:: -(-len(inputs) // _SAMPLED_FILES)]
@@ -92,8 +113,9 @@ def _read(inputs: list[InputFile], table: Table, key: str, layout: Layout, size:
 
 def _top(file: InputFile, source: Source) -> tuple[list[Piece], bool]:
     """About a block's worth of pieces, and whether they are the whole file."""
-    if file.format == "csv":
-        return splitting.top(file, source)
+    file, source = recognised(file, source)
+    if file.format in ("csv", "json"):
+        return (splitting.top if file.format == "csv" else json_layout.top)(file, source)
     pieces: list[Piece] = []
     for piece in cut_file(file, source):
         if sum(one.weight for one in pieces) > source.block_bytes / 2:

@@ -20,7 +20,8 @@ from pipelines.sources.blocks import describe_reject, rejects_table
 from pipelines.sources.cells import as_strings, matches, parse_text
 from pipelines.sources.delimited import split_record
 from pipelines.sources.planning import read_raw
-from pipelines.sources.source import PART_COLUMN, Fault, Source, Task
+from pipelines.sources.recognition import with_folder_columns
+from pipelines.sources.source import PART_COLUMN, Fault, RawTable, Source, Task
 from pipelines.storage.spill import matrix_of, table_of
 
 _MOST_MISFITS = 10_000
@@ -132,8 +133,9 @@ class _Written:
                 name: ["".join(cells[place : place + 1]) for cells in misfits.values()]
                 for name, place in layout.positions
             }
+            odd = with_folder_columns(RawTable(pa.table(padded), np.array(list(misfits))), task, source).table
             order = np.argsort(lines := np.r_[lines, list(misfits)])
-            table, lines = pa.concat_tables([table, pa.table(padded, table.schema)]).take(order), lines[order]
+            table, lines = pa.concat_tables([table, odd.select(table.column_names)]).take(order), lines[order]
         return _Written(table, lines, raw.faults, misfits, len(layout.names))
 
     def per_misfit(self, values: Sequence[object], otherwise: object) -> np.ndarray:

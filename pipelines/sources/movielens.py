@@ -1,5 +1,7 @@
 """The movies of a MovieLens folder, as a side table of genres and of the tag genome."""
 
+from itertools import compress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +15,23 @@ from pipelines.sources.side_tables import Join, Lines
 from pipelines.sources.source import InputFile, list_files
 from pipelines.storage import files
 
+_LISTINGS = {"dat": "movies.dat", "data": "u.item"}
+"""The list of movies in 1M and 100k, by the ending of the ratings."""
+_GENRES_OF_100K = (
+    *("unknown", "Action", "Adventure", "Animation", "Children's", "Comedy", "Crime", "Documentary", "Drama"),
+    *(
+        "Fantasy",
+        "Film-Noir",
+        "Horror",
+        "Musical",
+        "Mystery",
+        "Romance",
+        "Sci-Fi",
+        "Thriller",
+        "War",
+        "Western",
+    ),
+)
 _KEY = "movieId"
 LEFT_OUT = "no_genome"
 """The accounting's name for the ratings that training does without."""
@@ -33,8 +52,9 @@ class Movies(Join):
 
     def files(self) -> list[InputFile]:
         """The list of movies, then the genome's two files if they are there and wanted."""
-        folder = list_files(self.rows, "data")[0].path.rpartition("/")[0]
-        paths = [files.join(folder, f"{name}.csv") for name in ("movies", "genome-scores", "genome-tags")]
+        folder, _, ratings = list_files(self.rows, "data")[0].path.rpartition("/")
+        listing = _LISTINGS.get(ratings.removesuffix(".gz").rpartition(".")[2], "movies.csv")
+        paths = [files.join(folder, name) for name in (listing, "genome-scores.csv", "genome-tags.csv")]
         paths = paths if self.trains and self.rows.genome and files.exists(paths[1]) else paths[:1]
         for path in paths:
             if not files.exists(path):
@@ -46,7 +66,7 @@ class Movies(Join):
 
     def read(self, features: bool) -> Lines:
         movies, *genome = (file.path for file in self.files())
-        listing = _read(movies, movieId=pa.int32(), genres=pa.string())
+        listing = _listing(movies)
         ids, genres = listing[_KEY].combine_chunks(), listing["genres"].combine_chunks()
         vectors = {}
         if features and self.table.vector:
@@ -56,6 +76,23 @@ class Movies(Join):
         genres = genres.take(pc.index_in(ids, listing[_KEY].combine_chunks())).fill_null("")
         columns = Columns(len(ids), {"genres": Text.of(genres)}, vectors)
         return Lines(ids.cast(pa.string()), columns, self.table.model_copy(update={"vector": tuple(vectors)}))
+
+
+def _listing(path: str) -> pa.Table:
+    """Each movie's id, and its genres between bars."""
+    if path.endswith(".csv"):
+        return _read(path, movieId=pa.int32(), genres=pa.string())
+    is_1m = path.endswith(".dat")
+    genres = r".*::(?P<genres>.*)" if is_1m else r".*?(?P<genres>(?:\|[01]){19})"
+    lines = pa.array(files.read(path).strip().splitlines(), pa.binary())  # the titles are in Latin-1
+    parts = pc.extract_regex(lines, rf"^(?P<id>\d{{1,9}})[:|]{genres}$")
+    for line in np.flatnonzero(parts.is_null())[:1]:
+        raise InputError(f"{path} line {line + 1} is not in the MovieLens layout.")
+    ids, written = (part.cast(pa.string()) for part in parts.flatten())
+    if not is_1m:
+        named = ("|".join(compress(_GENRES_OF_100K, map(int, flags[1::2]))) for flags in written.to_pylist())
+        written = pa.array(named, pa.string())
+    return pa.table({_KEY: ids.cast(pa.int32()), "genres": written})
 
 
 def _genome(scores_path: str, tags_path: str) -> tuple[pa.Array, dict[str, np.ndarray]]:

@@ -1,29 +1,48 @@
 """From files of any format to tasks of about one size, and from a task to its raw columns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 from pipelines.sources import delimited, parquet, splitting, tf_examples
+from pipelines.sources.json_files import layout as json_layout
+from pipelines.sources.json_files import reading as json_reading
+from pipelines.sources.recognition import recognised, with_folder_columns
 from pipelines.sources.source import BLOCK_ROWS, InputFile, Layout, Piece, RawTable, Source, Task
 from pipelines.sources.splitting import Stretch
 
-_LAYOUTS = {"csv": splitting.layout_of, "parquet": parquet.layout_of, "tfrecord": tf_examples.layout_of}
-_PIECES = {"csv": splitting.rough_pieces, "parquet": parquet.pieces, "tfrecord": tf_examples.pieces}
-_READERS = {"csv": delimited.read, "parquet": parquet.read, "tfrecord": tf_examples.read}
+_LAYOUTS = {
+    "csv": splitting.layout_of,
+    "json": json_layout.layout_of,
+    "parquet": parquet.layout_of,
+    "tfrecord": tf_examples.layout_of,
+}
+_PIECES: dict[str, Callable[[InputFile, Source], Iterable[Piece]]] = {
+    "csv": splitting.rough_pieces,
+    "json": json_layout.rough_pieces,
+    "parquet": parquet.pieces,
+    "tfrecord": tf_examples.pieces,
+}
+_READERS = {
+    "csv": delimited.read,
+    "json": json_reading.read,
+    "parquet": parquet.read,
+    "tfrecord": tf_examples.read,
+}
 
 
 def layout_of(inputs: Iterable[InputFile], source: Source) -> Layout:
     """Of the largest file. Reads only its top, and so reports a missing column before any work."""
-    file = max(inputs, key=lambda file: file.size)
+    file, source = recognised(max(inputs, key=lambda file: file.size), source)
     return _LAYOUTS[file.format](file, source)
 
 
 def cut_file(file: InputFile, source: Source) -> Iterator[Piece]:
+    file, source = recognised(file, source)
     return _PIECES[file.format](file, source)
 
 
 def scan_piece(piece: Piece) -> list[Stretch]:
-    return [splitting.scan(piece) if piece.layout.format == "csv" else Stretch(piece)]
+    return [splitting.scan(piece) if piece.layout.format in ("csv", "json") else Stretch(piece)]
 
 
 def plan_tasks(stretches: Iterable[Stretch], source: Source) -> list[Task]:
@@ -48,4 +67,4 @@ def plan_serially(inputs: Iterable[InputFile], source: Source) -> list[Task]:
 
 
 def read_raw(task: Task, source: Source) -> RawTable:
-    return _READERS[task.pieces[0].layout.format](task, source)
+    return with_folder_columns(_READERS[task.pieces[0].layout.format](task, source), task, source)

@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from llp_core.errors import InputError
 from pipelines.config import limits
+from pipelines.config.formats import FOLDER_FILES, FOLDER_MARKS
 from pipelines.config.load import suggest
 from pipelines.config.sections import Derived, Label, Table
 from pipelines.storage import files
@@ -80,6 +82,16 @@ class InputFile:
         """The name without its extensions, so that a compressed or converted copy gets the same folds."""
         return re.sub(r"(\.[A-Za-z][A-Za-z0-9]*)+$", "", files.name_of(self.path))
 
+    @property
+    def folders(self) -> dict[str, str]:
+        return folder_columns(self.path)
+
+
+def folder_columns(path: str) -> dict[str, str]:
+    """The columns that Hive, Spark and Arrow write into folder names, as in `day=2026-03-01/part-0.csv`."""
+    pairs = re.findall(r"/([^/=]+)=([^/]*)(?=/)", path)
+    return {unquote(name): unquote(value.replace("__HIVE_DEFAULT_PARTITION__", "")) for name, value in pairs}
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -95,6 +107,7 @@ class Layout:
     spaced: bool = False
     """A space follows each delimiter."""
     types: tuple[str, ...] = ()
+    """Of the requested columns in Parquet; in JSON, the path to each of `names`."""
     nested: tuple[str, ...] = ()
     """The columns of lists or structs, which cannot be read."""
 
@@ -155,11 +168,17 @@ def list_files(table: Table, key: str) -> list[InputFile]:
     paths = [table.path] if isinstance(table.path, str) else table.path
     found: dict[str, InputFile] = {}
     for part, pattern in paths.items() if isinstance(paths, dict) else (("", path) for path in paths):
-        if table.format == "movielens" and not re.search(r"\.csv(\.gz)?$", pattern):
-            pattern = files.join(pattern, "ratings.csv")
         matches = files.find(pattern)
+        if (names := FOLDER_FILES.get(table.format)) and not re.search(r"\.(csv|dat|data)(\.gz)?$", pattern):
+            editions = (files.find(files.join(pattern, name)) for name in names)
+            matches, pattern = next(filter(None, editions), []), files.join(pattern, next(iter(names)))
         if not matches:
             raise InputError(f"{key}.path: there is no file at {pattern}.")
+        if not table.format and len(matches) > 1 and (named := data_set_in(pattern, matches)):
+            raise InputError(
+                f"{key}.path: {pattern} holds several different tables, as that data set's folders do. "
+                f"Set `format: {named}` under {key}, or name one file."
+            )
         for match in matches:
             if match.path in found:
                 raise InputError(f"{key}.path names {match.path} twice.")
@@ -169,8 +188,15 @@ def list_files(table: Table, key: str) -> list[InputFile]:
     return list(found.values())
 
 
+def data_set_in(pattern: str, matches: Sequence[Any] = ()) -> str | None:
+    """The `format` for a folder that holds a known data set."""
+    names = {files.name_of(match.path) for match in matches or files.find(pattern)}
+    marked = (FOLDER_MARKS[name] for name in names & FOLDER_MARKS.keys())
+    return next((named for named in marked if names & FOLDER_FILES[named].keys()), None)
+
+
 def _format_of(path: str, stated: str | None) -> str:
-    if stated in ("csv", *_FORMAT_BY_NAME):
+    if stated in ("csv", "json", *_FORMAT_BY_NAME):
         return stated
     return next((kind for kind, ending in _FORMAT_BY_NAME.items() if re.search(ending, path, re.I)), "csv")
 
@@ -187,24 +213,27 @@ def name_simplifier(source: Source) -> Callable[[str], str]:
 
 
 def find_columns(names: Sequence[str], source: Source, path: str) -> tuple[tuple[str, int], ...]:
-    """The position of each requested column among the file's `names`."""
+    """The position of each requested column among the file's `names`, unless only a folder's name has it."""
     if len(names) > limits.COLUMNS:
         raise InputError(f"{path} has {len(names):,} columns; the limit is {limits.COLUMNS:,}.")
     simplify = name_simplifier(source)
     by_name: dict[str, list[int]] = {}
     for position, name in enumerate(names):
         by_name.setdefault(simplify(name), []).append(position)
-    positions = []
+    positions, folders = [], folder_columns(path)
     for column, key in source.request.file_columns.items():
         matches = by_name.get(simplify(column), [])
         matches = [position for position in matches if names[position].strip() == column] or matches
+        if not matches and plain_name(column) in map(plain_name, folders):
+            continue
         if not matches:
-            raise InputError(
-                f"{key}: {path} has no column {column!r}. {suggest(column, map(str.strip, names))}"
-            )
+            known = [*map(str.strip, names), *folders]
+            raise InputError(f"{key}: {path} has no column {column!r}. {suggest(column, known)}")
         if len(matches) > 1:
             raise InputError(
                 f"{key}: {path} has {len(matches)} columns named {column!r}. Rename all but one."
             )
         positions.append((column, matches[0]))
+    if source.request.file_columns and not positions:
+        return (("", 0),)  # some column must tell how many rows there are
     return tuple(positions)

@@ -77,7 +77,7 @@ def scan(rough: Piece) -> Stretch:
     too_long = np.flatnonzero(np.diff(breaks, prepend=-1, append=len(data)) > limits.LINE_BYTES)
     piece = replace(rough, start=start, end=start + len(data), weight=len(data), lines=lines)
     stretch = Stretch(piece, long_line=int(too_long[0]) if len(too_long) else None)
-    if b'"' not in data:
+    if b'"' not in data or rough.layout.format == "json":
         return stretch
     positions, layout = np.append(breaks, len(data)), rough.layout
     outside, inside = (

@@ -1,0 +1,1 @@
+"""JSON Lines, read in blocks, and JSON documents, which become JSON Lines first."""

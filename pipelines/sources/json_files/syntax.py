@@ -1,0 +1,44 @@
+"""What can be told from JSON text without parsing it, for many records at once."""
+
+import re
+
+import numpy as np
+
+_QUOTE = ord('"')
+_IS_BARE = bytes(byte not in b'"{}[]:, \t\r\n' for byte in range(256))
+_NO_BRACKET_OR_QUOTE = bytes(byte for byte in range(256) if byte not in b'"{}[]')
+_NESTING = np.zeros(256, np.int8)
+_NESTING[list(b"{[")], _NESTING[list(b"}]")] = 1, -1
+
+
+def looks_like_json(head: bytes) -> bool:
+    return bool(re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*("([^"\\\n]|\\.)*"\s*:|\})|\[\s*(\{|\[\s*"|\]))', head))
+
+
+def depth_of(text: bytes) -> int:
+    content = np.frombuffer(_without_escapes(text).translate(None, _NO_BRACKET_OR_QUOTE), np.uint8)
+    brackets = content[_outside_strings(content) & (content != _QUOTE)]
+    return int(np.cumsum(_NESTING[brackets], dtype=np.int32).max(initial=0))
+
+
+def with_values_quoted(text: bytes, decimal: str) -> bytes:
+    """Numbers, `true` and `false` as strings, with `decimal` for a decimal point.
+
+    A parser then rounds no long id, and a column may mix numbers with words such as `"<10"`.
+    """
+    content, plain = np.frombuffer(text, np.uint8), _without_escapes(text)
+    bare = _outside_strings(np.frombuffer(plain, np.uint8)) & np.frombuffer(plain.translate(_IS_BARE), bool)
+    runs = np.flatnonzero(np.diff(bare, prepend=False, append=False)).reshape(-1, 2)
+    is_null = (content[runs[:, 0]] == ord("n")) & (runs[:, 1] - runs[:, 0] == len("null"))
+    if decimal != ".":
+        content = np.where(bare & (content == ord(".")), np.uint8(ord(decimal)), content)
+    return np.insert(content, runs[~is_null].ravel(), _QUOTE).tobytes()
+
+
+def _without_escapes(text: bytes) -> bytes:
+    """Of the same length, and with no quotes but those that open and close strings."""
+    return text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
+
+
+def _outside_strings(content: np.ndarray) -> np.ndarray:
+    return ~np.logical_xor.accumulate(content == _QUOTE)

@@ -1,0 +1,50 @@
+"""What a file's first bytes, its name and its folders say about its table."""
+
+import re
+from dataclasses import replace
+
+import pyarrow as pa
+
+from llp_core.errors import InputError
+from pipelines.config.formats import FOLDER_FILES
+from pipelines.sources.json_files.syntax import looks_like_json
+from pipelines.sources.source import InputFile, RawTable, Source, Task, plain_name
+from pipelines.sources.unpack import ending, is_packed, open_unpacked
+from pipelines.storage import files
+
+_HEAD_BYTES = 4096
+_PACKED = {rb"\x1f\x8b": ".gz", rb"PK\x03\x04": ".zip or .xlsx", rb"(?s).{257}ustar[\0 ]": ".tar or .tar.gz"}
+
+
+def recognised(file: InputFile, source: Source) -> tuple[InputFile, Source]:
+    """The file with its true format, where its name only suggested text, and the settings that read it."""
+    name = files.name_of(file.path)
+    if settings := FOLDER_FILES.get(source.table.format, {}).get(name.removesuffix(".gz")):
+        return file, replace(source, table=source.table.model_copy(update=settings))
+    if file.format != "csv" or ending(file) == "xlsx":
+        return file, source
+    with open_unpacked(file, source) as stream:
+        head = stream.read(_HEAD_BYTES)
+    if looks_like_json(head) and (not source.table.columns or "json" in name.lower()):
+        return replace(file, format="json"), source
+    if head.startswith(b"PAR1\x15"):
+        if is_packed(file, source):
+            raise InputError(f"{file.path} holds Parquet, which cannot be read in an archive. Unpack it.")
+        return replace(file, format="parquet"), source
+    for magic, endings in _PACKED.items():
+        if re.match(magic, head):
+            raise InputError(
+                f"{file.path} is packed in a way that its name does not show. End it in {endings}."
+            )
+    return file, source
+
+
+def with_folder_columns(raw: RawTable, task: Task, source: Source) -> RawTable:
+    """With the requested columns that the files lack, and that the names of their folders give."""
+    table = raw.table
+    for name in source.request.file_columns.keys() - set(table.column_names):
+        folders = [{plain_name(key): value for key, value in one.file.folders.items()} for one in task.pieces]
+        if plain_name(name) in folders[0]:
+            values = pa.array([found.get(plain_name(name), "") for found in folders])
+            table = table.append_column(name, values.take(task.pieces_of(raw.lines)))
+    return replace(raw, table=table)
