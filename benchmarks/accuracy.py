@@ -20,17 +20,19 @@ from scipy import sparse, special
 from sklearn.metrics import log_loss, roc_auc_score
 
 from benchmarks.accuracy_data import DATA_SETS, SCHEMES, DataSet, load
-from llp_core.data.problem import Matrix, Problem
+from llp_core.arrays import Matrix
+from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.estimators.classifier import solve_for_weights
 from llp_core.estimators.columns import Columns
 from llp_core.models.network import Network
-from llp_core.objectives.methods import Objective
+from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
+from llp_core.optimisers.full_batch import fit_full_batch
 from llp_core.selection.calibration import intercept_shift
 from llp_core.settings import TrainSettings
-from llp_core.training.full_batch import fit_full_batch
-from llp_core.training.in_memory import fit_problem
+from llp_core.training.recipe import train
+from llp_core.training.sources import InMemory
 
 PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3)
 METHODS = ("genbags", "bag_l2", "bag_kl", "joint", "count")
@@ -85,7 +87,7 @@ def run_cell(name: str, scheme: str, seed: int, folder: Path) -> pd.DataFrame:
         for strength in PENALTIES:
             penalty = Penalty.of(strength, design.shape[1], problem.ordered)
             network = fit_full_batch(problem, objective, penalty, network, seed, tolerance=0.02).network
-            shift = intercept_shift(network.layers(problem.design)[-1], problem.membership, problem.totals)
+            shift = intercept_shift(problem.scored(network.layers))
             record(network.rescaled(shift), method=method, penalty=strength)
             if strength < PENALTIES[0] and results[-1]["auc"] < results[-2]["auc"]:
                 break  # past the peak, where fits are slowest
@@ -94,11 +96,11 @@ def run_cell(name: str, scheme: str, seed: int, folder: Path) -> pd.DataFrame:
         follow_path("supervised", problem)
     else:
         began = time.process_time()
-        fitted = fit_problem(problem, start, TrainSettings(), None, seed)
+        fitted = train(InMemory(problem), start, TrainSettings(), seed, cautious=False)
         seconds, summary = time.process_time() - began, fitted.summary
         record(fitted.network, method="auto", seconds=seconds, chose=summary["method"], leak=summary["leak"])
         problem, weights = solve_for_weights(problem, seed)
-        default = fit_problem(problem, start, TrainSettings(method="genbags"), weights, seed)
+        default = train(InMemory(problem, weights, seed), start, TrainSettings(method="genbags"), seed, False)
         record(default.network, method="genbags, default")
         for method in METHODS + (RANDOM_BAG_METHODS if scheme == "random bags of 64" else ()):
             follow_path(method, problem, weights)

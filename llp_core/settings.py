@@ -3,26 +3,29 @@
 Imports nothing numerical, so that a mistake in a config is reported at once.
 """
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
+from pydantic_core import PydanticKnownError
 
-Method = Literal[
-    "auto",
-    "genbags",
-    "genbags_l1",
-    "bag_l2",
-    "bag_l1",
-    "bag_kl",
-    "random_l2",
-    "random_l1",
-    "joint",
-    "count",
-    "easy_llp",
-    "centred_square",
-    "mean_map",
-    "supervised",
-]
+from llp_core.methods import DEFAULT_METHOD, METHODS
+from llp_core.models import LINEAR, MODELS
+
+
+def _name_in(table: Mapping[str, object]) -> Any:
+    """As a `Literal` of the table's names, whatever has been added to it by the time of the check."""
+
+    def check(name: str) -> str:
+        if name not in table:
+            raise PydanticKnownError("literal_error", {"expected": ", ".join(map(repr, table))})
+        return name
+
+    return AfterValidator(check), Field(json_schema_extra=lambda schema: schema.update(enum=list(table)))
+
+
+MethodName = Annotated[str, *_name_in(METHODS)]
+ModelName = Annotated[str, *_name_in(MODELS)]
 
 
 class Settings(BaseModel):
@@ -45,14 +48,14 @@ class SolveSettings(Settings):
 
 
 class ModelSettings(Settings):
-    type: Literal["linear", "mlp"] = "linear"
+    type: ModelName = LINEAR
     """A logistic model, or a network with ReLU layers."""
     hidden: tuple[PositiveInt, ...] = Field((64,), min_length=1, max_length=16)
     """Widths of the hidden layers of an `mlp`."""
 
 
 class TrainSettings(Settings):
-    method: Method = "auto"
+    method: MethodName = DEFAULT_METHOD
     """The loss; `auto` chooses one on held-out bags. `supervised` is the baseline on row labels."""
     penalty: float | None = Field(None, ge=0)
     """L2 penalty. Unset: `auto` chooses it, and other methods take their default."""

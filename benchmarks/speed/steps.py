@@ -15,13 +15,14 @@ import numpy as np
 
 from llp_core.data.stored import StoredBags
 from llp_core.models.network import Network
-from llp_core.objectives.methods import Objective
+from llp_core.objectives.batch import Counts
+from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
-from llp_core.training.framework import tf
-from llp_core.training.minibatches import minibatches
-from llp_core.training.plan import Plan
-from llp_core.training.step import Stepper, bag_table
-from llp_core.training.streaming import fit_streaming
+from llp_core.optimisers.minibatches import minibatches
+from llp_core.optimisers.plan import Plan
+from llp_core.optimisers.step import Stepper, bag_table
+from llp_core.optimisers.streaming import fit_streaming
+from llp_core.tensors.framework import tf
 from pipelines.config.schema import Config
 from pipelines.prepare.output import Prepared
 from pipelines.storage import files
@@ -40,9 +41,9 @@ class Trainer:
         self.objective = Objective.of(method, stored.totals, weights)
         self.penalty = Penalty.of(config.train.penalty or 0, space.width, space.ordered)
         self.start = Network.initial(space.width, hidden, stored.totals.rate, 0)
-        self.plan = Plan.of(stored, self.objective, config.model, config.train)
+        self.plan = Plan.of(stored, self.objective, self.start, config.train)
         self.stepper = Stepper(self.start, space, self.objective, self.penalty, self.plan, config.train, 0)
-        self.table = bag_table(stored.totals, self.plan, stored.held_out)
+        self.table = bag_table(Counts.of(stored.totals), stored, self.plan)
 
     def batches(self, count: int) -> list[Any]:
         return list(minibatches(self.stored, self.plan, 0).take(count))
@@ -111,7 +112,7 @@ def epoch_seconds(trainer: Trainer) -> float:
     """The mean of four epochs after the first, since `joint` solves for its tilts in every fourth."""
     ends: list[float] = []
     train = trainer.config.train.model_copy(update={"epochs": 5})
-    arguments = trainer.objective, trainer.penalty, trainer.start, trainer.config.model, train
+    arguments = trainer.objective, trainer.penalty, trainer.start, train
     fit_streaming(trainer.stored, *arguments, 0, on_epoch=lambda *_: ends.append(time.perf_counter()))
     return (ends[-1] - ends[0]) / 4
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from llp_core.arrays import Matrix
 from llp_core.classical.catalogue import check_size
 from llp_core.classical.kernel import GaussianFeatures
 from llp_core.classical.objective import Linear
-from llp_core.data.problem import Matrix, Problem
+from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
 from llp_core.estimators.base import BagClassifier

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from llp_core.errors import InputError
 
 if TYPE_CHECKING:
-    from llp_core.classical.base import ClassicalClassifier
+    from llp_core.estimators.base import BagClassifier
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Method:
     bags: float = inf
     binary: bool = False
 
-    def __call__(self) -> ClassicalClassifier:
+    def __call__(self) -> BagClassifier:
         return getattr(import_module(f"llp_core.classical.{self.module}"), self.estimator)(**self.options)
 
 

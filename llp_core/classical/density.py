@@ -8,10 +8,11 @@ from scipy import special
 from sklearn.metrics import euclidean_distances
 from sklearn.utils import gen_batches
 
+from llp_core.arrays import Matrix
 from llp_core.classical.base import ClassicalClassifier, as_logits, averaging, check_positive, proportions
 from llp_core.classical.kernel import LANDMARKS, median_distance, sample_rows
 from llp_core.classical.mean_operator import MeanOperatorSums
-from llp_core.data.problem import Matrix, Problem
+from llp_core.data.problem import Problem
 
 _BANDWIDTHS = 2.0 ** np.arange(-5, 0.5, 0.5)
 _BATCH_ROWS = 256

@@ -9,7 +9,7 @@ from sklearn.decomposition import KernelPCA
 from sklearn.metrics import pairwise_distances
 from sklearn.utils import gen_batches
 
-from llp_core.data.problem import Matrix
+from llp_core.arrays import Matrix
 from llp_core.errors import InputError
 
 LANDMARKS = 500

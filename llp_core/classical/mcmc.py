@@ -11,9 +11,10 @@ import numpy as np
 from scipy import special
 from sklearn.utils import gen_batches
 
+from llp_core.arrays import Matrix, dense
 from llp_core.classical.base import ClassicalClassifier, as_logits, check_positive, counted_labels
 from llp_core.classical.kernel import BATCH_ROWS
-from llp_core.data.problem import Matrix, Problem, dense
+from llp_core.data.problem import Problem
 
 _VARIANCES = np.geomspace(0.1, 1000, 41)
 _THINNING = 5

@@ -9,9 +9,9 @@ from typing import Literal
 import numpy as np
 from scipy import optimize, special
 
-from llp_core.data.problem import Matrix
-from llp_core.models.network import probabilities
-from llp_core.training import lbfgs
+from llp_core.arrays import Matrix
+from llp_core.families.classes import probabilities
+from llp_core.optimisers import lbfgs
 
 Norm = Literal["l2", "l1"]
 _MAX_STEPS = 100

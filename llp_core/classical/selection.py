@@ -8,7 +8,7 @@ from llp_core.classical.objective import Linear, Norm, Objective
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
-from llp_core.models.network import probabilities
+from llp_core.families.classes import probabilities
 
 _PENALTIES = 10.0 ** np.arange(3, -3.5, -0.5)
 _FOLDS = 3

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
+from llp_core.arrays import Matrix, one_hot
 from llp_core.data.features import Features, FeatureSpace
-from llp_core.data.problem import Matrix, Problem, membership_of
+from llp_core.data.problem import Problem, membership_of
 from llp_core.data.records import Rows
 from llp_core.data.stored import StoredBags
 from llp_core.data.totals import Totals
-from llp_core.models.network import one_hot
+
+# What is held in memory at once: rows, and numbers in their design matrix.
+_MOST_ROWS, _MOST_ENTRIES = 500_000, 16_000_000
 
 
 @dataclass(frozen=True)
@@ -25,14 +29,6 @@ class Loaded:
     bags: np.ndarray
     """Each bag's position in the stored bag table."""
 
-    def take(self, bags: np.ndarray) -> Loaded:
-        """These bags and their rows."""
-        membership = self.membership[bags]
-        rows = np.unique(membership.indices)
-        return Loaded(
-            self.space, self.features.take(rows), membership[:, rows], self.totals.take(bags), self.bags[bags]
-        )
-
     def problem(self) -> Problem:
         space = self.space
         sources = np.zeros(space.width, np.int64)
@@ -41,7 +37,8 @@ class Loaded:
         sources[space.slots :] = space.id_columns + numbers.clip(max=space.value_columns)
         for start, stop in space.ordered:  # a bucket may be empty in these rows
             sources[start:stop] = sources[start:stop].max()
-        return Problem(design_of(self.features, space), self.membership, self.totals, space.ordered, sources)
+        design = design_of(self.features, space)
+        return Problem(design, self.membership, self.totals, space.ordered, sources, self.bags)
 
 
 def design_of(features: Features, space: FeatureSpace) -> Matrix:
@@ -53,17 +50,16 @@ def design_of(features: Features, space: FeatureSpace) -> Matrix:
     return sparse.hstack([one_hot(features.ids, space.slots), sparse.csr_array(numbers)], format="csr")
 
 
-def entries_per_row(space: FeatureSpace) -> int:
-    """What one row adds to a design matrix."""
-    return space.id_columns + space.value_columns + space.item_table.shape[1]
+def rows_in_memory(stored: StoredBags) -> int:
+    """How many rows can be fitted at once."""
+    space = stored.space
+    entries = space.id_columns + space.value_columns + space.item_table.shape[1] + stored.overlap
+    return min(_MOST_ROWS, _MOST_ENTRIES // entries, _MOST_ENTRIES // 8 // stored.totals.outputs)
 
 
 def load_bags(stored: StoredBags) -> Loaded:
     """Every training bag, over rows that stand once however many bags they are in."""
-    parts = list(stored.read(stored.row_files))
-    membership = sparse.hstack([membership_of(bags_of(part), len(stored.totals)) for part in parts], "csr")
-    bags = np.flatnonzero(~stored.held_out)
-    return Loaded(stored.space, _features(parts), membership[bags], stored.totals.take(bags), bags)
+    return _loaded(stored, list(stored.read(stored.row_files)), ~stored.held_out)
 
 
 def load_labelled(stored: StoredBags) -> Loaded:
@@ -76,35 +72,56 @@ def load_labelled(stored: StoredBags) -> Loaded:
     return Loaded(stored.space, _features(parts), rows, totals, np.arange(len(labels)))
 
 
-def sample_bags(stored: StoredBags, rows: int, most_bags: int) -> Loaded:
-    """About so many `rows` of training bags, from the head of each distribution's files.
+def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool = False) -> Loaded:
+    """About so many `rows` of training bags: the first of each distribution, which stand in random order.
 
-    Every bag has its own copy of its rows. One that would crowd the others out is thinned.
+    A bag that would crowd the others out is thinned. Every bag has its own copy of its rows, unless
+    `share_rows` asks for the true overlaps, which takes a pass over all the rows.
     """
-    training = stored.totals.take(~stored.held_out)
+    sizes, training = stored.totals.sizes, np.flatnonzero(~stored.held_out)
     largest = max(rows // min(len(training), 200), 1)
-    wanted = np.minimum(stored.totals.sizes, largest) * ~stored.held_out
-    share = min(1, rows / wanted.sum(), most_bags / len(training))
-    quotas = np.ceil(share * np.bincount(training.distribution, minlength=len(stored.bag_files)))
-    taken, parts = np.zeros(len(stored.totals), np.int64), []
-    for files, quota in zip(stored.bag_files, quotas.astype(int), strict=True):
-        for part in stored.read(files):
+    share_rows &= stored.overlap > 1
+    fits = (stored.rows if share_rows else sizes[training].sum()) <= rows
+    kept = sizes if fits else np.minimum(sizes, largest)
+    share = min(1 if fits else rows / kept[training].sum(), most_bags / len(training))
+    wanted = np.zeros(len(sizes), np.int64)
+    for distribution in range(len(stored.bag_files)):
+        bags = training[stored.totals.distribution[training] == distribution]
+        bags = bags[: math.ceil(share * len(bags))]
+        wanted[bags] = kept[bags]
+    shared = (wanted == sizes) & share_rows
+    parts = [*_first_rows(stored, wanted * ~shared), *(_rows_in(stored, shared) if shared.any() else ())]
+    loaded = _loaded(stored, parts, wanted > 0)
+    return replace(loaded, totals=loaded.totals.shared(wanted[wanted > 0]))
+
+
+def _first_rows(stored: StoredBags, wanted: np.ndarray) -> Iterator[Rows]:
+    """So many rows of each bag."""
+    for distribution, files in enumerate(stored.bag_files):
+        left = wanted * (stored.totals.distribution == distribution)
+        for part in stored.read(files) if left.any() else ():
             owners = bags_of(part)[:, 0]
-            starts = np.flatnonzero(np.diff(owners, prepend=-1))
-            lengths = np.diff(starts, append=len(owners))
-            _, firsts = np.unique(owners[starts], return_index=True)
-            runs = np.sort(firsts[taken[owners[starts[firsts]]] == 0])[:quota]
-            kept = np.minimum(lengths[runs], largest)
-            chosen = np.repeat(starts[runs] - np.cumsum(kept) + kept, kept) + np.arange(kept.sum())
-            parts.append(Rows(part.features.take(chosen), owners[chosen, None]))
-            taken[owners[starts[runs]]] = kept
-            if not (quota := quota - len(runs)):
+            order = np.argsort(owners, kind="stable")
+            ranks = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+            chosen = np.sort(order[ranks < left[owners[order]]])
+            yield Rows(part.features.take(chosen), owners[chosen, None])
+            left -= np.bincount(owners[chosen], minlength=len(left))
+            if not left.any():
                 break
-    bags = np.flatnonzero(taken)
-    membership = membership_of(np.concatenate([bags_of(part) for part in parts]), len(taken)).tocsr()[bags]
-    return Loaded(
-        stored.space, _features(parts), membership, stored.totals.take(bags).shared(taken[bags]), bags
-    )
+
+
+def _rows_in(stored: StoredBags, chosen: np.ndarray) -> Iterator[Rows]:
+    """The rows of the bags in that mask, each once."""
+    for part in stored.read(stored.row_files):
+        bags = np.where(chosen[bags_of(part)], bags_of(part), -1)
+        rows = np.flatnonzero(bags.max(axis=1) >= 0)
+        yield Rows(part.features.take(rows), bags[rows])
+
+
+def _loaded(stored: StoredBags, parts: Sequence[Rows], chosen: np.ndarray) -> Loaded:
+    membership = sparse.hstack([membership_of(bags_of(part), len(chosen)) for part in parts], "csr")
+    bags = np.flatnonzero(chosen)
+    return Loaded(stored.space, _features(parts), membership[bags], stored.totals.take(bags), bags)
 
 
 def bags_of(rows: Rows) -> np.ndarray:

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
 
+from llp_core.arrays import Matrix
 from llp_core.data.totals import Totals
-
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
-
-
-def dense(matrix: Matrix) -> np.ndarray:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def membership_of(bags: np.ndarray, count: int) -> sparse.csc_array:
@@ -36,6 +31,12 @@ class Problem:
     """Half-open runs of columns that are consecutive buckets of one number."""
     sources: np.ndarray | None = None
     """[width]: which column of the user's table each column encodes."""
+    bags: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    """Each bag's position among all bags, where these are only some of them."""
+
+    def __post_init__(self) -> None:
+        if len(self.bags) != len(self.totals):
+            object.__setattr__(self, "bags", np.arange(len(self.totals)))
 
     @property
     def overlap(self) -> bool:
@@ -44,7 +45,13 @@ class Problem:
 
     def take(self, bags: np.ndarray) -> Problem:
         """These bags alone, over the same rows."""
-        return replace(self, membership=self.membership[bags], totals=self.totals.take(bags))
+        return replace(
+            self, membership=self.membership[bags], totals=self.totals.take(bags), bags=self.bags[bags]
+        )
+
+    def scored(self, layers: Callable[[Matrix], list[np.ndarray]]) -> Problem:
+        """With the rows' logits as the design."""
+        return replace(self, design=layers(self.design)[-1], ordered=(), sources=None)
 
     def covered(self) -> Problem:
         """Without the rows that are in no bag."""

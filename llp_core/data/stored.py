@@ -1,7 +1,8 @@
 """What `prepare` hands to the trainer."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,17 @@ class StoredBags:
     labelled_files: Sequence[str] = ()
     """Chunks of training rows with their labels: only where the supervised baseline was asked for."""
     labelled_rows: int = 0
+    set_aside: Sequence[int] | np.ndarray = ()
+    """The held-out bags that have records all the same."""
+
+    @cached_property
+    def training_totals(self) -> Totals:
+        return self.totals.take(~self.held_out)
+
+    def setting_aside(self, bags: np.ndarray) -> "StoredBags":
+        """With these bags held out too. Their records stay in the files, but get no weight."""
+        held_out = self.held_out | np.isin(np.arange(len(self.totals)), bags)
+        return replace(self, totals=self.totals.hiding(held_out), held_out=held_out, set_aside=bags)
 
     def read(self, files: Sequence[str]) -> Iterator[Rows]:
         for path in files:

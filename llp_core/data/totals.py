@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
+from llp_core.arrays import NUMPY
+from llp_core.families import Family, family_of
 from llp_core.families.published import Published, known_counts, posterior
 
 _UNINFORMATIVE = 1e4
@@ -51,6 +52,10 @@ class Totals:
         return self.low.shape[1]
 
     @property
+    def family(self) -> Family:
+        return family_of(self.outputs)
+
+    @property
     def counts(self) -> np.ndarray:
         """The published count, or the middle of a hidden one's range. `equivalent` is the unbiased form."""
         return (self.low + self.high) / 2
@@ -64,16 +69,16 @@ class Totals:
     @cached_property
     def rate(self) -> np.ndarray:
         """[outputs]: the likeliest overall proportion of each class, kept off 0 and 1 by half a row each."""
-        classes, sizes = max(self.outputs, 2), self.sizes[:, None]
+        marginal, classes, sizes = self.family.marginal, max(self.outputs, 2), self.sizes[:, None]
         start = np.maximum(self.histograms.sum(axis=0), 0) + 0.5
         rate = (start / start.sum())[-self.outputs :]
         for _ in range(100 if self.is_uncertain.any() else 0):
-            variance = rate * (1 - rate)
+            variance = marginal.variance(rate)
             counts, noise = self.equivalent(sizes * rate)
             trust = sizes * variance / (sizes * variance + noise)
             gradient = np.sum(trust * (counts - sizes * rate), axis=0) + (1 - classes * rate) / 2
             step = gradient / (variance * (np.sum(trust * sizes, axis=0) + classes / 2))
-            rate = special.expit(special.logit(rate) + np.clip(step, -1, 1))
+            rate = marginal.mean(NUMPY, marginal.link(rate) + np.clip(step, -1, 1))
             if np.abs(step).max() < 1e-4:
                 break
         return rate if self.outputs == 1 else rate / rate.sum()
@@ -81,7 +86,7 @@ class Totals:
     @property
     def row_variance(self) -> float:
         """Of one row's label at the overall rate, averaged over the outputs."""
-        return float(np.mean(self.rate * (1 - self.rate)))
+        return float(np.mean(self.family.variance(self.rate)))
 
     @property
     def noise(self) -> np.ndarray:
@@ -109,7 +114,7 @@ class Totals:
 
     def logits(self, sums: np.ndarray) -> np.ndarray:
         """The one logit for all of a bag's rows at which its predictions add up to `sums`."""
-        return special.logit(np.clip(sums / self.sizes[:, None], 1e-15, 1 - 1e-15))
+        return self.family.marginal.link(sums / self.sizes[:, None])
 
     def equivalent(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Counts, and variances of Gaussian noise, that say what the report does near the predicted `sums`.
@@ -117,16 +122,16 @@ class Totals:
         All are [bags, outputs]. A least-squares fit to them has the gradient of the true likelihood, so
         code that knows only Gaussian noise can take hidden and Laplace-noisy counts.
         """
-        published, logits = self.published, self.logits(sums)
-        true, expected = posterior(published, logits), published.sizes * special.expit(logits)
-        chance = expected * special.expit(-logits)
-        hidden = chance * true.variance / np.maximum(chance - true.variance, chance / _UNINFORMATIVE)
+        published, marginal, logits = self.published, self.family.marginal, self.logits(sums)
+        true, means = posterior(marginal, published, logits), marginal.mean(NUMPY, logits)
+        expected, own = published.sizes * means, published.sizes * marginal.variance(means)
+        hidden = own * true.variance / np.maximum(own - true.variance, own / _UNINFORMATIVE)
         # Large Laplace noise hides only as much as Gaussian noise of half its variance.
         stated = published.noise * (
-            1 - published.is_laplace * published.noise / (2 * published.noise + 4 * chance)
+            1 - published.is_laplace * published.noise / (2 * published.noise + 4 * own)
         )
         noise = np.where(self.low < self.high, hidden, stated * self.is_uncertain)
-        counts = expected + (true.mean - expected) * (1 + noise / chance)
+        counts = expected + (true.mean - expected) * (1 + noise / own)
         return np.where(published.noise + self.high - self.low > 0, counts, self.low), noise
 
     def hiding(self, bags: np.ndarray) -> Totals:

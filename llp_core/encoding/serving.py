@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from llp_core.data.features import Features, FeatureSpace
 from llp_core.encoding import hashing, spelling, times
@@ -16,7 +17,7 @@ from llp_core.encoding.bands import Bands
 from llp_core.encoding.columns import KEY_SEPARATOR
 from llp_core.encoding.encoders import OTHER_SLOT, Buckets, Encoding, Hashed, Vocabulary
 from llp_core.models.network import Network
-from llp_core.training.framework import tf
+from llp_core.tensors.framework import TENSORFLOW, tf
 
 Tensor = Any
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
@@ -83,7 +84,7 @@ def export_saved_model(
         return {"score": model.score({column: inputs[name] for column, name in names.items()})}
 
     root = tf.Module()
-    root.parts = [*model.kernels, *model.biases, model.by_item, *model.tables.values()]
+    root.parts = [*model.network.parameters, *model.tables.values()]
     tf.saved_model.save(root, folder, signatures={"serving_default": serve})
 
 
@@ -97,10 +98,10 @@ class _Model:
         date_order: str | None,
     ) -> None:
         self.encoding, self.space, self.derived, self.date_order = encoding, space, derived, date_order
-        first, by_score = np.split(network.kernels[0], [space.slots + space.value_columns])
-        self.kernels = [tf.Variable(kernel, dtype=tf.float32) for kernel in (first, *network.kernels[1:])]
-        self.biases = [tf.Variable(bias, dtype=tf.float32) for bias in network.biases]
-        self.by_item = tf.Variable(space.item_table @ by_score, dtype=tf.float32)
+        # An item's product with the first kernel is stored, so that its numbers need not be.
+        inputs = [sparse.eye_array(space.slots + space.value_columns), space.item_table]
+        folded = network.with_inputs(sparse.csr_array(sparse.block_diag(inputs)))
+        self.network = folded.map(lambda array: tf.Variable(array, dtype=tf.float32))
         self.tables = {}
         for encoder in encoding.own.slotted:
             if isinstance(encoder, Vocabulary):
@@ -133,16 +134,16 @@ class _Model:
 
     def score(self, columns: Mapping[str, Tensor]) -> Tensor:
         features, space = self.features(columns), self.space
-        units = self.biases[0][None]
-        if space.id_columns:
-            units += tf.reduce_sum(tf.gather(self.kernels[0], features.ids), axis=1)
-        if space.value_columns:
-            units += tf.matmul(features.values, self.kernels[0][space.slots :])
-        if space.item_columns:
-            units += tf.gather(self.by_item, features.items[:, 0])
-        for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
-            units = tf.matmul(tf.nn.relu(units), kernel) + bias
-        return tf.sigmoid(units[:, 0]) if units.shape[1] == 1 else tf.nn.softmax(units)
+
+        def product(kernel: Tensor) -> Tensor:
+            first_item = space.slots + space.value_columns
+            parts = [tf.reduce_sum(tf.gather(kernel, features.ids), axis=1)] if space.id_columns else []
+            parts += [features.values @ kernel[space.slots : first_item]] if space.value_columns else []
+            parts += [tf.gather(kernel, first_item + features.items[:, 0])] if space.item_columns else []
+            return tf.add_n(parts)
+
+        means = self.network.family.mean(TENSORFLOW, self.network.forward(TENSORFLOW, product)[-1])
+        return means[:, 0] if means.shape[1] == 1 else means
 
     def _slots(self, encoder: Vocabulary | Hashed | Buckets, columns: Mapping[str, Tensor]) -> Tensor:
         if isinstance(encoder, Buckets):

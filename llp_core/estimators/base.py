@@ -11,12 +11,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from llp_core.data.problem import Matrix, Problem
+from llp_core.arrays import Matrix
+from llp_core.data.problem import Problem
 from llp_core.errors import InputError
 from llp_core.estimators.bags import check_agreement, read_membership, read_totals
 from llp_core.estimators.columns import Columns, Numeric
 from llp_core.estimators.frames import as_table, in_row_order
-from llp_core.models.network import probabilities
+from llp_core.families.classes import probabilities
 
 
 class BagClassifier(BaseEstimator, ABC):

@@ -10,14 +10,17 @@ from pydantic import ValidationError
 from scipy import sparse
 from sklearn.cluster import MiniBatchKMeans
 
-from llp_core.data.problem import Matrix, Problem, dense
+from llp_core.arrays import Matrix, dense
+from llp_core.data.problem import Problem
 from llp_core.errors import InputError
 from llp_core.estimators.base import BagClassifier
 from llp_core.estimators.columns import Numeric
+from llp_core.methods import DEFAULT_METHOD, METHODS
+from llp_core.models import LINEAR, MLP
 from llp_core.models.network import Network
-from llp_core.selection.cautions import cautions
-from llp_core.settings import Method, ModelSettings, SolveSettings, TrainSettings
-from llp_core.training.in_memory import fit_problem
+from llp_core.settings import ModelSettings, SolveSettings, TrainSettings
+from llp_core.training.recipe import train
+from llp_core.training.sources import InMemory
 from llp_core.weights.moments import MomentSums
 
 _PROXIES = 50
@@ -37,6 +40,7 @@ class LLPClassifier(BagClassifier):
         hidden: Widths of ReLU layers. With none, the model is linear.
         weights_matrix: W, for the `genbags` methods. Unset: solved for, with clusters of rows as proxies.
         numeric: `buckets` lets a number act along any curve; `scaled` and `raw` keep it a straight line.
+        model: As `model.type` in a config. Unset: by `hidden`.
 
     >>> rows = np.random.default_rng(0).normal(size=(4000, 2))
     >>> bags = np.arange(4000) // 20
@@ -47,12 +51,13 @@ class LLPClassifier(BagClassifier):
 
     def __init__(
         self,
-        method: Method = "auto",
+        method: str = DEFAULT_METHOD,
         penalty: float | None = None,
         hidden: tuple[int, ...] = (),
         weights_matrix: np.ndarray | None = None,
         numeric: Numeric = "scaled",
         random_state: int | None = 0,
+        model: str | None = None,
     ) -> None:
         self.method = method
         self.penalty = penalty
@@ -60,29 +65,29 @@ class LLPClassifier(BagClassifier):
         self.weights_matrix = weights_matrix
         self.numeric = numeric
         self.random_state = random_state
+        self.model = model
 
     def _fit(self, problem: Problem) -> None:
         try:
-            train = TrainSettings(method=self.method, penalty=self.penalty)
-            hidden = ModelSettings(hidden=self.hidden).hidden if self.hidden else ()
+            settings = TrainSettings(method=self.method, penalty=self.penalty)
+            layers = {"hidden": self.hidden} if self.hidden else {}
+            model = ModelSettings(type=self.model or (MLP if self.hidden else LINEAR), **layers)
         except ValidationError as error:
             fault = error.errors()[0]
             raise InputError(f"{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from None
-        if train.method == "mean_map":
+        method = METHODS[settings.method]
+        if method.needs_mean_operator:
             raise InputError("Mean Map has an estimator of its own: use llp_core.MeanMap.")
-        if train.method == "supervised" and problem.totals.sizes.max() > 1:
-            raise InputError("The method supervised needs row labels: give each row a bag of its own.")
+        if method.needs_row_labels and problem.totals.sizes.max() > 1:
+            raise InputError(f"The method {self.method} needs row labels: give each row a bag of its own.")
         seed = int(np.random.default_rng(self.random_state).integers(1 << 31))
         weights = self.weights_matrix
-        if train.method.startswith("genbags") and weights is None:
+        if method.needs_weights and weights is None:
             problem, weights = solve_for_weights(problem, seed)
-        start = Network.initial(problem.design.shape[1], hidden, problem.totals.rate, seed)
-        fitted = fit_problem(problem, start, train, weights, seed)
-        self.network_, self.summary_ = fitted.network, fitted.summary
-
-        overlapping = (lambda: [problem.membership]) if problem.overlap else None
-        found = cautions(problem.totals, overlapping) if self.method == "auto" else []
-        for message in fitted.warnings + found:
+        start = Network.initial(problem.design.shape[1], model.hidden, problem.totals.rate, seed, model.type)
+        self.fitted_ = train(InMemory(problem, weights, seed), start, settings, seed, cautious=method.tuned)
+        self.network_, self.summary_ = self.fitted_.network, self.fitted_.summary
+        for message in self.fitted_.warnings:
             warnings.warn(message, BagWarning, stacklevel=3)
 
     def _logits(self, design: Matrix) -> np.ndarray:

@@ -12,13 +12,12 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from llp_core.data.problem import Matrix
+from llp_core.arrays import Matrix, one_hot
 from llp_core.encoding import columns, fitting
 from llp_core.encoding.encoders import Buckets, Encoding, Standardised, Vocabulary
 from llp_core.encoding.spelling import respell
 from llp_core.errors import InputError
 from llp_core.estimators.frames import as_table
-from llp_core.models.network import one_hot
 
 Numeric = Literal["scaled", "buckets", "raw"]
 _BUCKETS, _RAREST_CATEGORY, _DENSE_SHARE = 32, 5, 0.25

@@ -7,16 +7,16 @@ from typing import Literal
 
 import numpy as np
 
-from llp_core.data.problem import Matrix, Problem
+from llp_core.arrays import Matrix
+from llp_core.data.problem import Problem
 from llp_core.errors import InputError, SolverError
 from llp_core.estimators.base import BagClassifier
 from llp_core.estimators.columns import Numeric
+from llp_core.methods import METHODS
 from llp_core.models.network import Network
 from llp_core.objectives.batch import Batch
-from llp_core.objectives.methods import Objective
-from llp_core.training.full_batch import fastest_form
-
-_METHODS = ("genbags", "genbags_l1", "random_l2", "random_l1", "bag_l2", "bag_l1", "bag_kl")
+from llp_core.objectives.objective import Objective
+from llp_core.optimisers.full_batch import fastest_form
 
 
 class SGDBagClassifier(BagClassifier):
@@ -47,8 +47,8 @@ class SGDBagClassifier(BagClassifier):
         self.random_state = random_state
 
     def _fit(self, problem: Problem) -> None:
-        if self.method not in _METHODS:
-            raise InputError(f"method is {self.method!r}. Use one of {', '.join(_METHODS)}.")
+        if self.method not in (names := [name for name, method in METHODS.items() if method.takes_sgd]):
+            raise InputError(f"method is {self.method!r}. Use one of {', '.join(names)}.")
         if not (self.learning_rate > 0 and self.steps > 0 and self.batch > 0):
             raise InputError("learning_rate, steps and batch must be positive.")
         totals, design = problem.totals, problem.design
@@ -69,14 +69,16 @@ class SGDBagClassifier(BagClassifier):
                 replace(everything, tuples=bags, draws=draw) for bags, draw in zip(tuples, draws, strict=True)
             )
 
-        kernel, bias = np.zeros((design.shape[1], totals.outputs)), np.zeros(totals.outputs)
+        network = Network.linear(np.zeros((design.shape[1], totals.outputs)), np.zeros(totals.outputs))
+        point = network.vector()
         for batch in batches:
-            _, slope = objective.loss(batch, design @ kernel + bias)
-            kernel -= self.learning_rate * (design.T @ slope)
-            bias -= self.learning_rate * slope.sum(axis=0)
-        if not np.isfinite(kernel).all():
+            layers = network.layers(design)
+            gradient = network.gradient(design, layers, objective.loss(batch, layers[-1])[1])
+            point = point - self.learning_rate * gradient.vector()
+            network = network.with_vector(point)
+        if not np.isfinite(point).all():
             raise SolverError(f"SGD diverged at learning_rate={self.learning_rate:g}. Lower it.")
-        self.network_ = Network((kernel,), (bias,))
+        self.network_ = network
 
     def _draws(self, random: np.random.Generator, rank: int) -> np.ndarray | list[None]:
         shape = (self.steps, self.batch, 1)

@@ -16,6 +16,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from llp_core.arrays import NUMPY
+from llp_core.families.family import Family
+
 _NEGLIGIBLE = 25.0
 """Counts whose log probability is this far below the likeliest one's are left out of the sum."""
 _DECISIVE = 14.0
@@ -63,10 +66,10 @@ def known_counts(published: Published) -> np.ndarray:
     return np.where(published.low < published.high, np.nan, np.where(published.noise, noisy, published.low))
 
 
-def posterior(published: Published, logits: np.ndarray) -> Posterior:
-    """Where every row of a bag has the probability sigmoid(`logits`)."""
+def posterior(family: Family, published: Published, logits: np.ndarray) -> Posterior:
+    """Where every row of a bag has the same `logits`."""
     counts = np.clip(known_counts(published), 0, published.sizes)
-    log_likelihood = counts * logits - published.sizes * np.logaddexp(0, logits)
+    log_likelihood = counts * logits - published.sizes * family.cumulant(NUMPY, logits)
     result = np.stack([log_likelihood, counts, *np.zeros((2, *counts.shape))])
     unknown = np.isnan(counts)
     if unknown.any():
@@ -76,7 +79,7 @@ def posterior(published: Published, logits: np.ndarray) -> Posterior:
         for kind in np.unique(kinds):
             alike = np.flatnonzero(kinds == kind)
             for part in np.array_split(alike, 1 + len(alike) // _AT_ONCE):
-                sums[:, part] = _sum_over_counts(lattice.take(part), logits[part])
+                sums[:, part] = _sum_over_counts(family, lattice.take(part), logits[part])
         result[:, unknown] = unit * sums
     return Posterior(*result)
 
@@ -89,26 +92,26 @@ def _on_lattice(published: Published) -> tuple[Published, np.ndarray]:
     return published._replace(sizes=trials, low=low, high=high, noise=noise), unit
 
 
-def _sum_over_counts(published: Published, logits: np.ndarray) -> np.ndarray:
+def _sum_over_counts(family: Family, published: Published, logits: np.ndarray) -> np.ndarray:
     """The fields of `Posterior`, for counts that are all published in one way."""
-    first, last = _likely_counts(published, logits)
+    first, last = _likely_counts(family, published, logits)
     terms = np.minimum(last - first + 1, _MOST_TERMS).astype(int)
     stride, starts = (last - first + 1) / terms, np.cumsum(terms) - terms
     bag = np.repeat(np.arange(len(terms)), terms)
     counts = (first - 0.5)[bag] + (np.arange(len(bag)) - starts[bag] + 0.5) * stride[bag]
-    logs = _log_term(published.take(bag), logits[bag], counts)
+    logs = _log_term(family, published.take(bag), logits[bag], counts)
     largest = np.maximum.reduceat(logs, starts)
     masses = np.exp(logs - largest[bag])
     mass = np.add.reduceat(masses, starts)
     mean = np.add.reduceat(masses * counts, starts) / mass
     offsets = counts - mean[bag]
     squares = masses * offsets**2
-    constant = special.gammaln(published.sizes + 1) - published.sizes * np.logaddexp(0, logits)
+    constant = -family.log_ways(0 * first, published.sizes) - published.sizes * family.cumulant(NUMPY, logits)
     moments = (np.add.reduceat(summands, starts) / mass for summands in (squares, squares * offsets))
     return np.stack([constant + largest + np.log(mass * stride), mean, *moments])
 
 
-def _likely_counts(published: Published, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _likely_counts(family: Family, published: Published, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first and last count that matter. The terms have one peak, so a coarse grid can close in on it."""
     first, last = np.zeros_like(published.sizes), published.sizes.copy()
     if not published.noise[0]:
@@ -118,7 +121,7 @@ def _likely_counts(published: Published, logits: np.ndarray) -> tuple[np.ndarray
     wide = np.flatnonzero(last - first > _NARROW)
     while len(wide):
         grid = np.round(np.linspace(first[wide], last[wide], _PROBES))
-        logs = _log_term(published.take(wide), logits[wide], grid)
+        logs = _log_term(family, published.take(wide), logits[wide], grid)
         matters = logs > logs.max(axis=0) - _NEGLIGIBLE
         before, after = matters.argmax(axis=0) - 1, _PROBES - matters[::-1].argmax(axis=0)
         first[wide], last[wide] = np.take_along_axis(grid, np.clip([before, after], 0, _PROBES - 1), axis=0)
@@ -126,16 +129,16 @@ def _likely_counts(published: Published, logits: np.ndarray) -> tuple[np.ndarray
     return first, last
 
 
-def _log_term(published: Published, logits: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _log_term(family: Family, published: Published, logits: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """log P(counts) p(what was published | counts), less the factors that do not depend on `counts`."""
-    binomial = counts * logits - special.gammaln(counts + 1) - special.gammaln(published.sizes - counts + 1)
+    prior = counts * logits + family.log_ways(counts, published.sizes)
     if not published.noise[0]:
-        return binomial
+        return prior
     is_laplace = bool(published.is_laplace[0])
     width = np.sqrt(published.noise / (2 if is_laplace else 1))
     if published.low[0] == published.high[0]:
         miss = (published.low - counts) / width
-        return binomial - (np.abs(miss) if is_laplace else miss**2 / 2)
+        return prior - (np.abs(miss) if is_laplace else miss**2 / 2)
     # A noisy count below 0 or above the size is hidden as well.
     start = (np.where(published.low > 0, published.low - 0.5, -np.inf) - counts) / width
     stop = (np.where(published.high < published.sizes, published.high + 0.5, np.inf) - counts) / width
@@ -143,7 +146,7 @@ def _log_term(published: Published, logits: np.ndarray, counts: np.ndarray) -> n
     start, stop = np.minimum(start, -stop), np.minimum(stop, -start)
     log_cdf = _laplace_log_cdf if is_laplace else special.log_ndtr
     below_stop = log_cdf(stop)
-    return binomial + below_stop + np.log(-np.expm1(log_cdf(start) - below_stop))
+    return prior + below_stop + np.log(-np.expm1(log_cdf(start) - below_stop))
 
 
 def _laplace_log_cdf(points: np.ndarray) -> np.ndarray:

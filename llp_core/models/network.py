@@ -1,82 +1,163 @@
-"""A trained linear model or MLP, scored with NumPy so that Beam workers need no TensorFlow."""
+"""A linear model or a stack of dense layers, with one forward pass for NumPy and TensorFlow."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import IO
+from pkgutil import resolve_name
+from typing import IO, Any, Self
 
 import numpy as np
-from scipy import sparse, special
 
+from llp_core.arrays import NUMPY, Array, Matrix, one_hot
 from llp_core.data.features import Features, FeatureSpace
-from llp_core.data.problem import Matrix
-
-
-def probabilities(logits: np.ndarray) -> np.ndarray:
-    """[rows, outputs]: the positive class alone where there is one output, else every class."""
-    return special.expit(logits) if logits.shape[1] == 1 else special.softmax(logits, axis=1)
-
-
-def one_hot(ids: np.ndarray, slots: int) -> sparse.csr_array:
-    starts = np.arange(len(ids) + 1) * ids.shape[1]
-    return sparse.csr_array((np.ones(ids.size, np.float32), ids.ravel(), starts), (len(ids), slots))
+from llp_core.families import Family, family_of
+from llp_core.models import LINEAR, MLP, MODELS
 
 
 @dataclass(frozen=True)
 class Network:
-    """Dense layers with ReLU between them. One layer is a linear model.
+    """The first kernel has a row for each input: [width, units]. With one layer, the units are the logits.
 
-    The first kernel has a row for each position of the feature space: [space.width, units].
+    A subclass changes what comes between the layers: `activate` and its `activation_derivative`.
     """
 
-    kernels: tuple[np.ndarray, ...]
-    biases: tuple[np.ndarray, ...]
+    kernels: tuple[Array, ...]
+    biases: tuple[Array, ...]
+    type: str = MLP
+    """Its name in `MODELS`."""
 
-    def logits(self, features: Features, space: FeatureSpace) -> np.ndarray:
-        by_slot, by_value, by_score = np.split(
-            self.kernels[0], [space.slots, space.slots + space.value_columns]
-        )
-        units = one_hot(features.ids, space.slots) @ by_slot + features.values @ by_value + self.biases[0]
-        if space.item_columns:
-            items, positions = np.unique(features.items[:, 0], return_inverse=True)
-            units += (space.item_table[items] @ by_score)[positions]
-        return self._layers(units)[-1]
+    def activate(self, xp: Any, units: Array) -> Array:
+        return xp.relu(units)
 
-    def layers(self, design: Matrix) -> list[np.ndarray]:
-        """Each layer's units before ReLU, for rows given as a matrix. The last are the logits."""
-        return self._layers(design @ self.kernels[0] + self.biases[0])
-
-    def _layers(self, first: np.ndarray) -> list[np.ndarray]:
-        layers = [first]
-        for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
-            layers.append(np.maximum(layers[-1], 0) @ kernel + bias)
-        return layers
-
-    def rescaled(self, shift: np.ndarray, slope: float = 1.0) -> Network:
-        """The network whose logits are `slope` times these, plus `shift`."""
-        kernel, bias = self.kernels[-1] * slope, self.biases[-1] * slope + shift
-        return Network((*self.kernels[:-1], kernel), (*self.biases[:-1], bias))
-
-    def astype(self, dtype: type) -> Network:
-        return Network(
-            *(tuple(array.astype(dtype) for array in part) for part in (self.kernels, self.biases))
-        )
+    def activation_derivative(self, units: np.ndarray) -> np.ndarray:
+        return units > 0
 
     @staticmethod
-    def initial(width: int, hidden: tuple[int, ...], rate: np.ndarray, seed: int) -> Network:
+    def initial(width: int, hidden: tuple[int, ...], rate: np.ndarray, seed: int, type: str = MLP) -> Network:
         """A start that predicts about `rate` [outputs] for every row."""
-        shapes = list(pairwise((width, *hidden, len(rate))))
+        hidden = hidden if MODELS[type].has_hidden_layers else ()
         random = np.random.default_rng(seed)
+        shapes = pairwise((width, *hidden, len(rate)))
         kernels = [random.normal(0, np.sqrt(2 / sum(shape)) if hidden else 0, shape) for shape in shapes]
-        prior = special.logit(rate) if len(rate) == 1 else np.log(rate)
-        return Network(tuple(kernels), (*(np.zeros(units) for units in hidden), prior))
+        biases = (*(np.zeros(units) for units in hidden), family_of(len(rate)).link(rate))
+        return resolve_name(MODELS[type].network)(tuple(kernels), biases, type if hidden else LINEAR)
+
+    @staticmethod
+    def linear(kernel: np.ndarray, bias: np.ndarray) -> Network:
+        return Network((kernel,), (bias,), LINEAR)
+
+    @property
+    def is_linear(self) -> bool:
+        return len(self.kernels) == 1
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [kernel.shape for kernel in self.kernels]
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.shapes[-1][1])
+
+    # Predicting
+
+    def forward(self, xp: Any, product: Callable[[Array], Array]) -> list[Array]:
+        """Each layer's units before activation; the last are the logits. `product` is inputs @ kernel."""
+        layers = [product(self.kernels[0]) + self.biases[0]]
+        for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
+            layers.append(self.activate(xp, layers[-1]) @ kernel + bias)
+        return layers
+
+    def layers(self, design: Matrix) -> list[np.ndarray]:
+        return self.forward(NUMPY, lambda kernel: design @ kernel)
+
+    def logits(self, features: Features, space: FeatureSpace) -> np.ndarray:
+        """Without a design matrix, which would repeat an item's vector for each of its rows."""
+
+        def product(kernel: np.ndarray) -> np.ndarray:
+            by_slot, by_value, by_score = np.split(kernel, [space.slots, space.slots + space.value_columns])
+            units = one_hot(features.ids, space.slots) @ by_slot + features.values @ by_value
+            if space.item_columns:
+                items, positions = np.unique(features.items[:, 0], return_inverse=True)
+                units += (space.item_table[items] @ by_score)[positions]
+            return units
+
+        return self.forward(NUMPY, product)[-1]
+
+    def predict(self, features: Features, space: FeatureSpace) -> np.ndarray:
+        """[rows, outputs]: each row's expected label."""
+        return self.family.mean(NUMPY, self.logits(features, space))
+
+    # Derivatives
+
+    def backward(self, layers: list[np.ndarray], gradient: np.ndarray) -> list[np.ndarray]:
+        """From a gradient in the logits [rows, outputs] to that in each of the `layers`."""
+        gradients = [gradient]
+        for kernel, units in zip(self.kernels[:0:-1], layers[-2::-1], strict=True):
+            gradients.insert(0, gradients[0] @ kernel.T * self.activation_derivative(units))
+        return gradients
+
+    def gradient(self, design: Matrix, layers: list[np.ndarray], by_logit: np.ndarray) -> Self:
+        """In the parameters, as a network of the same shape."""
+        inputs = [design, *(self.activate(NUMPY, units) for units in layers[:-1])]
+        by_layer = self.backward(layers, by_logit)
+        kernels = [given.T @ gradient for given, gradient in zip(inputs, by_layer, strict=True)]
+        return self.with_parameters([*kernels, *(gradient.sum(axis=0) for gradient in by_layer)])
+
+    def effects(self, design: Matrix) -> np.ndarray:
+        """[width, outputs]: the derivative of the logits in each input, averaged over these rows."""
+        layers = self.layers(design)
+        by_output = [np.broadcast_to(output, layers[-1].shape) for output in np.eye(self.shapes[-1][1])]
+        return self.kernels[0] @ np.column_stack([self.backward(layers, one)[0].mean(0) for one in by_output])
+
+    def penalty_gradient(self, first: Callable[[Array], Array], strength: float) -> Self:
+        """`first` gives it for the first kernel. Later kernels have plain L2, and biases no penalty."""
+        kernels = first(self.kernels[0]), *(strength * kernel for kernel in self.kernels[1:])
+        return replace(self, kernels=kernels, biases=tuple(0 * bias for bias in self.biases))
+
+    # Other networks from this one
+
+    @property
+    def parameters(self) -> list[Array]:
+        """For an optimiser, which treats them all alike."""
+        return [*self.kernels, *self.biases]
+
+    def with_parameters(self, arrays: list[Array]) -> Self:
+        return replace(
+            self, kernels=tuple(arrays[: len(arrays) // 2]), biases=tuple(arrays[len(arrays) // 2 :])
+        )
+
+    def map(self, change: Callable[[Array], Array]) -> Self:
+        return self.with_parameters([change(array) for array in self.parameters])
+
+    def astype(self, dtype: Any) -> Self:
+        return self.map(lambda array: array.astype(dtype))
+
+    def vector(self) -> np.ndarray:
+        return np.concatenate([array.ravel() for array in self.parameters], dtype=np.float64)
+
+    def with_vector(self, vector: np.ndarray) -> Self:
+        parts = iter(np.split(vector, np.cumsum([array.size for array in self.parameters])))
+        return self.map(lambda array: next(parts).reshape(array.shape))
+
+    def rescaled(self, shift: np.ndarray | float, slope: float = 1.0) -> Self:
+        """The network whose logits are `slope` times these, plus `shift`."""
+        kernel, bias = self.kernels[-1] * slope, self.biases[-1] * slope + shift
+        return replace(self, kernels=(*self.kernels[:-1], kernel), biases=(*self.biases[:-1], bias))
+
+    def with_inputs(self, old_by_new: Matrix, offset: np.ndarray | None = None) -> Self:
+        """The same function of other inputs x, where the old inputs are x @ `old_by_new` + `offset`."""
+        first, bias = self.kernels[0], self.biases[0]
+        bias = bias if offset is None else bias + offset @ first
+        return replace(self, kernels=(old_by_new @ first, *self.kernels[1:]), biases=(bias, *self.biases[1:]))
 
     def save(self, file: IO[bytes]) -> None:
-        np.savez(file, *self.kernels, *self.biases)
+        np.savez(file, *self.parameters, type=self.type)
 
     @staticmethod
     def load(file: IO[bytes]) -> Network:
         with np.load(file) as stored:
-            arrays = tuple(stored[f"arr_{position}"] for position in range(len(stored)))
-        return Network(arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :])
+            arrays = [stored[name] for name in stored.files if name.startswith("arr_")]
+            name = str(stored.get("type", LINEAR if len(arrays) == 2 else MLP))  # version 1 named none
+        return resolve_name(MODELS[name].network)((), (), name).with_parameters(arrays)

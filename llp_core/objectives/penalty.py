@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
-from llp_core.objectives.batch import Array
+from llp_core.arrays import Array
+from llp_core.models.network import Network
 
+DEFAULT_PENALTY = 10.0
 Runs = tuple[tuple[int, int], ...]
 
-# A bucketed number is a random walk from end to end, held loosely near zero.
+# Totals rarely single out one bucket of a number. So the buckets' weights are penalised mostly on the
+# differences between neighbours (the tension), and only lightly on their size (the ridge).
 _RUN_RIDGE = 0.05
 _RUN_TENSION = 0.2
 
@@ -39,14 +43,17 @@ class Penalty:
         typical = float(np.exp(np.mean(np.log(factors))))
         return Penalty(self.strength * typical, self.ridge * factors, self.tension * factors, self.ordered)
 
-    def slopes(self, xp: Any, kernels: list[Array]) -> list[Array]:
-        """The gradient for each kernel. Half its product with the kernels is the penalty."""
-        first = kernels[0]
-        slope = xp.constant(self.ridge[:, None]) * first
+    def gradient(self, xp: Any, network: Network) -> Network:
+        """Half its product with the network's parameters is the penalty."""
+        return network.penalty_gradient(partial(self.input_gradient, xp), self.strength)
+
+    def input_gradient(self, xp: Any, weights: Array) -> Array:
+        """For the `weights` [width, units] of the first layer."""
+        gradient = xp.constant(self.ridge[:, None]) * weights
         if self.ordered:
-            pull = xp.constant(self.tension[:, None]) * (xp.roll(first, -1, 0) - first)
-            slope += xp.roll(pull, 1, 0) - pull
-        return [slope, *(self.strength * kernel for kernel in kernels[1:])]
+            by_gap = xp.constant(self.tension[:, None]) * (xp.roll(weights, -1, 0) - weights)
+            gradient += xp.roll(by_gap, 1, 0) - by_gap
+        return gradient
 
     def root(self) -> sparse.csr_array:
         """R [width, width] such that the penalty of w = R u is |u|^2 / 2."""

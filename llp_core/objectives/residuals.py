@@ -1,100 +1,130 @@
 """Losses on the residuals r = (sum of a bag's predictions) - (its count), and their relatives.
 
-Where a count is a range, the residual runs to its nearest end.
+Where a count is a range, the residual runs to its nearest end. Each function here makes an `Objective`.
 """
 
 import math
 
 import numpy as np
 
-from llp_core.objectives.batch import Array, Batch, chances, clip, log_partition, through_link
+from llp_core.arrays import Array, clip
+from llp_core.data.totals import Totals
+from llp_core.errors import InputError
+from llp_core.objectives.batch import Batch
+from llp_core.objectives.objective import Objective
 
 _TINY = 1e-6
 
 
-def single_bags(batch: Batch, logits: Array, power: int) -> tuple[Array, Array]:
+def single(totals: Totals, _: object, power: int) -> Objective:
     """The sum over bags of |r|^power."""
-    shares, _, residuals = _predict(batch, logits)
-    cost, slope = _power(batch, residuals, power)
-    return batch.xp.sum(batch.weight * cost), _to_logits(batch, shares, batch.weight * slope)
+
+    def loss(batch: Batch, logits: Array) -> tuple[Array, Array]:
+        means, _, residuals = _predict(batch, logits)
+        cost, gradient = _power(batch, residuals, power)
+        return batch.xp.sum(batch.weight * cost), batch.to_logits(means, batch.weight * gradient)
+
+    return Objective(loss, _unit(totals, power))
 
 
-def generalized_bags(batch: Batch, logits: Array, power: int, factor: np.ndarray) -> tuple[Array, Array]:
-    """The sum over tuples of E |w.r|^power, where w has covariance W = factor factor'.
+def generalized(totals: Totals, weights: np.ndarray, power: int) -> Objective:
+    """The sum over tuples of E |w.r|^power, where w has the covariance W = `weights`.
 
     Without draws, the expectation is exact: r'Wr, or sqrt(2/pi r'Wr) for the absolute loss.
     """
-    xp = batch.xp
-    shares, _, residuals = _predict(batch, logits)
-    mixed = xp.constant(factor.T) @ xp.take(residuals, batch.tuples)  # [tuples, rank, outputs]
-    if batch.draws is not None:
-        cost, slope = _power(batch, batch.draws @ mixed, power)
-        cost = cost / batch.draws.shape[1]
-        slope = xp.sum(batch.draws[..., None] * slope[:, :, None], axis=1) / batch.draws.shape[1]
-    elif power == 2:
-        cost, slope = _power(batch, mixed, power)
-    else:
-        length = xp.sqrt(xp.sum(mixed**2, axis=1, keepdims=True) + _TINY)
-        cost, slope = math.sqrt(2 / math.pi) * length, math.sqrt(2 / math.pi) * mixed / length
-    weight = xp.take(batch.weight, batch.tuples[:, :1])
-    by_bag = xp.segment_sum(xp.constant(factor) @ (weight * slope), batch.tuples, residuals.shape[0])
-    inside = (batch.counts.low < batch.counts.high) & (xp.abs(residuals) <= 0)
-    return xp.sum(weight * cost), _to_logits(batch, shares, xp.where(inside, 0.0, by_bag))
+    factor = _factor(weights, np.unique(totals.distribution))
+
+    def loss(batch: Batch, logits: Array) -> tuple[Array, Array]:
+        xp = batch.xp
+        means, _, residuals = _predict(batch, logits)
+        mixed = xp.constant(factor.T) @ xp.take(residuals, batch.tuples)  # [tuples, rank, outputs]
+        if batch.draws is not None:
+            cost, gradient = _power(batch, batch.draws @ mixed, power)
+            cost = cost / batch.draws.shape[1]
+            gradient = xp.sum(batch.draws[..., None] * gradient[:, :, None], axis=1) / batch.draws.shape[1]
+        elif power == 2:
+            cost, gradient = _power(batch, mixed, power)
+        else:
+            length = xp.sqrt(xp.sum(mixed**2, axis=1, keepdims=True) + _TINY)
+            cost, gradient = math.sqrt(2 / math.pi) * length, math.sqrt(2 / math.pi) * mixed / length
+        weight = xp.take(batch.weight, batch.tuples[:, :1])
+        by_bag = xp.segment_sum(xp.constant(factor) @ (weight * gradient), batch.tuples, residuals.shape[0])
+        inside = (batch.counts.low < batch.counts.high) & (xp.abs(residuals) <= 0)
+        return xp.sum(weight * cost), batch.to_logits(means, xp.where(inside, 0.0, by_bag))
+
+    return Objective(loss, _unit(totals, power) * float(np.sum(factor**2)) ** (power / 2), factor)
 
 
-def bag_divergence(batch: Batch, logits: Array) -> tuple[Array, Array]:
+def random(totals: Totals, _: object, power: int) -> Objective:
+    """Generalized bags with W = I."""
+    return generalized(totals, np.eye(totals.distribution.max() + 1), power)
+
+
+def divergence(totals: Totals, _: object) -> Objective:
     """The sum over bags of size x KL(proportions || mean prediction)."""
-    xp, sizes = batch.xp, batch.counts.sizes
-    shares, sums, residuals = _predict(batch, logits)
-    counts = clip(xp, sums - residuals, 0.0, sizes)
 
-    def divergence(seen: Array, expected: Array) -> tuple[Array, Array]:
-        seen, expected = seen + _TINY, xp.maximum(expected, 0.0) + _TINY
-        return seen * xp.log(seen / expected) - seen + expected, 1 - seen / expected
+    def loss(batch: Batch, logits: Array) -> tuple[Array, Array]:
+        xp, sizes = batch.xp, batch.counts.sizes
+        means, sums, residuals = _predict(batch, logits)
+        counts = clip(xp, sums - residuals, 0.0, sizes)
+        cost = gradient = 0.0
+        by_class = (batch.family.with_every_class(xp, one, sizes) for one in (counts, sums))
+        for (seen, sign), (expected, _) in zip(*by_class, strict=True):
+            seen, expected = seen + _TINY, xp.maximum(expected, 0.0) + _TINY
+            cost += seen * xp.log(seen / expected) - seen + expected
+            gradient += sign * (1 - seen / expected)
+        return xp.sum(batch.weight * cost), batch.to_logits(means, batch.weight * gradient)
 
-    cost, slope = divergence(counts, sums)
-    if logits.shape[1] == 1:
-        negative_cost, negative_slope = divergence(sizes - counts, sizes - sums)
-        cost, slope = cost + negative_cost, slope - negative_slope
-    return xp.sum(batch.weight * cost), _to_logits(batch, shares, batch.weight * slope)
+    return Objective(loss)
 
 
-def easy_llp(batch: Batch, logits: Array, rate: np.ndarray) -> tuple[Array, Array]:
-    """Row cross-entropy against n(a - p) + p, with a the bag's proportion and p the overall `rate`.
+def easy_llp(totals: Totals, _: object) -> Objective:
+    """Row cross-entropy against n(a - p) + p, with a the bag's proportion and p the overall rate.
 
     A hidden count takes the value in its range that is nearest to n p.
     """
-    xp, overall = batch.xp, batch.xp.constant(rate)
-    expected = batch.counts.sizes * overall
-    targets = batch.spread(batch.weight * (batch.counts.nearest(xp, expected) - expected + overall))
-    weight = batch.spread(batch.weight)
-    cost = xp.sum(weight * log_partition(xp, logits)) - xp.sum(targets * logits)
-    return cost, weight * chances(xp, logits) - targets
+
+    def loss(batch: Batch, logits: Array) -> tuple[Array, Array]:
+        rate = batch.xp.constant(totals.rate)
+        expected = batch.counts.sizes * rate
+        return _cross_entropy(batch, logits, batch.counts.nearest(batch.xp, expected) - expected + rate)
+
+    return Objective(loss, float(totals.sizes.mean()))
 
 
-def centred_square(batch: Batch, logits: Array, rate: np.ndarray) -> tuple[Array, Array]:
-    """(r - n(m - p))^2 / n + (m - p)^2, with m the other bags' mean prediction, p the overall `rate`."""
-    xp, sizes = batch.xp, batch.counts.sizes
-    shares = chances(xp, logits)
-    sums = batch.total(shares)
-    others = xp.maximum(xp.sum(sizes) - sizes, 1.0)
-    drift = (xp.sum(sums, axis=0) - sums) / others - xp.constant(rate)
-    centred = sums - sizes * drift
-    residuals = centred - batch.counts.nearest(xp, centred)
-    by_others = 2 * batch.weight * (drift - residuals) / others
-    slope = 2 * batch.weight * residuals / sizes + xp.sum(by_others, axis=0) - by_others
-    return xp.sum(batch.weight * (residuals**2 / sizes + drift**2)), _to_logits(batch, shares, slope)
+def supervised(totals: Totals, _: object) -> Objective:
+    """Cross-entropy, for bags of one row."""
+    return Objective(lambda batch, logits: _cross_entropy(batch, logits, batch.counts.low))
 
 
-def cross_entropy(batch: Batch, logits: Array) -> tuple[Array, Array]:
-    """The supervised loss, for bags of one row."""
-    return easy_llp(batch, logits, np.zeros(logits.shape[1]))
+def centred_square(totals: Totals, _: object) -> Objective:
+    """(r - n(m - p))^2 / n + (m - p)^2, with m the other bags' mean prediction and p the overall rate."""
+
+    def loss(batch: Batch, logits: Array) -> tuple[Array, Array]:
+        xp, sizes, means = batch.xp, batch.counts.sizes, batch.mean(logits)
+        sums = batch.total(means)
+        others = xp.maximum(xp.sum(sizes) - sizes, 1.0)
+        drift = (xp.sum(sums, axis=0) - sums) / others - xp.constant(totals.rate)
+        centred = sums - sizes * drift
+        residuals = centred - batch.counts.nearest(xp, centred)
+        by_others = 2 * batch.weight * (drift - residuals) / others
+        gradient = 2 * batch.weight * residuals / sizes + xp.sum(by_others, axis=0) - by_others
+        return xp.sum(batch.weight * (residuals**2 / sizes + drift**2)), batch.to_logits(means, gradient)
+
+    return Objective(loss, 2 * totals.row_variance)
+
+
+def _cross_entropy(batch: Batch, logits: Array, targets: Array) -> tuple[Array, Array]:
+    """Of each row against its bag's `targets`."""
+    xp, targets, weight = batch.xp, batch.spread(batch.weight * targets), batch.spread(batch.weight)
+    cost = xp.sum(weight * batch.family.cumulant(xp, logits)) - xp.sum(targets * logits)
+    return cost, weight * batch.mean(logits) - targets
 
 
 def _predict(batch: Batch, logits: Array) -> tuple[Array, Array, Array]:
-    shares = chances(batch.xp, logits)
-    sums = batch.total(shares)
-    return shares, sums, sums - batch.counts.nearest(batch.xp, sums)
+    means = batch.mean(logits)
+    sums = batch.total(means)
+    return means, sums, sums - batch.counts.nearest(batch.xp, sums)
 
 
 def _power(batch: Batch, residuals: Array, power: int) -> tuple[Array, Array]:
@@ -103,5 +133,21 @@ def _power(batch: Batch, residuals: Array, power: int) -> tuple[Array, Array]:
     return batch.xp.abs(residuals), batch.xp.sign(residuals)
 
 
-def _to_logits(batch: Batch, shares: Array, slope: Array) -> Array:
-    return through_link(batch.xp, shares, batch.spread(slope))
+def _unit(totals: Totals, power: int) -> float:
+    variance = float(totals.sizes.mean()) * totals.row_variance
+    return 2 * variance if power == 2 else variance**0.5
+
+
+def _factor(weights: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """A square root of W, for the distributions that are `present`."""
+    weights = np.asarray(weights, np.float64)
+    if weights.ndim != 2 or not weights.shape[0] == weights.shape[1] > present[-1]:
+        raise InputError(f"W has shape {weights.shape}, but there are {present[-1] + 1} bag distributions.")
+    if not np.isfinite(weights).all() or np.abs(weights - weights.T).max() > 1e-5 * np.abs(weights).max():
+        raise InputError("W must be finite and symmetric.")
+    values, vectors = np.linalg.eigh(weights[np.ix_(present, present)])
+    # A W copied from print is rounded, so may have slightly negative eigenvalues.
+    if values[-1] <= 0 or values[0] < -0.01 * values[-1]:
+        raise InputError(f"W has eigenvalues from {values[0]:g} to {values[-1]:g}; it must be a covariance.")
+    kept = values > 1e-9 * values[-1]
+    return vectors[:, kept] * np.sqrt(values[kept])

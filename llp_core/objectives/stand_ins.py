@@ -15,12 +15,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
+from llp_core.arrays import NUMPY
 from llp_core.data.totals import Totals
 from llp_core.families.published import Published, known_counts, posterior
-from llp_core.objectives.batch import NOISE_FLOOR, NUMPY, Counts
-from llp_core.objectives.likelihood import peak, peak_weight
+from llp_core.objectives.batch import NOISE_FLOOR, Counts
+from llp_core.objectives.likelihood import peak
 
 _LARGE_COUNT = 30
 """A count with Gaussian noise needs no stand-in if it is surely this far from both 0 and the size."""
@@ -40,6 +40,7 @@ class StandInsAt:
     """What the true loss has beyond the stand-ins'."""
     derivatives: tuple[np.ndarray, ...] = ()
     """For each summed count: s^2, its derivative in m, and the derivative in m of v's peak."""
+    peak_weight: float = 1.0
 
     def correction(self, variances: np.ndarray) -> tuple[float, np.ndarray]:
         """The offset, and the gradient in the tilts that comes of the stand-ins moving with them."""
@@ -48,7 +49,7 @@ class StandInsAt:
             noise, noise_by_mean, binomial_by_mean = self.derivatives
             by_noise = peak(NUMPY, (variances + self.counts.noise)[self.summed])[1]
             by_mean = by_noise * noise_by_mean - binomial_by_mean
-            by_tilt[self.summed] = -noise * by_mean * peak_weight(variances.shape[1])
+            by_tilt[self.summed] = -noise * by_mean * self.peak_weight
         return self.offset, by_tilt
 
 
@@ -85,26 +86,29 @@ class StandIns:
         """Where the rows, with these `tilts`, add up to `sums`."""
         if not self.summed.any():
             return StandInsAt(self.plain, self.summed)
-        sizes, tilts = self.published.sizes, tilts[self.summed]
-        untilted = _logit(sums[self.summed] + self.slack * tilts, sizes) - tilts
-        true = posterior(self.published, untilted)
-        binomial, binomial_by_mean = true.mean * (1 - true.mean / sizes), 1 - 2 * true.mean / sizes
+        family, sizes, tilts = self.totals.family.marginal, self.published.sizes, tilts[self.summed]
+        untilted = family.link((sums[self.summed] + self.slack * tilts) / sizes) - tilts
+        true = posterior(family, self.published, untilted)
+        means, peak_weight = true.mean / sizes, self.totals.family.free_share(sums.shape[1])
+        binomial, binomial_by_mean = sizes * family.variance(means), family.variance_derivative(means)
         product = true.variance * binomial + _TINY
         precision = (np.maximum(binomial - true.variance, 0) + _TINY) / product
         least = _LEAST_PRECISION / (1 + binomial)
         noise = 1 / np.maximum(precision, least)
-        counts = true.mean + noise * (_logit(true.mean, sizes) - untilted)
+        counts = true.mean + noise * (family.link(means) - untilted)
 
-        gain = sizes * (np.logaddexp(0, untilted + tilts) - np.logaddexp(0, untilted)) - true.log_likelihood
+        gain = sizes * (family.cumulant(NUMPY, untilted + tilts) - family.cumulant(NUMPY, untilted))
+        gain -= true.log_likelihood
         height, by_variance = peak(NUMPY, binomial + noise)
-        offset = gain - tilts * counts + noise * tilts**2 / 2 - peak_weight(sums.shape[1]) * height
+        offset = gain - tilts * counts + noise * tilts**2 / 2 - peak_weight * height
         variance_by_mean = true.third_cumulant / (true.variance + _TINY)
         noise_by_mean = (noise / product) ** 2 * (
             variance_by_mean * binomial**2 - binomial_by_mean * true.variance**2
         )
         noise_by_mean *= (precision > least) & (product > 1e3 * _TINY)
         derivatives = noise, noise_by_mean, by_variance * (binomial_by_mean + noise_by_mean)
-        return StandInsAt(self._with(counts, noise + self.slack), self.summed, offset.sum(), derivatives)
+        stand_ins = self._with(counts, noise + self.slack)
+        return StandInsAt(stand_ins, self.summed, offset.sum(), derivatives, peak_weight)
 
     def linear(self, sums: np.ndarray) -> Counts:
         """Stand-ins for a step that takes the `sums` to follow the tilts linearly."""
@@ -114,13 +118,13 @@ class StandIns:
 
     def alone(self, sums: np.ndarray, variances: np.ndarray, explained: np.ndarray) -> tuple[np.ndarray, ...]:
         """Counts and noise for fitting each bag alone, where others' tilts add `explained` to `sums`."""
-        sizes = self.plain.sizes
+        family, sizes = self.totals.family.marginal, self.plain.sizes
         moved = np.clip(sums + explained, sums / 4, sizes - (sizes - sums) / 4)
         local = self.at(moved, np.zeros(sums.shape))
         expected = np.where(self.summed, 0, moved)
-        expected[self.summed] = posterior(self.published, self.totals.logits(moved)[self.summed]).mean
+        expected[self.summed] = posterior(family, self.published, self.totals.logits(moved)[self.summed]).mean
         # The rows keep their spread when they are tilted to the expected count.
-        tilted = variances * expected * (sizes - expected) / (sums * (sizes - sums) + _TINY)
+        tilted = variances * family.variance(expected / sizes) / (family.variance(sums / sizes) + _TINY)
         stand_ins = local.counts.low + local.correction(tilted)[1] - (moved - sums)
         # A count that was possible stays so.
         plain = np.clip(
@@ -132,7 +136,3 @@ class StandIns:
         values, variances = self.plain.low.copy(), self.plain.noise.copy()
         values[self.summed], variances[self.summed] = counts, noise
         return Counts(self.plain.sizes, values, values, variances)
-
-
-def _logit(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    return special.logit(np.clip(sums / sizes, 1e-15, 1 - 1e-15))

@@ -10,9 +10,10 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, cg
 
-from llp_core.data.problem import Matrix, dense
-from llp_core.objectives.batch import NUMPY, Counts, chances, log_partition, through_link
-from llp_core.objectives.likelihood import count_gain, own_tilts, stiffness
+from llp_core.arrays import NUMPY, Matrix, dense, scale_columns
+from llp_core.families import Family
+from llp_core.objectives.batch import Counts
+from llp_core.objectives.likelihood import count_gain, own_tilts
 from llp_core.objectives.stand_ins import StandIns, StandInsAt
 
 _MOST_FACTORED_BAGS = 2500
@@ -24,6 +25,7 @@ _LONGEST_STEP = 4.0
 class Chunks:
     parts: Iterable[tuple[np.ndarray, Matrix]]
     """Logits [rows, outputs] with the membership [bags, rows] of those rows. It is read many times."""
+    family: Family
     overlap: bool
     """Whether any row is in two bags."""
     inverse: Callable[[np.ndarray], np.ndarray] | None = None
@@ -37,48 +39,48 @@ class Dual:
     chunks: Chunks
     counts: Counts
     tilts: np.ndarray
-    log_partition: float
+    cumulant: float
     """Of the tilted rows, summed."""
     sums: np.ndarray
     variances: np.ndarray
-    shares: np.ndarray | None
+    means: np.ndarray | None
     """The tilted predictions, where one chunk holds all the rows."""
 
     @staticmethod
     def at(chunks: Chunks, counts: Counts, tilts: np.ndarray) -> Dual:
-        partition = 0.0
+        cumulant = 0.0
         sums, variances = np.zeros((2, *tilts.shape))
         whole = None
         for position, (logits, membership) in enumerate(chunks.parts):
             tilted = logits + membership.T @ tilts
-            shares = chances(NUMPY, tilted)
-            partition += log_partition(NUMPY, tilted).sum()
-            sums += membership @ shares
-            variances += membership @ (shares * (1 - shares))
-            whole = None if position else shares
-        return Dual(chunks, counts, tilts, partition, sums, variances, whole)
+            means = chunks.family.mean(NUMPY, tilted)
+            cumulant += chunks.family.cumulant(NUMPY, tilted).sum()
+            sums += membership @ means
+            variances += membership @ chunks.family.variance(means)
+            whole = None if position else means
+        return Dual(chunks, counts, tilts, cumulant, sums, variances, whole)
 
     @property
     def value(self) -> float:
-        return count_gain(self.counts, self.tilts).sum() - self.log_partition
+        return count_gain(self.counts, self.tilts).sum() - self.cumulant
 
     @cached_property
-    def slopes(self) -> np.ndarray:
-        return stiffness(NUMPY, self.counts, self.sums, self.variances)
+    def curvatures(self) -> np.ndarray:
+        return self.chunks.family.tilt_curvature(NUMPY, self.counts.sizes, self.sums, self.variances)
 
     @cached_property
     def wanted(self) -> np.ndarray:
-        return own_tilts(self.counts, self.tilts, self.sums, self.slopes)
+        return own_tilts(self.counts, self.tilts, self.sums, self.curvatures)
 
     @property
     def error(self) -> float:
         """The largest miss of a count, in its standard deviations."""
-        return np.max(np.abs(self.wanted - self.tilts) * np.sqrt(self.slopes + self.counts.noise))
+        return np.max(np.abs(self.wanted - self.tilts) * np.sqrt(self.curvatures + self.counts.noise))
 
     def solve(self, target: np.ndarray, tolerance: float = 1e-4, passes: int = 300) -> np.ndarray:
         """Solve (A D A' + noise) x = target, with D the variances of the tilted rows."""
         chunks = self.chunks
-        diagonal, binary = self.slopes + self.counts.noise, target.shape[1] == 1
+        diagonal, binary = self.curvatures + self.counts.noise, target.shape[1] == 1
         if binary and not chunks.overlap:
             return target / diagonal
 
@@ -94,8 +96,8 @@ class Dual:
             if finished:
                 return solution
         system = np.zeros((len(target), len(target)))
-        for shares, membership in self._tilted():
-            system += dense(chance_covariance(membership, shares[:, 0]))
+        for means, membership in self._tilted():
+            system += dense(count_covariance(membership, chunks.family.variance(means[:, 0])))
         system[np.diag_indices_from(system)] = diagonal[:, 0] * (1 + 1e-12)
         factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
         chunks.inverse = partial(linalg.cho_solve, factor, check_finite=False)
@@ -118,15 +120,16 @@ class Dual:
         return None
 
     def _response(self, step: np.ndarray) -> np.ndarray:
-        changes = (bags @ through_link(NUMPY, shares, bags.T @ step) for shares, bags in self._tilted())
+        times = self.chunks.family.covariance_times
+        changes = (bags @ times(NUMPY, means, bags.T @ step) for means, bags in self._tilted())
         return sum(changes, self.counts.noise * step)
 
     def _tilted(self) -> Iterator[tuple[np.ndarray, Matrix]]:
         for logits, membership in self.chunks.parts:
-            if self.shares is None:
-                yield chances(NUMPY, logits + membership.T @ self.tilts), membership
+            if self.means is None:
+                yield self.chunks.family.mean(NUMPY, logits + membership.T @ self.tilts), membership
             else:
-                yield self.shares, membership
+                yield self.means, membership
 
 
 def _operator(apply: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]) -> LinearOperator:
@@ -134,16 +137,9 @@ def _operator(apply: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...])
     return LinearOperator((side, side), lambda flat: apply(flat.reshape(shape)).ravel(), dtype=float)
 
 
-def chance_covariance(membership: Matrix, shares: np.ndarray) -> Matrix:
-    """A D A': the covariance of the bags' counts when rows are positive independently."""
-    return scale_columns(membership, shares * (1 - shares)) @ membership.T
-
-
-def scale_columns(matrix: Matrix, scales: np.ndarray) -> Matrix:
-    if isinstance(matrix, np.ndarray):
-        return matrix * scales
-    factors = scales[matrix.indices] if matrix.format == "csr" else np.repeat(scales, np.diff(matrix.indptr))
-    return type(matrix)((matrix.data * factors, matrix.indices, matrix.indptr), matrix.shape)
+def count_covariance(membership: Matrix, variances: np.ndarray) -> Matrix:
+    """A D A': the covariance of the bags' counts, where their rows are independent with these `variances`."""
+    return scale_columns(membership, variances) @ membership.T
 
 
 def solve_tilts(

@@ -3,30 +3,46 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from scipy import sparse
 
+from llp_core.arrays import NUMPY
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
+from llp_core.methods import JOINT, METHODS, TUNING_CANDIDATES
 from llp_core.models.network import Network
-from llp_core.objectives.batch import NUMPY, chances
-from llp_core.objectives.methods import DEFAULT_PENALTY, Objective
-from llp_core.objectives.penalty import Penalty
+from llp_core.objectives.objective import Objective
+from llp_core.objectives.penalty import DEFAULT_PENALTY, Penalty
+from llp_core.optimisers.full_batch import fit_full_batch
 from llp_core.selection.linearised import Linearised, Usage
-from llp_core.training.full_batch import fit_full_batch
 
 _MOST_BAGS = 2000
 _MOST_CLASSES = 3
 _ROUNDS, _UPDATES = 3, 2
-# A column's variance leans on the other columns' as if it had this many more weights like theirs.
+# A column's prior variance is pulled toward the typical one, as if by this many more weights.
 _POOLING = 3.0
-# Totals that ask for larger effects than a penalty of 1 allows are more often confounded than right.
+# The limits on that variance. Totals that ask for still larger effects are more often confounded than right.
 _VARIANCES = (1e-4, 1.0)
 _SHIFTS = (1e-6, 4.0)
 _CLEAR_GAIN = 0.1
-_CANDIDATES = (("joint", 1.0), ("joint", 3.0), ("joint", 10.0), ("bag_kl", 1.0), ("bag_l2", 1.0))
+
+
+class Candidate(TypedDict):
+    method: str
+    penalty: float
+    held_out_error: float
+    chosen: bool
+
+
+class Tuning(TypedDict, total=False):
+    """What `auto` found, as JSON values."""
+
+    candidates: list[Candidate]
+    leak: float
+    bag_shifts: list[float]
+    column_penalties: list[float]
 
 
 @dataclass(frozen=True)
@@ -37,7 +53,7 @@ class Choice:
     """For each grouping, the variance of a shift in all of a bag's logits that no feature explains."""
     network: Network
     """A good start for the final fit."""
-    summary: dict[str, Any]
+    summary: Tuning
 
     def widen(self, totals: Totals, variances: np.ndarray) -> Totals:
         """`totals` with the shifts as further noise, given the predicted counts' `variances`."""
@@ -45,10 +61,11 @@ class Choice:
         return replace(totals, overdispersion=totals.overdispersion + shifts * variances.mean(axis=1) ** 2)
 
     def widened(self, problem: Problem) -> Problem:
-        shares = chances(NUMPY, self.network.layers(problem.design)[-1])
-        return replace(
-            problem, totals=self.widen(problem.totals, problem.membership @ (shares * (1 - shares)))
-        )
+        if not self.shifts.any():
+            return problem
+        family = problem.totals.family
+        variances = family.variance(family.mean(NUMPY, self.network.layers(problem.design)[-1]))
+        return replace(problem, totals=self.widen(problem.totals, problem.membership @ variances))
 
 
 def choose_linear(problem: Problem, start: Network, strength: float | None, seed: int) -> Choice:
@@ -62,12 +79,12 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
     judged = problem.take(np.sort(np.random.default_rng(seed).permutation(len(totals))[:_MOST_BAGS]))
     grouping = judged.totals.grouping
     choice = Choice(
-        "joint", base.times(1 / variances[sources]), np.full(totals.grouping.max() + 1, 0.01), start, {}
+        JOINT, base.times(1 / variances[sources]), np.full(totals.grouping.max() + 1, 0.01), start, {}
     )
 
     for _ in range(_ROUNDS):
         widened = choice.widened(problem)
-        objective = Objective.of("joint", widened.totals)
+        objective = Objective.of(JOINT, widened.totals)
         network = fit_full_batch(widened, objective, choice.penalty, choice.network, tolerance=0.1).network
         logits, shifts = network.layers(problem.design)[-1], choice.shifts
         views = [
@@ -83,12 +100,13 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
             shifts = np.clip(
                 (by_grouping.squares + 1e-9 * shifts) / (by_grouping.determined + 1e-9), *_SHIFTS
             )
-        choice = Choice("joint", base.times(1 / variances[sources]), shifts, network, {})
+        choice = Choice(JOINT, base.times(1 / variances[sources]), shifts, network, {})
 
     # The other losses would take a noisy count, or the nearest end of a range, at its word.
-    methods = ("joint",) if totals.is_uncertain.any() else ("joint", "bag_kl", "bag_l2")
     candidates = [
-        (name, times) for name, times in _CANDIDATES if name in methods and (strength is None or times == 1)
+        (name, times)
+        for name, times in TUNING_CANDIDATES
+        if (METHODS[name].is_likelihood or not totals.is_uncertain.any()) and (strength is None or times == 1)
     ]
     scores = [
         _held_out(view, judged.totals, variances[sources], shifts[grouping], candidates) for view in views
@@ -96,24 +114,21 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
     misses, leaks = np.mean(scores, axis=0)
     best = clear_winner(misses + leaks)
     method, factor = candidates[best]
-    table = [
-        {
-            "method": name,
-            "penalty": choice.penalty.strength * times,
-            "held_out_error": float(error),
-            "chosen": row == best,
-        }
-        for row, ((name, times), error) in enumerate(
-            zip(candidates, np.mean(misses + leaks, axis=1), strict=True)
-        )
-    ]
-    summary = {
-        "candidates": table,
+    strengths = [(name, choice.penalty.strength * times) for name, times in candidates]
+    summary: Tuning = {
+        "candidates": candidate_table(strengths, misses + leaks, best),
         "leak": float(leaks[best].sum() / max((misses + leaks)[best].sum(), 1e-12)),
         "bag_shifts": np.sqrt(shifts).tolist(),
         "column_penalties": (factor / variances).tolist(),
     }
     return replace(choice, method=method, penalty=choice.penalty.times(factor), summary=summary)
+
+
+def candidate_table(candidates: list[tuple[str, float]], errors: np.ndarray, best: int) -> list[Candidate]:
+    return [
+        Candidate(method=name, penalty=strength, held_out_error=float(errors[row].mean()), chosen=row == best)
+        for row, (name, strength) in enumerate(candidates)
+    ]
 
 
 def clear_winner(errors: np.ndarray) -> int:
@@ -148,11 +163,14 @@ def _held_out(
 ) -> np.ndarray:
     """[2, candidates, bags]: `leave_one_out`, in units of each count's variance."""
     signal, error = view.signal(variances), view.error(shifts)
-    binomial = totals.sizes * view.means * (1 - view.means) + 1e-3
+    binomial = totals.sizes * totals.family.variance(view.means) + 1e-3
     assumed = {
-        "joint": error,
-        "bag_kl": sparse.diags_array(binomial, format="csr"),
-        "bag_l2": sparse.eye_array(len(totals), format="csr") * totals.sizes.mean() * totals.row_variance,
+        "by likelihood": error,
+        "by size": sparse.diags_array(binomial, format="csr"),
+        "equally": sparse.eye_array(len(totals), format="csr") * totals.sizes.mean() * totals.row_variance,
     }
-    scores = [view.leave_one_out(signal / factor, assumed[method], error) for method, factor in candidates]
+    scores = [
+        view.leave_one_out(signal / factor, assumed[METHODS[name].weighs_bags], error)
+        for name, factor in candidates
+    ]
     return np.swapaxes(scores, 0, 1) / error.diagonal()

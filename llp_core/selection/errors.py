@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
+from llp_core.arrays import NUMPY
+from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.families.published import posterior
+from llp_core.models.network import Network
 
 _LARGEST_SHIFT = 8.0
 
@@ -23,8 +25,21 @@ def bag_errors(totals: Totals, sums: np.ndarray) -> np.ndarray:
     # A range that reaches 0 or the size is likeliest there.
     ranged = np.where(totals.low <= 0, 0, np.where(totals.high >= sizes, sizes, totals.counts))
     ideal = np.where(totals.low < totals.high, ranged, totals.low)
-    best, found = (posterior(totals.published, totals.logits(one)).log_likelihood for one in (ideal, sums))
-    return 2 * np.mean(best - found, axis=1)
+    best, found = (
+        posterior(totals.family.marginal, totals.published, totals.logits(one)) for one in (ideal, sums)
+    )
+    return 2 * np.mean(best.log_likelihood - found.log_likelihood, axis=1)
+
+
+def errors_on(problem: Problem, network: Network) -> np.ndarray:
+    means = network.family.mean(NUMPY, network.layers(problem.design)[-1])
+    return bag_errors(problem.totals, problem.membership @ means)
+
+
+def clearly_lower(errors: np.ndarray, others: np.ndarray, margin: float = 2) -> bool:
+    """On the same bags, by `margin` standard errors."""
+    gains = others - errors
+    return bool(gains.mean() > margin * gains.std() / np.sqrt(len(gains)))
 
 
 def rate_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -32,19 +47,19 @@ def rate_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
     The error allows for bags that vary more than chance would make them.
     """
-    logits, shift = totals.logits(sums), np.zeros(totals.outputs)
+    family, logits, shift = totals.family.marginal, totals.logits(sums), np.zeros(totals.outputs)
     for _ in range(50):
-        moved = totals.sizes[:, None] * special.expit(logits + shift)
+        means = family.mean(NUMPY, logits + shift)
+        moved, own = totals.sizes[:, None] * means, totals.sizes[:, None] * family.variance(means)
         counts, noise = totals.equivalent(moved)
-        chance = moved * special.expit(-logits - shift)
-        trust = chance / (chance + noise)
-        gradients, information = trust * (counts - moved), np.sum(trust * chance, axis=0) + 1e-12
+        trust = own / (own + noise)
+        gradients, information = trust * (counts - moved), np.sum(trust * own, axis=0) + 1e-12
         step = np.clip(gradients.sum(axis=0) / information, -1, 1)
         if np.abs(step).max() < 1e-5:
             break
         shift = np.clip(shift + step, -_LARGEST_SHIFT, _LARGEST_SHIFT)
     shift_error = np.sqrt(np.maximum(information, np.sum(gradients**2, axis=0))) / information
-    return moved.sum(axis=0) / sums.sum(axis=0), shift_error * chance.sum(axis=0) / moved.sum(axis=0)
+    return moved.sum(axis=0) / sums.sum(axis=0), shift_error * own.sum(axis=0) / moved.sum(axis=0)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The counts as a Gaussian linear model, near a fitted one. Holding a bag out then takes no refit.
 
-With J the slope of the bags' sums in the weights, counts = J w + error. The error's covariance is the rows'
-own chance A D A', plus the stated noise, plus a shift of each whole bag that no feature explains.
+With J the Jacobian of the bags' sums in the weights, counts = J w + error. The error's covariance is that of
+the rows' labels, A D A', plus the stated noise, plus a shift of each whole bag that no feature explains.
 """
 
 from __future__ import annotations
@@ -12,12 +12,12 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from llp_core.data.problem import Problem, dense
+from llp_core.arrays import NUMPY, dense, scale_columns
+from llp_core.data.problem import Problem
 from llp_core.errors import SolverError
-from llp_core.objectives.batch import NUMPY, chances
 from llp_core.objectives.penalty import Penalty
-from llp_core.objectives.tilts import chance_covariance, scale_columns
-from llp_core.training.curvature import column_blocks, gram, response, root_with_intercept
+from llp_core.objectives.tilts import count_covariance
+from llp_core.optimisers.curvature import column_blocks, gram, jacobian_of, root_with_intercept
 
 _NOISE_FLOOR = 0.1
 
@@ -32,10 +32,11 @@ class Usage:
 
 @dataclass(frozen=True)
 class Linearised:
-    slopes: sparse.csr_array
+    jacobian: sparse.csr_array
     """[bags, width + 1], in weights that the base penalty makes standard normal."""
     targets: np.ndarray
-    chance: sparse.csr_array
+    row_covariance: sparse.csr_array
+    """A D A'"""
     noise: np.ndarray
     means: np.ndarray
     """Each bag's mean prediction."""
@@ -44,25 +45,27 @@ class Linearised:
     def at(problem: Problem, logits: np.ndarray, output: int, base: Penalty) -> Linearised:
         """Of one class against the rest."""
         totals, membership = problem.totals, problem.membership
-        every_class = chances(NUMPY, logits)
+        every_class = totals.family.mean(NUMPY, logits)
         counts, noise = (part[:, output] for part in totals.equivalent(membership @ every_class))
-        shares = every_class[:, output]
-        variances, sums = shares * (1 - shares), membership @ shares
+        means = every_class[:, output]
+        variances, sums = totals.family.variance(means), membership @ means
         return Linearised(
-            response(problem, variances, root_with_intercept(base)),
+            jacobian_of(problem, variances, root_with_intercept(base)),
             counts - sums + membership @ (variances * logits[:, output]),
-            sparse.csr_array(chance_covariance(membership, shares)),
+            sparse.csr_array(count_covariance(membership, variances)),
             noise + totals.extra_variance + _NOISE_FLOOR * ~totals.is_uncertain[:, output],
             sums / totals.sizes,
         )
 
     def signal(self, variances: np.ndarray) -> np.ndarray:
         """The covariance of J w, where the weights have `variances` [width]."""
-        return gram(scale_columns(self.slopes, np.sqrt(np.r_[variances, 1])))
+        return gram(scale_columns(self.jacobian, np.sqrt(np.r_[variances, 1])))
 
     def error(self, shifts: np.ndarray) -> sparse.csr_array:
         """The errors' covariance, where each bag's logits shift together with variance `shifts` [bags]."""
-        return self.chance + sparse.diags_array(self.noise + shifts * self.chance.diagonal() ** 2)
+        return self.row_covariance + sparse.diags_array(
+            self.noise + shifts * self.row_covariance.diagonal() ** 2
+        )
 
     def usage(self, variances: np.ndarray, shifts: np.ndarray) -> tuple[Usage, Usage]:
         """Of the weights, and of the bags' shifts.
@@ -70,14 +73,14 @@ class Linearised:
         The marginal likelihood is greatest where each variance equals squares / determined (MacKay's rule).
         """
         precision = _invert(self.signal(variances) + dense(self.error(shifts)))
-        pulls = precision @ self.targets
-        quadratics = np.zeros(self.slopes.shape[1])
-        for columns, block in column_blocks(self.slopes):
+        gradients = precision @ self.targets
+        quadratics = np.zeros(self.jacobian.shape[1])
+        for columns, block in column_blocks(self.jacobian):
             quadratics[columns] = (block.T * (block.T @ precision)).sum(axis=1)
-        responses = self.chance.diagonal()
+        responses = self.row_covariance.diagonal()
         return (
-            Usage((variances * (self.slopes.T @ pulls)[:-1]) ** 2, variances * quadratics[:-1]),
-            Usage((shifts * responses * pulls) ** 2, shifts * responses**2 * precision.diagonal()),
+            Usage((variances * (self.jacobian.T @ gradients)[:-1]) ** 2, variances * quadratics[:-1]),
+            Usage((shifts * responses * gradients) ** 2, shifts * responses**2 * precision.diagonal()),
         )
 
     def leave_one_out(

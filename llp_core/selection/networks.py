@@ -5,39 +5,40 @@ from __future__ import annotations
 import numpy as np
 
 from llp_core.data.problem import Problem
+from llp_core.methods import JOINT
 from llp_core.models.network import Network
-from llp_core.objectives.batch import NUMPY, chances
-from llp_core.objectives.methods import Objective
+from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
-from llp_core.selection.auto import Choice
-from llp_core.selection.errors import bag_errors
-from llp_core.training.full_batch import fit_full_batch
+from llp_core.optimisers.full_batch import fit_full_batch
+from llp_core.selection.auto import Choice, candidate_table
+from llp_core.selection.errors import clearly_lower, errors_on
 
 # Rising, because a network that a strong penalty has emptied does not grow back.
 _STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0)
-_STEPS = 40
+NETWORK_STEPS = 40
+_FEWEST_JUDGING_BAGS = 5
 
 
-def split_bags(bags: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Positions to train on, and a fifth to judge by. With under five bags, all serve for both."""
-    order = np.random.default_rng(seed).permutation(bags)
-    return (np.sort(order[bags // 5 :]), np.sort(order[: bags // 5])) if bags >= 5 else (order, order)
+def judging_bags(bags: int, seed: int) -> np.ndarray:
+    """A mask of a fifth of so many `bags`, or of none if those would be too few to judge by."""
+    fifth = bags // 5
+    return np.random.default_rng(seed).permutation(bags) < fifth * (fifth >= _FEWEST_JUDGING_BAGS)
 
 
-def choose_network(problem: Problem, start: Network, strength: float | None, seed: int) -> Choice:
-    """Follow a path of penalties, and take the one that best predicts held-out bags."""
-    training, judging = (problem.take(bags).covered() for bags in split_bags(len(problem.totals), seed))
-    objective = Objective.of("joint", training.totals)
-    strengths = _STRENGTHS if strength is None else (strength,)
-    penalties = [Penalty.of(strength, problem.design.shape[1], problem.ordered) for strength in strengths]
-    networks, errors = [start], []
+def choose_network(training: Problem, judging: Problem, start: Network, strength: float | None) -> Choice:
+    """Follow a path of penalties. Take the strongest within a standard error of the best on `judging`."""
+    objective, strengths = (
+        Objective.of(JOINT, training.totals),
+        _STRENGTHS if strength is None else (strength,),
+    )
+    penalties = [Penalty.of(strength, training.design.shape[1], training.ordered) for strength in strengths]
+    networks = [start]
     for penalty in penalties:
-        networks.append(fit_full_batch(training, objective, penalty, networks[-1], steps=_STEPS).network)
-        sums = judging.membership @ chances(NUMPY, networks[-1].layers(judging.design)[-1])
-        errors.append(float(bag_errors(judging.totals, sums).mean()))
-    best = int(np.argmin(errors))
-    table = [
-        {"method": "joint", "penalty": strength, "held_out_error": error, "chosen": row == best}
-        for row, (strength, error) in enumerate(zip(strengths, errors, strict=True))
-    ]
-    return Choice("joint", penalties[best], np.zeros(1), networks[best + 1], {"candidates": table})
+        networks.append(
+            fit_full_batch(training, objective, penalty, networks[-1], steps=NETWORK_STEPS).network
+        )
+    errors = np.array([errors_on(judging, network) for network in networks[1:]])
+    least = errors[errors.mean(axis=1).argmin()]
+    best = max(row for row, error in enumerate(errors) if not clearly_lower(least, error, margin=1))
+    table = candidate_table([(JOINT, strength) for strength in strengths], errors, best)
+    return Choice(JOINT, penalties[best], np.zeros(1), networks[best + 1], {"candidates": table})

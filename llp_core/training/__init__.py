@@ -1,1 +1,1 @@
-"""The optimisers: full-batch in memory, and minibatches streamed from TFRecords."""
+"""The one recipe from bags and settings to a finished model, and the two sources of its rows."""

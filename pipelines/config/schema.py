@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from llp_core.methods import METHODS
 from llp_core.settings import ModelSettings, SolveSettings, TrainSettings
 from pipelines.config import limits
 from pipelines.config.formats import with_format_defaults
@@ -79,8 +80,10 @@ class Config(Section):
             raise ValueError("evaluate.path needs `label`, to say which of its columns holds the truth")
         if self.reports and self.evaluate.hold_out == "rows":
             raise ValueError("evaluate.hold_out: a report's totals count every row, so hold out bags")
-        if self.reports and self.train.method == "supervised":
-            raise ValueError("train.method: supervised needs labelled rows, but totals come from reports")
+        if self.reports and METHODS[self.train.method].needs_row_labels:
+            raise ValueError(
+                f"train.method: {self.train.method} needs labelled rows, but totals come from reports"
+            )
         return self
 
     @model_validator(mode="after")

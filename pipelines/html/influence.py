@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 
 from llp_core.data.features import Features, FeatureSpace
+from llp_core.data.loading import design_of
 from llp_core.data.records import CHUNK_ROWS, read_rows
 from llp_core.data.tfrecord import read_records, write_records
 from llp_core.encoding.encoders import Buckets, Encoding, Hashed, Vocabulary
@@ -52,46 +53,27 @@ def sample_rows(prepared: Prepared) -> Features:
 
 
 def influences(encoding: Encoding, space: FeatureSpace, network: Network, rows: Features) -> list[Influence]:
-    """Strongest first. Exact for a linear model; an MLP is taken at its average slope."""
-    kernel, slope = network.kernels[0], _mean_slope(network, space, rows)
-    if slope.shape[1] > 1:
-        slope = slope - slope.mean(axis=1, keepdims=True)  # a shift of every class changes no chance
+    """Strongest first. Exact for a linear model; an MLP is taken at its average gradient."""
+    by_input = network.effects(design_of(rows.take(slice(CHUNK_ROWS)), space))
+    if by_input.shape[1] > 1:
+        by_input -= by_input.mean(axis=1, keepdims=True)  # a shift of every class changes no probability
 
     def of_columns() -> Iterator[Influence]:
         for ids, offset, encoder in zip(rows.ids.T, encoding.offsets, encoding.slotted, strict=False):
             slots, counts = np.unique(ids, return_counts=True)
-            yield _of_slots(encoder, slots - offset, counts / len(rows), kernel[slots] @ slope)
+            yield _of_slots(encoder, slots - offset, counts / len(rows), by_input[slots])
         for place, scaled in enumerate(encoding.standardised):
-            effects = kernel[space.slots + place] @ slope
+            effects = by_input[space.slots + place]
             steps = [f"{scaled.deviation:.3g} {side} the mean" for side in ("above", "below")]
             spread = _spread(np.outer(rows.values[:, place], effects))
             yield Influence(scaled.column, spread, *_extremes(steps, np.array([effects, -effects])))
         if encoding.items:
             vectors = space.item_table[rows.items[:, 0]]
-            effects = kernel[-space.item_table.shape[1] :] @ slope
+            effects = by_input[-space.item_table.shape[1] :]
             extremes = _extremes(encoding.items.score_names, effects * vectors.std(axis=0)[:, None])
             yield Influence(encoding.items.column, _spread(vectors @ effects), *extremes)
 
     return sorted(of_columns(), key=lambda influence: -influence.spread)
-
-
-def _mean_slope(network: Network, space: FeatureSpace, rows: Features) -> np.ndarray:
-    """[first layer's units, outputs]: the derivative of the logits, averaged over rows."""
-    first, *later = network.biases
-    if not later:
-        return np.eye(len(first))
-    units = Network(network.kernels[:1], (first,)).logits(rows.take(slice(CHUNK_ROWS)), space)
-    active = []
-    for kernel, bias in zip(network.kernels[1:], later, strict=True):
-        active.append(units > 0)
-        units = np.maximum(units, 0) @ kernel + bias
-    slopes = []
-    for output in np.eye(units.shape[1]):
-        slope = output
-        for kernel, mask in zip(network.kernels[:0:-1], active[::-1], strict=True):
-            slope = slope @ kernel.T * mask
-        slopes.append(slope.mean(axis=0))
-    return np.column_stack(slopes)
 
 
 def _of_slots(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from llp_core.encoding.columns import Columns
-from llp_core.models.network import probabilities
+from llp_core.families.classes import probabilities
 from llp_core.planning.sample import Lines, label_variance
 from pipelines.execution.scratch import Scratch
 from pipelines.plan.subject import Subject

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from llp_core.arrays import one_hot
 from llp_core.classical.mean_operator import MeanOperatorSums
 from llp_core.data import records
 from llp_core.data.features import Features, FeatureSpace
-from llp_core.models.network import one_hot
 from llp_core.weights.moments import MomentSums
 from pipelines import progress
 from pipelines.prepare.catalogue import Catalogue

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from llp_core.methods import METHODS
 from pipelines.config.schema import Config
 from pipelines.execution.scratch import Scratch
 from pipelines.sources.requests import rows_source, training_request
@@ -18,7 +19,10 @@ class Extras:
 
     @staticmethod
     def for_methods(*methods: str) -> "Extras":
-        return Extras("supervised" in methods, "mean_map" in methods)
+        known = [METHODS[name] for name in methods if name in METHODS]  # `compare` takes others too
+        return Extras(
+            any(one.needs_row_labels for one in known), any(one.needs_mean_operator for one in known)
+        )
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
+from llp_core.arrays import one_hot
 from llp_core.data.features import Features, FeatureSpace
 from llp_core.encoding.columns import Columns
 from llp_core.encoding.fitting import pack
 from llp_core.encoding.hashing import below, hash_text, salted
-from llp_core.models.network import Network, one_hot
+from llp_core.models.network import Network
 from pipelines.config.groupings import Proxy
 
 PACKED_VALUES = 50_000
@@ -78,7 +79,7 @@ class ClusterProxies:
             found = KMeans(min(clusters, len(sample)), n_init=1, max_iter=15, random_state=seed).fit(points)
         centres = found.cluster_centers_[np.unique(found.labels_)]
         kernel = np.insert(centres.T, len(slots), 0, axis=0)  # a row of zeros for every other slot
-        return ClusterProxies(slots, Network((kernel,), (-np.sum(centres**2, axis=1) / 2,)), len(centres))
+        return ClusterProxies(slots, Network.linear(kernel, -np.sum(centres**2, axis=1) / 2), len(centres))
 
     def assign(
         self, columns: Columns, hashes: np.ndarray, features: Features, space: FeatureSpace

@@ -152,8 +152,8 @@ def _current(registry: Registry) -> _Current | None:
 def _warm_start(config: Config, prepared: Prepared, current: _Current | None) -> Network | None:
     if not current or not config.retrain.warm_start:
         return None
-    if current.scorer.config.model != config.model:
-        LOG.warning("The `model` section has changed, so training starts afresh.")
+    if current.scorer.config.model != config.model or current.scorer.network.type != config.model.type:
+        LOG.warning("The current model is of another kind than `model` asks for, so training starts afresh.")
         return None
     LOG.info("retrain: starting from the weights of model %s", current.model.version)
     return carry_over(current.scorer.network, current.scorer.encoding, prepared.encoding[0])

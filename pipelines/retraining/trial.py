@@ -14,7 +14,7 @@ import numpy as np
 
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
-from llp_core.models.network import probabilities
+from llp_core.families.classes import probabilities
 from llp_core.selection.errors import BagError
 from pipelines.config.schema import Config
 from pipelines.execution.phases import Outputs, Phases

@@ -1,6 +1,7 @@
 """A model's weights, moved into the feature space of another encoding."""
 
 import numpy as np
+from scipy import sparse
 
 from llp_core.encoding.encoders import OTHER_SLOT, Buckets, Encoding, Hashed, Vocabulary
 from llp_core.models.network import Network
@@ -14,24 +15,22 @@ def carry_over(network: Network, old: Encoding, new: Encoding) -> Network:
     A new value starts from the weight of rare values, a bucket from the old bucket at its middle, and a new
     column from zero.
     """
-    before, bias = network.kernels[0], network.biases[0].copy()
     positions = {name: position for position, name in enumerate(old.feature_names())}
-    names = new.feature_names()
-    kernel = np.zeros((len(names), before.shape[1]), before.dtype)
-    known = [position for position, name in enumerate(names) if name in positions]
-    kernel[known] = before[[positions[names[position]] for position in known]]
-
+    earlier_input = np.array([positions.get(name, -1) for name in new.feature_names()])
     for encoder, offset in zip(new.slotted, new.offsets, strict=False):
         for earlier, earlier_offset in zip(old.slotted, old.offsets, strict=False):
             if (slots := _earlier_slots(earlier, encoder)) is not None:
-                kernel[offset : offset + encoder.slots] = before[earlier_offset + slots]
+                earlier_input[offset : offset + encoder.slots] = earlier_offset + slots
 
+    factors, shifts = np.ones(len(earlier_input)), np.zeros(network.shapes[0][0])
     scales = {scale.column: scale for scale in old.scales}
     for position, scale in enumerate(new.scales, start=new.offsets[-1]):
         if was := scales.get(scale.column):
-            bias += kernel[position] * (scale.mean - was.mean) / was.deviation
-            kernel[position] *= scale.deviation / was.deviation
-    return Network((kernel, *network.kernels[1:]), (bias, *network.biases[1:]))
+            shifts[earlier_input[position]] = (scale.mean - was.mean) / was.deviation
+            factors[position] = scale.deviation / was.deviation
+    known = np.flatnonzero(earlier_input >= 0)
+    entries = factors[known], (known, earlier_input[known])
+    return network.with_inputs(sparse.csr_array(entries, (len(factors), len(shifts))), shifts)
 
 
 def _earlier_slots(old: Slotted, new: Slotted) -> np.ndarray | None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from llp_core.encoding.columns import Columns
-from llp_core.models.network import probabilities
+from llp_core.families.classes import probabilities
 from pipelines.config.schema import Config
 from pipelines.execution.phases import Outputs, Phases
 from pipelines.execution.reading import Receipt, plan_reading, receipt_for, settle_rejects

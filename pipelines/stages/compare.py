@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from llp_core.classical import CLASSICAL
 from llp_core.errors import InputError
-from llp_core.settings import Method
+from llp_core.methods import METHODS
 from pipelines.config.load import suggest
 from pipelines.config.schema import Config
 from pipelines.execution.options import beam_options_from
@@ -80,7 +80,7 @@ def _folds(
 
 
 def _check_methods(config: Config) -> None:
-    known = (*get_args(Method), *CLASSICAL)
+    known = (*METHODS, *CLASSICAL)
     if not config.hold_out and not config.evaluate.path:
         raise InputError(
             "compare has nothing to measure on: set evaluate.folds to 2 or more, or give evaluate.path."

@@ -8,8 +8,8 @@ import numpy as np
 from llp_core.data.stored import StoredBags
 from llp_core.errors import InputError
 from llp_core.models.network import Network
+from llp_core.optimisers.conditioning import bag_sums
 from llp_core.selection.errors import BagError
-from llp_core.training.conditioning import bag_sums
 from pipelines.execution.runner import run_graph
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG

@@ -105,7 +105,7 @@ def find_scorer(folder: str) -> str:
 
 
 def _conditioning(folder: str, scorer: Scorer, work: str) -> prediction.Conditioning:
-    from llp_core.training.conditioning import condition
+    from llp_core.optimisers.conditioning import condition
 
     config, prepared = scorer.config, Prepared.open(folder)
     if not prepared or prepared.fingerprint != scorer.prepared:

@@ -58,7 +58,7 @@ def is_trained(run: Run, prepared: Prepared) -> bool:
 
 
 def _loads(run: Run) -> bool:
-    from llp_core.training.framework import tf
+    from llp_core.tensors.framework import tf
 
     with tempfile.TemporaryDirectory(prefix="genbags-") as local:
         for file in files.under(run.path(MODEL)):

@@ -10,7 +10,8 @@ from llp_core.data.records import Rows, encode_bags, encode_chunks
 from llp_core.data.stored import StoredBags
 from llp_core.data.tfrecord import write_records
 from llp_core.data.totals import Totals
-from llp_core.models.network import Network, probabilities
+from llp_core.families.classes import probabilities
+from llp_core.models.network import Network
 
 
 @dataclass

@@ -12,10 +12,10 @@ from sklearn.linear_model import LogisticRegression
 from llp_core.data.loading import design_of, load_bags, sample_bags
 from llp_core.data.problem import membership_of
 from llp_core.errors import InputError
-from llp_core.models.network import Network, probabilities
+from llp_core.families.classes import probabilities
+from llp_core.models.network import Network
+from llp_core.optimisers.conditioning import bag_sums, condition
 from llp_core.settings import ModelSettings, TrainSettings
-from llp_core.training import fit as fitting
-from llp_core.training.conditioning import bag_sums, condition
 from llp_core.training.fit import fit
 from tests.core.planted import plant, store
 
@@ -115,7 +115,7 @@ def test_held_out_totals_do_not_reach_auto(tmp_path):
 
 @pytest.mark.parametrize("model", [LINEAR, slow(MLP)])
 def test_auto_streams_what_does_not_fit_in_memory(tmp_path, monkeypatch, model):
-    monkeypatch.setattr(fitting, "_MOST_ROWS", 3000)
+    monkeypatch.setattr("llp_core.data.loading._MOST_ROWS", 3000)
     planted = plant(bags=600, reports=1, sorting=0.3)
     fitted = fit(store(planted, tmp_path), model, TrainSettings(min_steps=300, tuples=32))
     assert fitted.summary["optimiser"] == "streaming"

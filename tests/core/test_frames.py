@@ -9,8 +9,8 @@ import pytest
 from scipy import sparse
 
 from llp_core import BagKFold, InputError, LLPClassifier
+from llp_core.arrays import dense
 from llp_core.data.loading import design_of
-from llp_core.data.problem import dense
 from llp_core.encoding import columns
 from llp_core.estimators.columns import Columns
 

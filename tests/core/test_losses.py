@@ -7,14 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse, special, stats
 
+from llp_core.arrays import NUMPY
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
-from llp_core.objectives.batch import NUMPY, Batch
-from llp_core.objectives.methods import Objective
+from llp_core.objectives.batch import Batch
+from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
 from llp_core.objectives.stand_ins import StandIns
 from llp_core.objectives.tilts import Chunks, solve_tilts
-from llp_core.training.full_batch import row_loss
+from llp_core.optimisers.full_batch import row_loss
 
 METHODS = ["genbags", "genbags_l1", "random_l2", "random_l1", "bag_l2", "bag_l1", "bag_kl", "easy_llp"]
 METHODS += ["centred_square", "joint", "count"]
@@ -109,7 +110,7 @@ def test_tilts_solve_the_primal_problem():
         return divergence.sum() + np.sum(miss**2 / stand_ins.plain.noise[:, 0]) / 2
 
     best = optimize.minimize(primal, shares, bounds=[(1e-6, 1 - 1e-6)] * len(shares), tol=1e-12)
-    chunks = Chunks([(logits, problem.membership)], overlap=True)
+    chunks = Chunks([(logits, problem.membership)], problem.totals.family, overlap=True)
     tilts = solve_tilts(chunks, stand_ins, np.zeros((9, 1)))[0].tilts
     assert special.expit(logits + problem.membership.T @ tilts)[:, 0] == pytest.approx(best.x, abs=3e-3)
 
@@ -117,4 +118,4 @@ def test_tilts_solve_the_primal_problem():
 def test_penalty_root_whitens_the_penalty():
     penalty = Penalty.of(3.0, 12, ((0, 4), (6, 11)))
     root = penalty.root().toarray()
-    assert root.T @ penalty.slopes(NUMPY, [root])[0] == pytest.approx(np.eye(12))
+    assert root.T @ penalty.input_gradient(NUMPY, root) == pytest.approx(np.eye(12))

@@ -11,10 +11,11 @@ from scipy import optimize, sparse, special, stats
 
 from llp_core.data.totals import Totals
 from llp_core.errors import SolverError
+from llp_core.families import family_of
 from llp_core.families.published import posterior
+from llp_core.optimisers.full_batch import joint_loss
+from llp_core.optimisers.lbfgs import minimise
 from llp_core.selection.errors import BagError, rate_ratio
-from llp_core.training.full_batch import joint_loss
-from llp_core.training.lbfgs import minimise
 
 
 def totals_of(sizes, low, high=None, gaussian=0.0, laplace=0.0):
@@ -54,7 +55,7 @@ def test_the_sum_over_counts_matches_the_whole_sum(size, logit, surprise, width,
         terms = stats.binom.pmf(counts, size, special.expit(tried)) * evidence(
             counts, size, low, high, *noise
         )
-        true = posterior(published, np.array([[tried]]))
+        true = posterior(family_of(1), published, np.array([[tried]]))
         assert true.mean.item() == pytest.approx(terms @ counts / terms.sum(), rel=1e-4, abs=1e-4)
         found.append(true.log_likelihood.item())
         expected.append(np.log(terms.sum()))
@@ -98,7 +99,9 @@ def test_the_constant_is_the_likeliest_rate(rate, size, below, noise):
     totals = totals_of(sizes, np.where(hidden, 0, counts), np.where(hidden, below - 1, counts), **noise)
 
     def loss(logit):
-        return -posterior(totals.published, np.full((len(sizes), 1), logit)).log_likelihood.sum()
+        return -posterior(
+            totals.family, totals.published, np.full((len(sizes), 1), logit)
+        ).log_likelihood.sum()
 
     best = optimize.minimize_scalar(loss, bounds=(-9, 0), options={"xatol": 1e-3}).x
     assert totals.rate[0] == pytest.approx(special.expit(best), rel=5e-3)

@@ -12,7 +12,7 @@ from llp_core.data.totals import Totals
 from llp_core.models.network import Network
 from llp_core.objectives.penalty import Penalty
 from llp_core.selection.auto import choose_linear, clear_winner
-from llp_core.selection.calibration import calibrate
+from llp_core.selection.calibration import best_slope, intercept_shift
 from llp_core.selection.cautions import cautions, count_pinned_rows
 from llp_core.selection.linearised import Linearised
 from tests.core.planted import plant
@@ -88,7 +88,8 @@ def test_only_a_clear_winner_displaces_the_first_candidate():
 def test_calibration_softens_but_never_sharpens(factor, expected):
     planted = plant(reports=1)
     problem, logits = problem_of(planted), factor * planted.logits + 1
-    shift, slope = calibrate(logits, problem.membership, problem.totals)
+    slope = best_slope(replace(problem, design=logits))
+    shift = intercept_shift(replace(problem, design=slope * logits))
     assert slope == pytest.approx(expected, abs=0.04)
     assert special.expit(slope * logits + shift).sum() == pytest.approx(planted.labels.sum())
 

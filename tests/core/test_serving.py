@@ -3,7 +3,7 @@ import numpy as np
 from llp_core.encoding.encoders import Encoding, Standardised
 from llp_core.encoding.serving import export_saved_model, input_names
 from llp_core.models.network import Network
-from llp_core.training.framework import tf
+from llp_core.tensors.framework import tf
 
 NAMES = {
     **{"class": "class_", "from": "from_", "self": "self_", "None": "None_", "class_": "class__4"},

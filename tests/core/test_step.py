@@ -7,9 +7,9 @@ import pytest
 
 from llp_core.models.network import Network
 from llp_core.objectives.batch import Counts
-from llp_core.objectives.methods import Objective
+from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
-from llp_core.settings import ModelSettings, TrainSettings
+from llp_core.settings import TrainSettings
 from tests.core.planted import plant, store
 
 
@@ -25,19 +25,19 @@ def with_items_alone(planted):
 
 @pytest.mark.parametrize(("change", "units"), [(replace, 5), (replace, 16), (with_items_alone, 5)])
 def test_a_step_follows_the_gradient_of_the_loss(tmp_path, change, units):
-    from llp_core.training.minibatches import minibatches
-    from llp_core.training.plan import Plan
-    from llp_core.training.step import Stepper, bag_table
+    from llp_core.optimisers.minibatches import minibatches
+    from llp_core.optimisers.plan import Plan
+    from llp_core.optimisers.step import Stepper, bag_table
 
     planted = change(plant(rows=1000, bags=10, reports=1, items=700))  # several chunks of items
     stored, space, train = store(planted, tmp_path), planted.space, TrainSettings(tuples=10)
     objective = Objective.of("bag_l2", stored.totals)
-    plan = Plan.of(stored, objective, ModelSettings(type="mlp"), train)
     start = Network.initial(space.width, (units,), stored.totals.rate, seed=0)
+    plan = Plan.of(stored, objective, start, train)
     stepper = Stepper(start, space, objective, Penalty.of(0, space.width, ()), plan, train, seed=0)
     stepper.step(
         next(iter(minibatches(stored, plan, seed=0))),
-        bag_table(Counts.of(stored.totals), stored.totals, plan, stored.held_out),
+        bag_table(Counts.of(stored.totals), stored, plan),
     )
 
     def loss(nudge):

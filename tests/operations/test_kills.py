@@ -21,7 +21,7 @@ def weights(folder):
 
 @pytest.mark.slow
 def test_twenty_kills_each_leave_a_current_model_and_a_rerun_that_finishes(tmp_path):
-    from llp_core.training.framework import tf
+    from llp_core.tensors.framework import tf
 
     context = multiprocessing.get_context("forkserver")
     slow_imports = ["llp_core.weights.sdp", "llp_core.encoding.serving", "pipelines.html.run_report"]

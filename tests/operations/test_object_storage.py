@@ -130,7 +130,7 @@ def test_retraining_and_scoring_give_what_they_give_on_a_disk(store, remote, tmp
     assert scores[0] == scores[1]
     assert len(pd.read_csv(io.BytesIO(scores[0]))) == 3000
 
-    from llp_core.training.framework import tf
+    from llp_core.tensors.framework import tf
 
     for file in files.under(f"{remote}/registry/models/3"):
         files.copy(file.path, file.path.replace(remote, str(tmp_path / "fetched")))

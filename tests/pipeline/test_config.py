@@ -50,7 +50,7 @@ def test_names_are_read_as_typed(load):
         ("proxy.column=Y", "'y' is the label"),
         ("evaluate.fold=5", "fold 5 does not exist"),
         ("proxy.buckets=100000", "proxy.buckets: .*256"),
-        ("bags.0.report={path: r.csv}", "exactly one of count, proportion and percent"),
+        ("bags.0.report={path: r.csv}", "exactly one of count, proportion, percent"),
         ("bags.3.keys=[a]", "there is no '3'"),
         ("data.encoding=klingon", "no text encoding"),
         ("seed", "expected key=value"),

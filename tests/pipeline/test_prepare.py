@@ -119,7 +119,7 @@ def test_clusters_as_proxies_do_not_depend_on_the_blocks(csv, tmp_path):
 
 
 def write_examples(frame, path):
-    from llp_core.training.framework import tf
+    from llp_core.tensors.framework import tf
 
     kinds = {str: "bytes_list", int: "int64_list", float: "float_list"}
     with tf.io.TFRecordWriter(str(path), "GZIP") as writer:
@@ -145,7 +145,7 @@ def test_every_format_gives_the_same_bags(reference, visits, tmp_path, name):
 
 
 def test_tensorflow_reads_the_bags(reference):
-    from llp_core.training.framework import tf
+    from llp_core.tensors.framework import tf
 
     dataset = tf.data.TFRecordDataset(
         [f"{reference.folder}/{shard.name}" for shard in reference.shards("bags")]

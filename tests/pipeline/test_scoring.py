@@ -144,7 +144,7 @@ def test_predict_refuses_what_it_cannot_do(trained, shop, tmp_path):
 
 
 def test_the_saved_model_takes_raw_values_and_agrees_with_predict(shop, tmp_path):
-    from llp_core.training.framework import tf
+    from llp_core.tensors.framework import tf
 
     random = np.random.default_rng(3)
     moments = pd.to_datetime(random.integers(1_709_000_000, 1_710_000_000, len(shop)), unit="s")

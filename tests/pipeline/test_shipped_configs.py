@@ -72,7 +72,7 @@ def test_the_papers_criteo_settings_on_the_sample(shared_data, tmp_path):
     ("name", "folder"), [("movielens-small", "ml-latest-small"), ("movielens-20m-slice", "ml-20m-slice")]
 )
 def test_the_movielens_folders(shared_data, tmp_path, name, folder):
-    from llp_core.training.framework import tf
+    from llp_core.tensors.framework import tf
 
     assert run_all(load_config(CONFIGS / f"{name}.yaml"), tmp_path / "run")["auc"] > 0.55
     predict(tmp_path / "run", shared_data / folder, tmp_path / "scores.csv", keep=["movieId"])

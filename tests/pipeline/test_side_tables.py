@@ -78,7 +78,7 @@ def test_side_tables_encode_as_a_join_would(shop, tmp_path):
 
 @pytest.mark.slow
 def test_predict_and_the_saved_model_need_only_the_keys(shop, tmp_path, caplog):
-    from llp_core.training.framework import tf
+    from llp_core.tensors.framework import tf
 
     settings = ("train.optimiser=streaming", f"evaluate.path={tmp_path}/joined/rows.csv")
     side, joined = side_and_joined(shop, tmp_path, *settings)

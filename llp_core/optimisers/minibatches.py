@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from llp_core.arrays import Array
 from llp_core.data.features import Features, FeatureSpace
 from llp_core.data.records import CHUNK_ROWS
 from llp_core.data.stored import StoredBags
-from llp_core.objectives.batch import Array
-from llp_core.training.framework import tf
-from llp_core.training.plan import Plan
+from llp_core.optimisers.plan import Plan
+from llp_core.tensors.framework import tf
 
 _SHUFFLE_BYTES = 128 << 20
 _MOST_SHUFFLED = 20_000

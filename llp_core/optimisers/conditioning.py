@@ -10,11 +10,12 @@ from typing import IO
 import numpy as np
 from scipy import sparse
 
+from llp_core.arrays import NUMPY, Matrix
 from llp_core.data.loading import bags_of
-from llp_core.data.problem import Matrix, membership_of
+from llp_core.data.problem import membership_of
 from llp_core.data.stored import StoredBags
 from llp_core.models.network import Network
-from llp_core.objectives.batch import NUMPY, Counts, chances, through_link
+from llp_core.objectives.batch import Counts
 from llp_core.objectives.stand_ins import StandIns
 from llp_core.objectives.tilts import Chunks, Dual, solve_tilts
 
@@ -26,9 +27,12 @@ def bag_sums(stored: StoredBags, network: Network) -> tuple[np.ndarray, np.ndarr
     """Every bag's predicted counts and their variances, each [bags, outputs]. Held-out bags too."""
     sums, variances = np.zeros((2, *stored.totals.low.shape))
     for logits, bags in _score(stored, network):
-        membership, shares = membership_of(bags, len(sums)), chances(NUMPY, logits.astype(np.float64))
-        sums += membership @ shares
-        variances += membership @ (shares * (1 - shares))
+        membership, means = (
+            membership_of(bags, len(sums)),
+            network.family.mean(NUMPY, logits.astype(np.float64)),
+        )
+        sums += membership @ means
+        variances += membership @ network.family.variance(means)
     return sums, variances
 
 
@@ -51,7 +55,7 @@ def stand_alone(stored: StoredBags, network: Network, together: bool) -> Counts:
     joint likelihood, which can therefore be trained from whole bags, as the other losses are.
     """
     training = np.flatnonzero(~stored.held_out)
-    totals = stored.totals.take(training)
+    totals, family = stored.training_totals, network.family
     stand_ins, explained = StandIns.of(totals), np.zeros(totals.low.shape)
     with TemporaryFile() as file:
         chunks = _spill(stored, network, training, file)
@@ -61,7 +65,7 @@ def stand_alone(stored: StoredBags, network: Network, together: bool) -> Counts:
             for logits, membership in chunks.parts:
                 entries = sparse.coo_array(membership)
                 others = (membership.T @ tilts)[entries.col] - tilts[entries.row]
-                changes = through_link(NUMPY, chances(NUMPY, logits)[entries.col], others)
+                changes = family.covariance_times(NUMPY, family.mean(NUMPY, logits)[entries.col], others)
                 explained += NUMPY.segment_sum(changes, entries.row, len(training))
     counts = Counts.of(stored.totals)
     counts.low[training], counts.noise[training] = stand_ins.alone(dual.sums, dual.variances, explained)
@@ -97,4 +101,4 @@ def _spill(stored: StoredBags, network: Network, kept: np.ndarray, file: IO[byte
         for array in (logits, membership.indices, membership.indptr):
             np.save(file, array)
         parts += 1
-    return Chunks(_Spilled(file, parts, len(kept)), stored.overlap > 1)
+    return Chunks(_Spilled(file, parts, len(kept)), network.family, stored.overlap > 1)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import linalg, sparse
 
-from llp_core.data.problem import Matrix, Problem, dense
+from llp_core.arrays import Matrix, dense, scale_columns
+from llp_core.data.problem import Problem
 from llp_core.objectives.penalty import Penalty
-from llp_core.objectives.tilts import scale_columns
 
 MOST_FACTORED = 2500
 """The side of the largest dense matrix that is worth factoring."""
@@ -16,11 +16,11 @@ _DENSE_SHARE = 0.03
 _BLOCK_ENTRIES = 1 << 24
 
 
-def response(problem: Problem, variances: np.ndarray, root: sparse.csr_array) -> sparse.csr_array:
-    """[bags, width + 1]: the slope of each bag's sum in u, where (weights, intercept) = `root` u."""
+def jacobian_of(problem: Problem, variances: np.ndarray, root: sparse.csr_array) -> sparse.csr_array:
+    """[bags, width + 1]: the derivative of each bag's sum in u, where (weights, intercept) = `root` u."""
     weighted = scale_columns(problem.membership, variances)
-    slopes = [sparse.csr_array(weighted @ problem.design), sparse.csr_array(weighted.sum(axis=1)[:, None])]
-    return sparse.hstack(slopes, format="csr") @ root
+    jacobian = [sparse.csr_array(weighted @ problem.design), sparse.csr_array(weighted.sum(axis=1)[:, None])]
+    return sparse.hstack(jacobian, format="csr") @ root
 
 
 def root_with_intercept(penalty: Penalty) -> sparse.csr_array:
@@ -53,19 +53,21 @@ def gauss_newton(
     problem: Problem, variances: np.ndarray, curvature: np.ndarray, root: sparse.csr_array
 ) -> Callable[[np.ndarray], np.ndarray]:
     """The inverse of J' diag(curvature) J + penalty, on [width + 1, outputs]; its diagonal's where large."""
-    slopes = sparse.diags_array(np.sqrt(curvature)) @ response(problem, variances, root)
-    if min(slopes.shape) > MOST_FACTORED:
-        diagonal = 1 + slopes.power(2).sum(axis=0)[:, None]
+    jacobian = sparse.diags_array(np.sqrt(curvature)) @ jacobian_of(problem, variances, root)
+    if min(jacobian.shape) > MOST_FACTORED:
+        diagonal = 1 + jacobian.power(2).sum(axis=0)[:, None]
         return lambda gradient: root @ (root.T @ gradient / diagonal)
-    by_bags = slopes.shape[0] < slopes.shape[1]
-    system = gram(slopes if by_bags else slopes.T)
+    by_bags = jacobian.shape[0] < jacobian.shape[1]
+    system = gram(jacobian if by_bags else jacobian.T)
     system[np.diag_indices_from(system)] += 1 + 1e-12 * system.max()
     factor = linalg.cho_factor(system, overwrite_a=True, check_finite=False)
 
     def solve(gradient: np.ndarray) -> np.ndarray:
         white = root.T @ gradient
         if by_bags:
-            return root @ (white - slopes.T @ linalg.cho_solve(factor, slopes @ white, check_finite=False))
+            return root @ (
+                white - jacobian.T @ linalg.cho_solve(factor, jacobian @ white, check_finite=False)
+            )
         return root @ linalg.cho_solve(factor, white, check_finite=False)
 
     return solve

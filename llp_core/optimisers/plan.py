@@ -9,8 +9,9 @@ import numpy as np
 
 from llp_core.data.records import CHUNK_ROWS
 from llp_core.data.stored import StoredBags
-from llp_core.objectives.methods import Objective
-from llp_core.settings import ModelSettings, TrainSettings
+from llp_core.models.network import Network
+from llp_core.objectives.objective import Objective
+from llp_core.settings import TrainSettings
 
 _TYPICAL_ROWS = 8192
 _MOST_ROWS = 1 << 18
@@ -40,14 +41,14 @@ class Plan:
         return self.epochs * self.steps_per_epoch
 
     @staticmethod
-    def of(stored: StoredBags, objective: Objective, model: ModelSettings, train: TrainSettings) -> Plan:
-        if objective.method == "supervised":
+    def of(stored: StoredBags, objective: Objective, start: Network, train: TrainSettings) -> Plan:
+        if objective.method.needs_row_labels:
             units, window = stored.labelled_rows, CHUNK_ROWS
             quotas, weights = np.array([min(_TYPICAL_ROWS, units + window - 1) // window]), np.ones(1)
             rows = min(quotas[0] * window, units)
             steps = math.ceil(units / rows)
         else:
-            totals = stored.totals.take(~stored.held_out)
+            totals = stored.totals.take(np.r_[np.flatnonzero(~stored.held_out), stored.set_aside].astype(int))
             units, bags = len(totals), np.bincount(totals.distribution, minlength=len(stored.bag_files))
             shares = (bags > 0) * 1.0 if objective.factor is not None else bags / bags[bags > 0].mean()
             per_bag = shares / np.maximum(bags, 1)
@@ -62,7 +63,7 @@ class Plan:
             rows = _usual_rows(np.minimum(totals.sizes, window), totals.distribution, quotas)
             steps = math.ceil(units / quotas.sum())
         steps = max(steps, math.ceil(train.min_steps / train.epochs))
-        rate = train.learning_rate or _learning_rate(stored, model, steps * train.epochs)
+        rate = train.learning_rate or _learning_rate(stored, start, steps * train.epochs)
         return Plan(
             quotas, weights, units, window, int(rows), train.epochs, steps, rate, not train.learning_rate
         )
@@ -76,7 +77,7 @@ def _usual_rows(sizes: np.ndarray, distribution: np.ndarray, quotas: np.ndarray)
     return math.ceil(quotas @ means + np.sqrt(max(quotas @ (squares - means**2), 0)) / 2)
 
 
-def _learning_rate(stored: StoredBags, model: ModelSettings, steps: int) -> float:
+def _learning_rate(stored: StoredBags, start: Network, steps: int) -> float:
     """Adam moves every weight by about the rate, so the more inputs a row has, the smaller it must be."""
     space = stored.space
     reach = (
@@ -85,4 +86,4 @@ def _learning_rate(stored: StoredBags, model: ModelSettings, steps: int) -> floa
         + np.abs(space.item_table).sum() / max(len(space.item_table), 1)
     )
     rate = min(0.05, 0.5 / float(reach)) * min(1, math.sqrt(5000 / steps))
-    return rate if model.type == "linear" else rate / 5
+    return rate if start.is_linear else rate / 5

@@ -6,8 +6,8 @@ than the arithmetic. The gradients are written out, because that of a loop would
 
 from collections.abc import Callable
 
-from llp_core.objectives.batch import Array
-from llp_core.training.framework import tf
+from llp_core.arrays import Array
+from llp_core.tensors.framework import tf
 
 _ITEM_CHUNK = 256
 _FEW_UNITS = 8
@@ -23,9 +23,9 @@ def slot_units(ids: Array, kernel: Array) -> Array:
 
     @tf.custom_gradient
     def product(kernel: Array) -> WithGradient:
-        def gradient(slopes: Array) -> Array:
+        def gradient(by_unit: Array) -> Array:
             def add(total: Array, column: Array) -> Array:
-                return tf.tensor_scatter_nd_add(total, column[:, None], slopes)
+                return tf.tensor_scatter_nd_add(total, column[:, None], by_unit)
 
             return tf.foldl(add, columns, tf.zeros_like(kernel))
 
@@ -41,12 +41,12 @@ def item_units(table: Array, items: Array, kernel: Array) -> Array:
 
     @tf.custom_gradient
     def product(kernel: Array) -> WithGradient:
-        def gradient(slopes: Array) -> Array:
+        def gradient(by_unit: Array) -> Array:
             def add(total: Array, part: tuple[Array, Array]) -> Array:
-                chunk, slope = part
-                return total + tf.matmul(slope, tf.gather(table, chunk), transpose_a=True)
+                chunk, by_chunk = part
+                return total + tf.matmul(by_chunk, tf.gather(table, chunk), transpose_a=True)
 
-            return tf.transpose(tf.foldl(add, (chunks, slopes), tf.zeros(kernel.shape[::-1])))
+            return tf.transpose(tf.foldl(add, (chunks, by_unit), tf.zeros(kernel.shape[::-1])))
 
         fixed = tf.stop_gradient(kernel)
         units = tf.map_fn(

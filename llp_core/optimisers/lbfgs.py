@@ -68,14 +68,14 @@ def minimise(
 def _inverse_hessian(
     gradient: np.ndarray, pairs: deque[tuple[np.ndarray, np.ndarray]], precondition: Precondition
 ) -> np.ndarray:
-    shares = []
+    coefficients = []
     for move, change in reversed(pairs):
-        shares.append(move @ gradient / (move @ change))
-        gradient = gradient - shares[-1] * change
+        coefficients.append(move @ gradient / (move @ change))
+        gradient = gradient - coefficients[-1] * change
     direction = precondition(gradient)
     if pairs:
         move, change = pairs[-1]
         direction = direction * (move @ change / (change @ precondition(change)))
-    for (move, change), share in zip(pairs, reversed(shares), strict=True):
-        direction = direction + (share - change @ direction / (move @ change)) * move
+    for (move, change), coefficient in zip(pairs, reversed(coefficients), strict=True):
+        direction = direction + (coefficient - change @ direction / (move @ change)) * move
     return direction

@@ -7,28 +7,30 @@ from typing import Any
 
 import numpy as np
 
+from llp_core.arrays import Array
 from llp_core.data.features import FeatureSpace
-from llp_core.data.totals import Totals
+from llp_core.data.stored import StoredBags
 from llp_core.models.network import Network
-from llp_core.objectives.batch import Array, Batch, Counts
-from llp_core.objectives.methods import Objective
+from llp_core.objectives.batch import Batch, Counts
+from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
+from llp_core.optimisers.minibatches import Minibatch
+from llp_core.optimisers.plan import Plan
 from llp_core.settings import TrainSettings
-from llp_core.training.first_layer import item_units, slot_units
-from llp_core.training.framework import TENSORFLOW, tf
-from llp_core.training.minibatches import Minibatch
-from llp_core.training.plan import Plan
+from llp_core.tensors.first_layer import item_units, slot_units
+from llp_core.tensors.framework import TENSORFLOW, tf
 
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.999, 1e-8
+_TILT_STEPS = 3
 
 
-def bag_table(counts: Counts, totals: Totals, plan: Plan, ignored: np.ndarray) -> tuple[Counts, Array]:
+def bag_table(counts: Counts, stored: StoredBags, plan: Plan) -> tuple[Counts, Array]:
     """What `Stepper.step` looks up by bag: the counts of a window of its rows, and its weight."""
     share = np.minimum(1, plan.window / counts.sizes)
     sizes, low, high = (share * column for column in counts[:3])
-    sampling = sizes * (1 - share) * totals.row_variance
+    sampling = sizes * (1 - share) * stored.totals.row_variance
     counts = Counts(sizes, low, high, counts.noise * share**2 + sampling)
-    weight = np.where(ignored, 0, plan.weights.take(totals.distribution, mode="clip"))[:, None]
+    weight = np.where(stored.held_out, 0, plan.weights.take(stored.totals.distribution, mode="clip"))[:, None]
     return tf.nest.map_structure(TENSORFLOW.constant, (counts, weight))
 
 
@@ -47,9 +49,8 @@ class Stepper:
     ) -> None:
         self._space, self._objective, self._penalty = space, objective, penalty
         self._plan, self._train, self._seed = plan, train, seed % (1 << 31)
-        self._kernels = [tf.Variable(kernel, dtype=tf.float32) for kernel in start.kernels]
-        self._biases = [tf.Variable(bias, dtype=tf.float32) for bias in start.biases]
-        self._weights = self._kernels + self._biases
+        self._network = start.map(lambda array: tf.Variable(array, dtype=tf.float32))
+        self._weights = self._network.parameters
         self._means = [tf.Variable(tf.zeros_like(weight)) for weight in self._weights]
         self._squares = [tf.Variable(tf.zeros_like(weight)) for weight in self._weights]
         self._steps = tf.Variable(0, dtype=tf.int32)
@@ -59,7 +60,7 @@ class Stepper:
         self.run = tf.function(self._run, autograph=False)
 
     def network(self) -> Network:
-        return Network(*(tuple(part.numpy() for part in parts) for parts in (self._kernels, self._biases)))
+        return self._network.map(lambda variable: variable.numpy())
 
     def _run(self, iterator: Any, table: tuple[Counts, Array], steps: int) -> tuple[Array, Array]:
         """The mean loss, and the rows seen."""
@@ -75,37 +76,35 @@ class Stepper:
     def _step(self, minibatch: Minibatch, table: tuple[Counts, Array]) -> Array:
         with tf.GradientTape() as tape:
             logits = self._logits(minibatch)
-        labelled = self._objective.method == "supervised"
-        batch = _rows(minibatch, logits.shape[1]) if labelled else self._bags(minibatch, table)
-        loss, slope = self._objective.loss(batch, logits)
-        gradients = tape.gradient(logits, self._weights, slope / self._objective.unit)
+        labelled = self._objective.method.needs_row_labels
+        batch = _rows(minibatch, self._network) if labelled else self._bags(minibatch, table)
+        loss, by_logit = self._objective.loss(batch, logits)
+        gradients = tape.gradient(logits, self._weights, by_logit / self._objective.unit)
         gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
         if self._penalty.strength:
-            for layer, pull in enumerate(self._penalty.slopes(TENSORFLOW, self._kernels)):
-                gradients[layer] += pull / self._plan.units
+            by_penalty = self._penalty.gradient(TENSORFLOW, self._network).parameters
+            gradients = [
+                own + extra / self._plan.units for own, extra in zip(gradients, by_penalty, strict=True)
+            ]
         self._adam(gradients)
         return loss / self._objective.unit
 
     def _logits(self, minibatch: Minibatch) -> Array:
         space = self._space
-        widths = [space.slots, space.value_columns, space.item_table.shape[1]]
-        by_slot, by_value, by_score = tf.split(self._kernels[0], widths)
-        units = tf.identity(self._biases[0])
-        if space.id_columns:
-            units += slot_units(tf.cast(minibatch.ids, tf.int32), by_slot)
-        if space.value_columns:
-            units += minibatch.values @ by_value
-        if space.item_columns:
-            by_item = item_units(self._item_table.value(), minibatch.items, by_score)
-            if not space.id_columns and not space.value_columns:
-                return tf.gather(self._upper_layers(units + by_item), minibatch.item_of_row)
-            units += tf.gather(by_item, minibatch.item_of_row)
-        return self._upper_layers(units)
+        # Where an item is all that is known of a row, the whole network runs once for each item.
+        by_item_alone = space.item_columns and not space.id_columns + space.value_columns
 
-    def _upper_layers(self, units: Array) -> Array:
-        for kernel, bias in zip(self._kernels[1:], self._biases[1:], strict=True):
-            units = tf.nn.relu(units) @ kernel + bias
-        return units
+        def product(kernel: Array) -> Array:
+            by_slot, by_value, by_score = tf.split(kernel, [space.slots, space.value_columns, -1])
+            parts = [slot_units(tf.cast(minibatch.ids, tf.int32), by_slot)] if space.id_columns else []
+            parts += [minibatch.values @ by_value] if space.value_columns else []
+            if space.item_columns:
+                by_item = item_units(self._item_table.value(), minibatch.items, by_score)
+                parts.append(by_item if by_item_alone else tf.gather(by_item, minibatch.item_of_row))
+            return sum(parts[1:], parts[0])
+
+        logits = self._network.forward(TENSORFLOW, product)[-1]
+        return tf.gather(logits, minibatch.item_of_row) if by_item_alone else logits
 
     def _bags(self, minibatch: Minibatch, table: tuple[Counts, Array]) -> Batch:
         counts, weight = tf.nest.map_structure(lambda column: tf.gather(column, minibatch.bags), table)
@@ -119,12 +118,14 @@ class Stepper:
             draws = self._draws([tuples.shape[0], self._train.draws, factor.shape[1]])
         return Batch(
             TENSORFLOW,
+            self._network.family,
             total=lambda rows: tf.math.unsorted_segment_sum(rows, segments, bags + 1)[:bags],
             spread=lambda values: tf.gather(tf.pad(values, [[0, 1], [0, 0]]), segments),
             counts=counts._replace(sizes=sizes, low=low, high=high),
             weight=weight,
             tuples=tuples,
             draws=draws,
+            tilt_steps=_TILT_STEPS,
         )
 
     def _draws(self, shape: list[int]) -> Array:
@@ -136,6 +137,7 @@ class Stepper:
         return math.sqrt(shape[-1]) * tf.one_hot(tf.argmax(normal, axis=-1), shape[-1])
 
     def _adam(self, gradients: list[Array]) -> None:
+        """Written out, so that the state in a checkpoint does not depend on the version of Keras."""
         step = tf.cast(self._steps.assign_add(1), tf.float32)
         rate = self._plan.learning_rate * tf.sqrt(1 - _MEMORY**step) / (1 - _MOMENTUM**step)
         if self._plan.anneal:
@@ -149,9 +151,10 @@ class Stepper:
             weight.assign_sub(rate * mean / (tf.sqrt(square) + _EPSILON))
 
 
-def _rows(minibatch: Minibatch, outputs: int) -> Batch:
+def _rows(minibatch: Minibatch, network: Network) -> Batch:
     """Labelled rows as bags of one."""
+    outputs = network.shapes[-1][1]
     labels = tf.one_hot(minibatch.segments, max(outputs, 2))
     real = tf.reduce_sum(labels, axis=1, keepdims=True)
     counts = Counts(real, labels[:, -outputs:], labels[:, -outputs:], None)
-    return Batch(TENSORFLOW, tf.identity, tf.identity, counts, real / tf.reduce_sum(real))
+    return Batch(TENSORFLOW, network.family, tf.identity, tf.identity, counts, real / tf.reduce_sum(real))

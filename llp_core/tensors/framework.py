@@ -32,6 +32,7 @@ TENSORFLOW = SimpleNamespace(
     log=tf.math.log,
     logsumexp=tf.reduce_logsumexp,
     segment_sum=tf.math.unsorted_segment_sum,
+    relu=tf.nn.relu,
     softmax=tf.nn.softmax,
     softplus=tf.nn.softplus,
     sum=tf.reduce_sum,

@@ -1,4 +1,4 @@
-"""Watching, stopping and resuming a streamed fit."""
+"""What an optimiser returns, and how a fit is watched, stopped and resumed."""
 
 from __future__ import annotations
 
@@ -6,21 +6,48 @@ import io
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict
 
 import numpy as np
 
 from llp_core.models.network import Network
+from llp_core.optimisers.lbfgs import Minimum
 
 OnEpoch = Callable[[int, int, Callable[[], Network]], None]
 """Takes the epoch that has ended, from 1; the number of epochs; and a way to get the model as it stands."""
 
 
+class Epoch(TypedDict, total=False):
+    """Of a streamed fit, or one step of a fit in memory."""
+
+    epoch: int
+    loss: float
+    steps: int
+    rows: int
+    held_out_error: float
+
+
+@dataclass(frozen=True)
+class Solution:
+    network: Network
+    optimiser: str
+    history: list[Epoch]
+    steps: int
+    rows_seen: int
+    converged: bool = True
+
+    @staticmethod
+    def of(network: Network, minimum: Minimum, bags: int, rows: int) -> Solution:
+        history = [Epoch(epoch=step, loss=float(value) / bags) for step, value in enumerate(minimum.values)]
+        return Solution(
+            network, "full batch", history, len(history) - 1, rows * len(history), minimum.converged
+        )
+
+
 @dataclass(frozen=True)
 class Stopping:
-    """Training bags that are set aside to choose the epoch."""
+    """Chooses when to stop, by the error on bags that are set aside."""
 
-    bags: np.ndarray
     error: Callable[[Network], float]
 
 
@@ -34,7 +61,7 @@ class Checkpoints(Protocol):
 
 @dataclass
 class Progress:
-    history: list[dict[str, Any]] = field(default_factory=list)
+    history: list[Epoch] = field(default_factory=list)
     """An entry for each finished epoch."""
     arrays: dict[str, list[np.ndarray]] = field(default_factory=dict)
 

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
 from llp_core.data.stored import StoredBags
 from llp_core.errors import InputError, SolverError
 from llp_core.models.network import Network
 from llp_core.objectives.batch import Counts
-from llp_core.objectives.methods import Objective
+from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
 from llp_core.objectives.stand_ins import StandIns
-from llp_core.settings import ModelSettings, TrainSettings
-from llp_core.training.conditioning import stand_alone
-from llp_core.training.framework import tf
-from llp_core.training.minibatches import minibatches
-from llp_core.training.plan import Plan
-from llp_core.training.progress import Checkpoints, OnEpoch, Progress, Stopping
-from llp_core.training.step import Stepper, bag_table
+from llp_core.optimisers.conditioning import stand_alone
+from llp_core.optimisers.minibatches import minibatches
+from llp_core.optimisers.plan import Plan
+from llp_core.optimisers.progress import Checkpoints, OnEpoch, Progress, Solution, Stopping
+from llp_core.optimisers.step import Stepper, bag_table
+from llp_core.settings import TrainSettings
+from llp_core.tensors.framework import tf
 
 _EPOCHS_PER_TILT = 4
 
@@ -30,40 +27,36 @@ def fit_streaming(
     objective: Objective,
     penalty: Penalty,
     start: Network,
-    model: ModelSettings,
     train: TrainSettings,
     seed: int,
     stopping: Stopping | None = None,
     checkpoints: Checkpoints | None = None,
     on_epoch: OnEpoch | None = None,
-) -> tuple[Network, list[dict[str, Any]]]:
-    """The model of the last epoch, or of the best one if there is `stopping`, and each epoch's figures."""
-    plan = Plan.of(stored, objective, model, train)
+) -> Solution:
+    """The model of the last epoch, or of the best one if there is `stopping`."""
+    plan = Plan.of(stored, objective, start, train)
     stepper = Stepper(start, stored.space, objective, penalty, plan, train, seed)
     saved = checkpoints.load() if checkpoints else None
     progress = Progress.from_bytes(saved) if saved else Progress()
     for variable, value in zip(stepper.variables, progress.arrays.get("variables", ()), strict=False):
         variable.assign(value)
     history, done = progress.history, len(progress.history)
-    labelled = objective.method == "supervised"
-    iterator = iter(minibatches(stored, plan, seed, done * plan.steps_per_epoch, labelled))
-
-    ignored = stored.held_out.copy()
-    ignored[stopping.bags if stopping else []] = True
-    fitted = replace(stored, totals=stored.totals.hiding(ignored), held_out=ignored)
-    is_likelihood, stand_ins = objective.method in ("joint", "count"), StandIns.of(fitted.totals)
+    method, stand_ins = objective.method, StandIns.of(stored.totals)
+    iterator = iter(minibatches(stored, plan, seed, done * plan.steps_per_epoch, method.needs_row_labels))
+    is_likelihood = method.is_likelihood and not method.needs_row_labels
     kept = progress.arrays.get("counts")
-    counts = Counts(*kept) if kept else stand_ins.plain if is_likelihood else Counts.of(fitted.totals)
-    table = bag_table(counts, fitted.totals, plan, ignored)
-    together = objective.method == "joint" and stored.overlap > 1
+    counts = Counts(*kept) if kept else stand_ins.plain if is_likelihood else Counts.of(stored.totals)
+    table = bag_table(counts, stored, plan)
+    together = method.joint and stored.overlap > 1
     follows_fit = is_likelihood and stand_ins.summed.any()
 
     for epoch in range(done, plan.epochs):
+        # The stand-ins for noisy and hidden counts, and what overlapping bags explain, move with the fit.
         if (together and epoch % _EPOCHS_PER_TILT == 2) or (
             follows_fit and (epoch % 2 == 0 or "counts" not in progress.arrays)
         ):
-            counts = stand_alone(fitted, stepper.network(), together and epoch >= 2)
-            table, progress.arrays["counts"] = bag_table(counts, fitted.totals, plan, ignored), list(counts)
+            counts = stand_alone(stored, stepper.network(), together and epoch >= 2)
+            table, progress.arrays["counts"] = bag_table(counts, stored, plan), list(counts)
         try:
             loss, rows = stepper.run(iterator, table, plan.steps_per_epoch)
         except (tf.errors.DataLossError, tf.errors.NotFoundError) as error:
@@ -78,15 +71,14 @@ def fit_streaming(
             network = stepper.network()
             history[-1]["held_out_error"] = stopping.error(network)
             if min(history, key=lambda entry: entry["held_out_error"]) is history[-1]:
-                progress.arrays |= {"kernels": list(network.kernels), "biases": list(network.biases)}
+                progress.arrays["best"] = network.parameters
         if checkpoints:
             progress.arrays["variables"] = [variable.numpy() for variable in stepper.variables]
             checkpoints.save(progress.to_bytes())
         if on_epoch:
             on_epoch(epoch + 1, plan.epochs, stepper.network)
-    if stopping:
-        return Network(tuple(progress.arrays["kernels"]), tuple(progress.arrays["biases"])), history
-    return stepper.network(), history
+    network = start.with_parameters(progress.arrays["best"]) if stopping else stepper.network()
+    return Solution(network, "streaming", history, plan.steps, sum(epoch["rows"] for epoch in history))
 
 
 def _name_damaged_file(stored: StoredBags) -> None:

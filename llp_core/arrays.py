@@ -1,0 +1,61 @@
+"""Matrices, dense or sparse, and NumPy's form of the operations that losses and models are written in.
+
+Code that takes `xp` runs on NumPy when given `NUMPY`, and on TensorFlow when given `TENSORFLOW`.
+"""
+
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse, special
+
+Array = Any
+"""A NumPy array or a TensorFlow tensor."""
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+
+
+def _segment_sum(values: np.ndarray, segments: np.ndarray, count: int) -> np.ndarray:
+    sums = np.zeros((count, values.shape[-1]))
+    np.add.at(sums, segments, values)
+    return sums
+
+
+def _softplus(logits: np.ndarray) -> np.ndarray:
+    """log(1 + e^logits) with one temporary array. Past 80 it equals its argument."""
+    result = np.minimum(logits, 80.0)
+    np.log1p(np.exp(result, out=result), out=result)
+    return np.maximum(result, logits, out=result)
+
+
+NUMPY = SimpleNamespace(
+    **{name: getattr(np, name) for name in ("abs", "arctan2", "cos", "exp", "log", "sign", "sin", "sqrt")},
+    **{name: getattr(np, name) for name in ("maximum", "minimum", "roll", "where")},
+    **{name: getattr(special, name) for name in ("i0e", "i1e", "logsumexp", "softmax")},
+    sum=np.ndarray.sum,
+    constant=np.asarray,
+    take=lambda values, positions: values[positions],
+    segment_sum=_segment_sum,
+    relu=lambda units: np.maximum(units, 0),
+    sigmoid=special.expit,
+    softplus=_softplus,
+)
+
+
+def clip(xp: Any, values: Array, low: Array, high: Array) -> Array:
+    return xp.minimum(xp.maximum(values, low), high)
+
+
+def dense(matrix: Matrix) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def one_hot(ids: np.ndarray, slots: int) -> sparse.csr_array:
+    starts = np.arange(len(ids) + 1) * ids.shape[1]
+    return sparse.csr_array((np.ones(ids.size, np.float32), ids.ravel(), starts), (len(ids), slots))
+
+
+def scale_columns(matrix: Matrix, scales: np.ndarray) -> Matrix:
+    if isinstance(matrix, np.ndarray):
+        return matrix * scales
+    factors = scales[matrix.indices] if matrix.format == "csr" else np.repeat(scales, np.diff(matrix.indptr))
+    return type(matrix)((matrix.data * factors, matrix.indices, matrix.indptr), matrix.shape)

@@ -1,0 +1,69 @@
+"""Labels that are classes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from llp_core.arrays import NUMPY, Array
+from llp_core.families.family import Family
+
+
+class Binary(Family):
+    def mean(self, xp: Any, logits: Array) -> Array:
+        return xp.sigmoid(logits)
+
+    def cumulant(self, xp: Any, logits: Array) -> Array:
+        return xp.softplus(logits)
+
+    def link(self, means: np.ndarray) -> np.ndarray:
+        return special.logit(np.clip(means, 1e-15, 1 - 1e-15))
+
+    def variance(self, means: Array) -> Array:
+        return means * (1 - means)
+
+    def variance_derivative(self, means: Array) -> Array:
+        return 1 - 2 * means
+
+    def log_ways(self, totals: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return -special.gammaln(totals + 1) - special.gammaln(sizes - totals + 1)
+
+    def with_every_class(self, xp: Any, sums: Array, sizes: Array) -> list[tuple[Array, float]]:
+        return [(sums, 1.0), (sizes - sums, -1.0)]
+
+
+class Categorical(Binary):
+    """Three classes or more. Each one against the rest is binary."""
+
+    def mean(self, xp: Any, logits: Array) -> Array:
+        return xp.softmax(logits, axis=1)
+
+    def cumulant(self, xp: Any, logits: Array) -> Array:
+        return xp.logsumexp(logits, axis=1, keepdims=True)
+
+    def link(self, means: np.ndarray) -> np.ndarray:
+        return np.log(means)
+
+    @property
+    def marginal(self) -> Family:
+        return Binary()
+
+    def covariance_times(self, xp: Any, means: Array, vectors: Array) -> Array:
+        return means * (vectors - xp.sum(means * vectors, axis=1, keepdims=True))
+
+    def tilt_curvature(self, xp: Any, sizes: Array, sums: Array, variances: Array) -> Array:
+        # All classes are shifted at once, and one's gain is the others' loss, so each step is cut short.
+        return variances / xp.maximum(1 - sums / sizes, 1e-6)
+
+    def with_every_class(self, xp: Any, sums: Array, sizes: Array) -> list[tuple[Array, float]]:
+        return [(sums, 1.0)]
+
+    def free_share(self, outputs: int) -> float:
+        return (outputs - 1) / outputs
+
+
+def probabilities(logits: np.ndarray) -> np.ndarray:
+    """[rows, outputs]: the positive class alone where there is one output, else every class."""
+    return (Binary() if logits.shape[1] == 1 else Categorical()).mean(NUMPY, logits)

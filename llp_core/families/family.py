@@ -1,0 +1,58 @@
+"""A family of labels is a natural exponential family, whose parameter is the model's output, the logit."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from llp_core.arrays import Array
+
+
+class Family(ABC):
+    """Logits and means are [rows, outputs]. A row's label y has log probability y logit - cumulant(logit)."""
+
+    @abstractmethod
+    def mean(self, xp: Any, logits: Array) -> Array:
+        """The expected label: for classes, their probabilities."""
+
+    @abstractmethod
+    def cumulant(self, xp: Any, logits: Array) -> Array:
+        """The log of the normalising constant, with one column. Its gradient is the mean."""
+
+    @abstractmethod
+    def link(self, means: np.ndarray) -> np.ndarray:
+        """Logits that give these means."""
+
+    @abstractmethod
+    def variance(self, means: Array) -> Array:
+        """Of a label with these means."""
+
+    @abstractmethod
+    def variance_derivative(self, means: Array) -> Array: ...
+
+    @abstractmethod
+    def log_ways(self, totals: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The part of log P(total of so many like rows) that depends on the total but not on the logit."""
+
+    @property
+    def marginal(self) -> Family:
+        """The family of one output taken alone. It works on each element of an array of any shape."""
+        return self
+
+    def covariance_times(self, xp: Any, means: Array, vectors: Array) -> Array:
+        """Each row's covariance times its vector. That matrix is also the Jacobian of `mean`."""
+        return self.variance(means) * vectors
+
+    def tilt_curvature(self, xp: Any, sizes: Array, sums: Array, variances: Array) -> Array:
+        """For each output, a safe guess at how fast a bag's `sums` follow a shift of its logits."""
+        return variances
+
+    def with_every_class(self, xp: Any, sums: Array, sizes: Array) -> list[tuple[Array, float]]:
+        """A bag's `sums`, and those of any class that has no output, each with its derivative in `sums`."""
+        return [(sums, 1.0)]
+
+    def free_share(self, outputs: int) -> float:
+        """The share of the outputs whose totals the others do not determine."""
+        return 1.0

@@ -1,0 +1,1 @@
+"""Minimising a given loss and penalty: in memory by L-BFGS, or from TFRecords by Adam."""

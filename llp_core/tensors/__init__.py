@@ -1,0 +1,1 @@
+"""What needs TensorFlow and no model. Importing a module here takes seconds."""

@@ -1,0 +1,150 @@
+"""Where the recipe's rows come from: a problem in memory, or the records that `prepare` stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+
+from llp_core.data.loading import bags_of, rows_in_memory, sample_bags
+from llp_core.data.problem import Problem, membership_of
+from llp_core.data.stored import StoredBags
+from llp_core.data.totals import Totals
+from llp_core.models.network import Network
+from llp_core.objectives.objective import Objective
+from llp_core.optimisers.conditioning import bag_sums
+from llp_core.optimisers.full_batch import fit_full_batch
+from llp_core.optimisers.progress import Checkpoints, OnEpoch, Solution, Stopping
+from llp_core.selection.auto import Choice
+from llp_core.selection.cautions import Memberships
+from llp_core.selection.networks import NETWORK_STEPS
+from llp_core.settings import TrainSettings
+
+_SAMPLED_BAGS = 50_000
+_CALIBRATION_ROWS, _CALIBRATION_BYTES = 500_000, 64_000_000
+_MOST_STAGES = 7
+
+
+class Source(Protocol):
+    """The training bags."""
+
+    @property
+    def totals(self) -> Totals: ...
+
+    @property
+    def ordered(self) -> tuple[tuple[int, int], ...]: ...
+
+    @property
+    def memberships(self) -> Memberships | None:
+        """None where no row is in two bags."""
+
+    def sample(self, rows: int | None = None) -> Problem:
+        """To tune on: all the bags if they are in memory, or else as many as fit, in about so many `rows`."""
+
+    def scored(self, network: Network) -> Problem:
+        """To calibrate on: bags whose design is their rows' logits."""
+
+    def without(self, bags: np.ndarray) -> Source:
+        """`bags` are as in `Problem.bags` of a sample."""
+
+    def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution: ...
+
+
+@dataclass(frozen=True)
+class InMemory:
+    problem: Problem
+    weights: np.ndarray | None = None
+    """W"""
+    seed: int = 0
+
+    @property
+    def totals(self) -> Totals:
+        return self.problem.totals
+
+    @property
+    def ordered(self) -> tuple[tuple[int, int], ...]:
+        return self.problem.ordered
+
+    @property
+    def memberships(self) -> Memberships | None:
+        return (lambda: [self.problem.membership]) if self.problem.overlap else None
+
+    def sample(self, rows: int | None = None) -> Problem:
+        return self.problem.covered()
+
+    def scored(self, network: Network) -> Problem:
+        return self.sample().scored(network.layers)
+
+    def without(self, bags: np.ndarray) -> InMemory:
+        return replace(self, problem=self.problem.take(np.flatnonzero(~np.isin(self.problem.bags, bags))))
+
+    def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution:
+        problem, objective = (
+            choice.widened(self.sample()),
+            Objective.of(choice.method, self.totals, self.weights),
+        )
+        if not stopping:
+            return fit_full_batch(problem, objective, choice.penalty, choice.network, self.seed)
+        best = fit_full_batch(problem, objective, choice.penalty, choice.network, steps=0)
+        for _ in range(_MOST_STAGES):
+            further = fit_full_batch(problem, objective, choice.penalty, best.network, steps=NETWORK_STEPS)
+            if stopping.error(further.network) >= stopping.error(best.network):
+                break
+            best = further
+        return best
+
+
+@dataclass(frozen=True)
+class Streamed:
+    stored: StoredBags
+    settings: TrainSettings
+    weights: np.ndarray | None = None
+    """W"""
+    seed: int = 0
+    checkpoints: Checkpoints | None = None
+    on_epoch: OnEpoch | None = None
+
+    @property
+    def totals(self) -> Totals:
+        return self.stored.training_totals
+
+    @property
+    def ordered(self) -> tuple[tuple[int, int], ...]:
+        return self.stored.space.ordered
+
+    @property
+    def memberships(self) -> Memberships | None:
+        stored = self.stored
+
+        def chunks() -> Iterator[sparse.sparray]:
+            for rows in stored.read(stored.row_files):
+                yield membership_of(bags_of(rows), len(stored.totals))[np.flatnonzero(~stored.held_out)]
+
+        return chunks if stored.overlap > 1 else None
+
+    def sample(self, rows: int | None = None) -> Problem:
+        most = rows_in_memory(self.stored)
+        return sample_bags(self.stored, min(most, rows or most), _SAMPLED_BAGS, share_rows=True).problem()
+
+    def scored(self, network: Network) -> Problem:
+        rows = min(_CALIBRATION_ROWS, _CALIBRATION_BYTES // self.stored.space.row_bytes)
+        sample = sample_bags(self.stored, rows, _CALIBRATION_ROWS)
+        logits = network.logits(sample.features, sample.space).astype(np.float64)
+        return Problem(logits, sample.membership, sample.totals)
+
+    def without(self, bags: np.ndarray) -> Streamed:
+        return replace(self, stored=self.stored.setting_aside(bags))
+
+    def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution:
+        from llp_core.optimisers.streaming import fit_streaming  # loads TensorFlow
+
+        stored, objective = self.stored, Objective.of(choice.method, self.totals, self.weights)
+        if choice.shifts.any():
+            stored = replace(stored, totals=choice.widen(stored.totals, bag_sums(stored, choice.network)[1]))
+        watching = stopping, self.checkpoints, self.on_epoch
+        return fit_streaming(
+            stored, objective, choice.penalty, choice.network, self.settings, self.seed, *watching
+        )
