@@ -1,9 +1,10 @@
 """From files of any format to tasks of about one size, and from a task to its raw columns."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import groupby
 
 from pipelines.sources import delimited, parquet, splitting, tf_examples
+from pipelines.sources.changes import files_of, unchanged
 from pipelines.sources.json_files import layout as json_layout
 from pipelines.sources.json_files import reading as json_reading
 from pipelines.sources.recognition import recognised, with_folder_columns
@@ -36,13 +37,17 @@ def layout_of(inputs: Iterable[InputFile], source: Source) -> Layout:
     return _LAYOUTS[file.format](file, source)
 
 
-def cut_file(file: InputFile, source: Source) -> Iterator[Piece]:
-    file, source = recognised(file, source)
-    return _PIECES[file.format](file, source)
+def cut_file(file: InputFile, source: Source) -> list[Piece]:
+    with unchanged([file]):
+        file, source = recognised(file, source)
+        return list(_PIECES[file.format](file, source))
 
 
 def scan_piece(piece: Piece) -> list[Stretch]:
-    return [splitting.scan(piece) if piece.layout.format in ("csv", "json") else Stretch(piece)]
+    if piece.layout.format not in ("csv", "json"):
+        return [Stretch(piece)]
+    with unchanged(files_of([piece])):
+        return [splitting.scan(piece)]
 
 
 def plan_tasks(stretches: Iterable[Stretch], source: Source) -> list[Task]:
@@ -67,4 +72,5 @@ def plan_serially(inputs: Iterable[InputFile], source: Source) -> list[Task]:
 
 
 def read_raw(task: Task, source: Source) -> RawTable:
-    return with_folder_columns(_READERS[task.pieces[0].layout.format](task, source), task, source)
+    with unchanged(files_of(task.pieces)):
+        return with_folder_columns(_READERS[task.pieces[0].layout.format](task, source), task, source)
