@@ -15,9 +15,9 @@ from pathlib import Path
 import psutil
 
 from pipelines.stages.run import run_stage
-from tests.operations.months import month_rows
+from tests.operations.months import month_rows, shop_config
 from tests.operations.servers import wait_for
-from tests.operations.test_flink import assert_same_bags, flink_cluster, portable_service, shop_config
+from tests.operations.test_flink import assert_same_bags, flink_cluster, portable_service
 from tests.pipeline.running import saved
 
 PATIENCE_SECONDS = {"portable": 60, "flink": 600}

@@ -6,6 +6,7 @@ import yaml
 from scipy.special import expit
 
 from pipelines.config.load import load_config
+from tests.pipeline.running import config_for
 
 EFFECTS = {"ant": -2.0, "bee": -0.7, "cat": 0.7, "dog": 2.0}
 CONFIG = {
@@ -46,3 +47,9 @@ def write_months(folder, months):
 
 def config_in(folder, *overrides):
     return load_config(folder / "config.yaml", overrides)
+
+
+def shop_config(rows, *overrides):
+    features = {"categorical": ["kind"], "numeric": ["size"]}
+    sections = {"label": {"column": "sold"}, "bags": [{"keys": ["shop"]}], "proxy": {"column": "kind"}}
+    return config_for(rows, *overrides, features=features, **sections)

@@ -15,9 +15,9 @@ from pipelines.prepare.output import Prepared
 from pipelines.retraining.retrain import retrain
 from pipelines.stages.predict import predict
 from pipelines.stages.run import run_all, run_stage
-from tests.operations.months import config_in, month_rows, write_months
+from tests.operations.months import config_in, month_rows, shop_config, write_months
 from tests.operations.servers import ROOT, SERVICES, assert_on_loopback, free_ports, installed, server
-from tests.pipeline.running import config_for, same_bags, saved
+from tests.pipeline.running import same_bags, saved
 
 pytestmark = SERVICES
 FLINK = ROOT / "deploy/flink"
@@ -75,12 +75,6 @@ def remote(request, tmp_path_factory):
 
 def assert_same_bags(first, second):
     same_bags(Prepared.open(str(first)), Prepared.open(str(second)))
-
-
-def shop_config(rows, *overrides):
-    features = {"categorical": ["kind"], "numeric": ["size"]}
-    sections = {"label": {"column": "sold"}, "bags": [{"keys": ["shop"]}], "proxy": {"column": "kind"}}
-    return config_for(rows, *overrides, features=features, **sections)
 
 
 def test_bags_moments_and_scores_equal_the_local_runners(remote, tmp_path):
