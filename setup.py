@@ -50,6 +50,7 @@ setup(
         "dask": ["apache-beam[dask]"],
         "benchmarks": ["duckdb", "psutil"],
         "dev": [
+            "gcp-storage-emulator",
             "hypothesis",
             "import-linter",
             "jsonschema",

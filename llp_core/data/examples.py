@@ -19,11 +19,13 @@ def encode_examples(batch: pa.RecordBatch) -> list[bytes]:
     if _HAS_TFX_BSL:
         from tfx_bsl.coders.example_coder import RecordBatchToExamples
 
-        return RecordBatchToExamples(batch)
+        # It orders the features at random, and a task that runs twice must write the same bytes twice.
+        examples = map(_example().FromString, RecordBatchToExamples(batch))
+        return [example.SerializeToString(deterministic=True) for example in examples]
     kinds = {value_type: kind for kind, value_type in _LISTS.items()}
     lists = {column.name: kinds[column.type.value_type] for column in batch.schema}
-    examples = ({name: {lists[name]: {"value": row[name]}} for name in row} for row in batch.to_pylist())
-    return [_example()(features={"feature": one}).SerializeToString(deterministic=True) for one in examples]
+    rows = ({name: {lists[name]: {"value": row[name]}} for name in row} for row in batch.to_pylist())
+    return [_example()(features={"feature": one}).SerializeToString(deterministic=True) for one in rows]
 
 
 def decode_examples(records: Sequence[bytes]) -> pa.RecordBatch:

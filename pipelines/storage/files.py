@@ -6,19 +6,29 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 from apache_beam.io.filesystem import BeamIOError, CompressionTypes, FileMetadata, FileSystem
 from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from llp_core.errors import InputError
-from pipelines.storage import s3
+from pipelines.storage.beam_internals import file_system_options
+from pipelines.storage.gcs import Gcs
+from pipelines.storage.s3 import S3
+from pipelines.storage.store import Store, bucket_and_name, create_object, open_object
 
 _PARTIAL_SUFFIX = r"\.[0-9a-f]{8}\.partial"
+_STORES: dict[str, Callable[[PipelineOptions], Store]] = {"s3": S3, "gs": Gcs}
+_FOLDER_MARKERS = ("/", "_$folder$")
+"""How consoles and Hadoop end the name of an empty object that stands for a folder."""
+_DELETERS = 8
 _check_change: ContextVar[Callable[[str], None]] = ContextVar("check_change", default=lambda path: None)
 
 
@@ -49,19 +59,44 @@ def name_of(path: str) -> str:
     return path.rstrip("/").rpartition("/")[2]
 
 
+def store_of(path: str) -> Store | None:
+    """None for a disk, and for the file systems that are left to Beam."""
+    scheme = path.partition("://")[0]
+    return _connect(scheme, file_system_options()) if scheme in _STORES and not is_local(path) else None
+
+
+@lru_cache(maxsize=len(_STORES))  # Beam's options are replaced, never changed
+def _connect(scheme: str, options: PipelineOptions | None) -> Store:
+    return _STORES[scheme](options or PipelineOptions([]))
+
+
 def exists(path: str) -> bool:
-    return s3.exists(path) if s3.is_s3(path) else FileSystems.exists(path)
+    if not (store := store_of(path)):
+        return FileSystems.exists(path)
+    try:
+        return bool(bucket_and_name(path)[1]) and store.size(path) >= 0
+    except FileNotFoundError:
+        return False
+
+
+def metadata(path: str) -> FileMetadata | None:
+    """A file's size and time, as `find` gives them. None if it is absent."""
+    if is_local(path):
+        return _local_metadata(Path(path)) if Path(path).is_file() else None
+    store = store_of(path)
+    found = store.starting_with(path, limit=1) if store else _match(path)
+    return next((file for file in found if file.path == path), None)
 
 
 def open_file(path: str) -> IO[bytes]:
-    if s3.is_s3(path):
-        return s3.open_file(path)
+    if store := store_of(path):
+        return open_object(store, path)
     return FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
 
 
 def read(path: str, start: int = 0, end: int | None = None) -> bytes:
-    if s3.is_s3(path):
-        return s3.read(path, start, end)
+    if store := store_of(path):
+        return store.read(path, start, end) if end is None or start < end else b""
     with open_file(path) as file:
         file.seek(start)
         return file.read() if end is None else file.read(end - start)
@@ -78,8 +113,8 @@ def read_json(path: str) -> Any:
 @contextmanager
 def create(path: str) -> Iterator[IO[bytes]]:
     """Writes under a private name and then renames, so that retried and concurrent writers are harmless."""
-    if s3.is_s3(path):
-        with s3.create(path) as file:
+    if store := store_of(path):  # a store publishes an upload whole, so it needs no private name
+        with create_object(store, path) as file:
             yield file
             _check_change.get()(path)
         return
@@ -95,11 +130,7 @@ def create(path: str) -> Iterator[IO[bytes]]:
 
 
 def write(path: str, content: bytes | pa.Buffer) -> None:
-    # Cloud Storage publishes a single upload whole, so it needs no private name.
-    if direct := path.startswith("gs://"):
-        _check_change.get()(path)
-    opened = FileSystems.create(path, compression_type="uncompressed") if direct else create(path)
-    with opened as file:
+    with create(path) as file:
         file.write(content)
 
 
@@ -117,22 +148,26 @@ def rename(source: str, target: str) -> None:
     if is_local(target):
         Path(target).parent.mkdir(parents=True, exist_ok=True)
         Path(source).replace(target)
-    elif s3.is_s3(target):
-        s3.rename(source, target)
+    elif store := store_of(target):
+        store.copy(source, target)
+        store.delete(source)
     else:
         FileSystems.rename([source], [target])
 
 
 def delete(paths: Iterable[str]) -> None:
-    _delete_present([path for path in paths if exists(path)])
+    """In the order given. They may be absent."""
+    for path in filter(exists, paths):
+        _delete_present([path])
 
 
 def _delete_present(paths: list[str]) -> None:
     if not paths:
         return
     _check_change.get()(paths[0])
-    if s3.is_s3(paths[0]):
-        s3.delete(paths)
+    if store := store_of(paths[0]):
+        with ThreadPoolExecutor(_DELETERS) as deleters:
+            list(deleters.map(store.delete, paths))
     else:
         FileSystems.delete(paths)
 
@@ -158,10 +193,11 @@ def under(folder: str) -> list[FileMetadata]:
 
 
 def _match(pattern: str) -> list[FileMetadata]:
-    if not s3.is_s3(pattern):
+    if not (store := store_of(pattern)):
         return FileSystems.match([pattern])[0].metadata_list
     wanted = re.compile(FileSystem.translate_pattern(pattern))
-    return [file for file in s3.starting_with(re.split(r"[*?\[]", pattern)[0]) if wanted.match(file.path)]
+    found = store.starting_with(re.split(r"[*?\[]", pattern)[0])
+    return [file for file in found if wanted.match(file.path) and not file.path.endswith(_FOLDER_MARKERS)]
 
 
 def find(pattern: str) -> list[FileMetadata]:

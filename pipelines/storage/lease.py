@@ -9,13 +9,11 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
 
 from pipelines.progress import LOG
-from pipelines.storage import s3
-from pipelines.storage.beam_internals import file_system_options
+from pipelines.storage.store import Store
 
 RENEW_SECONDS, EXPIRY_SECONDS = 5.0, 60.0
 
@@ -24,70 +22,9 @@ class LeaseTaken(Exception):
     """A living process holds the lease."""
 
 
-class Cell(Protocol):
-    """An object that can be replaced on the condition that nobody else has replaced it."""
-
-    def get(self) -> tuple[bytes, str] | None:
-        """Its content and version."""
-
-    def put(self, content: bytes, version: str | None) -> str | None:
-        """The new version, or None if `version` is out of date. No version stands for no object."""
-
-
-class S3Cell:
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    def get(self) -> tuple[bytes, str] | None:
-        try:
-            with s3.request(self._path) as (client, address):
-                found = client.get_object(**address)
-                return found["Body"].read(), found["ETag"]
-        except FileNotFoundError:
-            return None
-
-    def put(self, content: bytes, version: str | None) -> str | None:
-        condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
-        try:
-            with s3.request(self._path) as (client, address):
-                return client.put_object(**address, Body=content, **condition)["ETag"]
-        except (FileExistsError, FileNotFoundError):
-            return None
-
-
-class GcsCell:
-    def __init__(self, path: str) -> None:
-        from apache_beam.io.gcp import gcsio
-
-        bucket, self._name = gcsio.parse_gcs_path(path)
-        self._bucket = gcsio.GcsIO(pipeline_options=file_system_options()).client.bucket(bucket)
-
-    def get(self) -> tuple[bytes, str] | None:
-        from google.api_core.exceptions import NotFound
-
-        blob = self._bucket.blob(self._name)
-        try:
-            return blob.download_as_bytes(), str(blob.generation)
-        except NotFound:
-            return None
-
-    def put(self, content: bytes, version: str | None) -> str | None:
-        from google.api_core.exceptions import PreconditionFailed
-
-        blob = self._bucket.blob(self._name)
-        try:
-            blob.upload_from_string(content, if_generation_match=int(version or 0))
-        except PreconditionFailed:
-            return None
-        return str(blob.generation)
-
-
-CELLS: dict[str, Callable[[str], Cell]] = {"s3": S3Cell, "gs": GcsCell}
-
-
 class Lease:
-    def __init__(self, cell: Cell) -> None:
-        self._cell, self._writing = cell, threading.Lock()
+    def __init__(self, store: Store, path: str) -> None:
+        self._store, self._path, self._writing = store, path, threading.Lock()
         self._holder = f"{socket.gethostname()} process {os.getpid()} {uuid.uuid4().hex[:8]}"
         self._version: str | None = None
 
@@ -111,7 +48,7 @@ class Lease:
             raise LeaseTaken
 
     def _acquire(self) -> None:
-        seen = self._cell.get()
+        seen = self._get()
         if holder := _holder_in(seen):
             LOG.info(
                 "Waiting up to %.0f s to see whether the lock's holder, %s, is alive", EXPIRY_SECONDS, holder
@@ -119,7 +56,7 @@ class Lease:
         deadline = time.monotonic() + EXPIRY_SECONDS
         while _holder_in(seen) and time.monotonic() < deadline:
             time.sleep(RENEW_SECONDS / 5)
-            earlier, seen = seen, self._cell.get()
+            earlier, seen = seen, self._get()
             if seen != earlier and _holder_in(seen):
                 raise LeaseTaken
         self._version = seen[1] if seen else None
@@ -138,12 +75,25 @@ class Lease:
         # S3's versions are hashes of the content, so each write must differ from the last.
         content = json.dumps({"holder": holder, "write": uuid.uuid4().hex}).encode()
         with self._writing:
-            version = self._cell.put(content, self._version)
+            version = self._put(content, self._version)
             # A write of ours may have landed although its answer was lost.
-            if not version and _holder_in(seen := self._cell.get()) == self._holder and seen:
-                version = self._cell.put(content, seen[1])
+            if not version and _holder_in(seen := self._get()) == self._holder and seen:
+                version = self._put(content, seen[1])
             self._version = version or self._version
             return bool(version)
+
+    def _get(self) -> tuple[bytes, str] | None:
+        try:
+            return self._store.read_version(self._path)
+        except FileNotFoundError:
+            return None
+
+    def _put(self, content: bytes, version: str | None) -> str | None:
+        """The new version, or None if another process has written since `version`."""
+        try:
+            return self._store.replace_version(self._path, content, version)
+        except (FileExistsError, FileNotFoundError):
+            return None
 
 
 def _holder_in(seen: tuple[bytes, str] | None) -> str | None:

@@ -10,7 +10,7 @@ from filelock import AcquireReturnProxy, FileLock, Timeout
 from llp_core.errors import InputError
 from pipelines.progress import LOG
 from pipelines.storage import files
-from pipelines.storage.lease import CELLS, Lease, LeaseTaken
+from pipelines.storage.lease import Lease, LeaseTaken
 
 LOCK = ".lock"
 
@@ -26,8 +26,8 @@ def locked(folder: str) -> Iterator[Callable[[], None]]:
         if files.is_local(folder):
             with _acquire_on_disk(folder):
                 yield lambda: None
-        elif scheme in CELLS:
-            with (lease := Lease(CELLS[scheme](path))).held():
+        elif store := files.store_of(folder):
+            with (lease := Lease(store, path)).held():
                 yield lease.renew
         else:
             _check_scheme(folder)

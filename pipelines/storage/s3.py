@@ -1,148 +1,110 @@
-"""S3 through one shared client, set up from Beam's options.
+"""Amazon S3 and the stores like it, set up from Beam's options."""
 
-Beam's own S3 file system builds a client for every call, reads 16 MB for any range however short, and retries
-a wrong endpoint for many minutes. A run makes hundreds of small calls.
-"""
-
-import copy
 import errno
-import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from tempfile import SpooledTemporaryFile
-from typing import IO, Any
+from typing import IO
 
 from apache_beam.io.aws import s3io
 from apache_beam.io.filesystem import FileMetadata
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from llp_core.errors import InputError
-from pipelines.storage.beam_internals import file_system_options
+from pipelines.storage.store import Store, bucket_and_name, no_bucket
 
-_UPLOAD_MEMORY, _READ_BUFFER = 32 << 20, 1 << 20
-_shared: tuple[PipelineOptions | None, Any] | None = None
+_BODY_ATTEMPTS = 4
+_SINGLE_UPLOAD = 64 << 20
+_ERRORS = {403: errno.EACCES, 404: errno.ENOENT, 409: errno.EEXIST, 412: errno.EEXIST}
 
 
-def is_s3(path: str) -> bool:
-    return path.startswith("s3://")
+class S3(Store):
+    def __init__(self, options: PipelineOptions) -> None:
+        if not s3io.BOTO3_INSTALLED:
+            raise InputError('s3:// paths need boto3. In the genbags folder, run: pip install ".[s3]"')
+        self._client = s3io.S3IO(options=options).client.client
+
+    def starting_with(self, prefix: str, limit: int | None = None) -> Iterator[FileMetadata]:
+        bucket, name = bucket_and_name(prefix)
+        paging = {"MaxItems": limit, "PageSize": limit}
+        with _errors_of_a_file(prefix):
+            paginator = self._client.get_paginator("list_objects_v2")
+            for page in paginator.paginate(Bucket=bucket, Prefix=name, PaginationConfig=paging):
+                for one in page.get("Contents", ()):
+                    yield FileMetadata(
+                        f"s3://{bucket}/{one['Key']}", one["Size"], one["LastModified"].timestamp()
+                    )
+
+    def size(self, path: str) -> int:
+        with _errors_of_a_file(path):
+            return self._client.head_object(**_address(path))["ContentLength"]
+
+    def read(self, path: str, start: int, end: int | None) -> bytes:
+        span = {"Range": f"bytes={start}-{'' if end is None else end - 1}"} if start or end else {}
+        with _errors_of_a_file(path):
+            try:
+                return self._get(path, **span)[0]
+            except self._client.exceptions.ClientError as error:
+                if error.response["Error"].get("Code") == "InvalidRange":
+                    return b""
+                raise
+
+    def upload(self, path: str, content: IO[bytes], size: int) -> None:
+        with _errors_of_a_file(path):
+            if size <= _SINGLE_UPLOAD:
+                self._client.put_object(**_address(path), Body=content)
+            else:
+                self._client.upload_fileobj(content, **_address(path))
+
+    def copy(self, source: str, target: str) -> None:
+        with _errors_of_a_file(source):
+            self._client.copy(_address(source), **_address(target))
+
+    def delete(self, path: str) -> None:
+        with _errors_of_a_file(path):
+            self._client.delete_object(**_address(path))
+
+    def read_version(self, path: str) -> tuple[bytes, str]:
+        with _errors_of_a_file(path):
+            return self._get(path)
+
+    def replace_version(self, path: str, content: bytes, version: str | None) -> str:
+        condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
+        with _errors_of_a_file(path):
+            return self._client.put_object(**_address(path), Body=content, **condition)["ETag"]
+
+    def _get(self, path: str, **span: str) -> tuple[bytes, str]:
+        """boto3 retries a request until its answer begins, but not a body that then breaks off."""
+        from botocore.exceptions import HTTPClientError, IncompleteReadError
+
+        for _ in range(_BODY_ATTEMPTS):
+            answer = self._client.get_object(**_address(path), **span)
+            try:
+                return answer["Body"].read(), answer["ETag"]
+            except (HTTPClientError, IncompleteReadError) as error:
+                failure = error
+        raise ConnectionError(f"{path}: the download broke off {_BODY_ATTEMPTS} times: {failure}")
+
+
+def _address(path: str) -> dict[str, str]:
+    return dict(zip(("Bucket", "Key"), bucket_and_name(path), strict=True))
 
 
 @contextmanager
-def request(path: str) -> Iterator[tuple[Any, dict[str, str]]]:
-    """The client and the object's address, with boto's errors turned into those of a file."""
-    client = _beam_client().client
+def _errors_of_a_file(path: str) -> Iterator[None]:
     from botocore import exceptions
 
-    bucket, _, key = path.removeprefix("s3://").partition("/")
     try:
-        yield client, {"Bucket": bucket, "Key": key}
+        yield
     except exceptions.ClientError as error:
-        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
         if error.response["Error"].get("Code") == "NoSuchBucket":
-            raise InputError(
-                f"{path}: there is no bucket {bucket!r}. Create it, or check its name."
-            ) from None
-        kinds = {403: errno.EACCES, 404: errno.ENOENT, 409: errno.EEXIST, 412: errno.EEXIST}
-        raise OSError(kinds.get(status, errno.EIO), str(error), path) from None
+            raise no_bucket(path) from None
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        raise OSError(_ERRORS.get(status, errno.EIO), str(error), path) from None
     except exceptions.ParamValidationError:
         raise InputError(f"{path} is not of the form s3://bucket/name.") from None
     except exceptions.NoCredentialsError:
         raise PermissionError(
             f"{path}: no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         ) from None
-    except exceptions.ConnectionError as error:
+    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         raise ConnectionError(f"{path}: {error}") from None
-
-
-def exists(path: str) -> bool:
-    try:
-        with request(path) as (client, address):
-            return bool(address["Key"] and client.head_object(**address))
-    except FileNotFoundError:
-        return False
-
-
-def open_file(path: str) -> IO[bytes]:
-    if not exists(path):
-        raise FileNotFoundError(errno.ENOENT, "No such object", path)
-    # Beam's client holds the position of one download, so each file gets a shallow copy.
-    client = copy.copy(_beam_client())
-    return s3io.S3IO(client).open(path, "rb", _READ_BUFFER)
-
-
-def read(path: str, start: int, end: int | None) -> bytes:
-    if end is not None and end <= start:
-        return b""
-    span = {"Range": f"bytes={start}-{'' if end is None else end - 1}"} if start or end else {}
-    with request(path) as (client, address):
-        try:
-            return client.get_object(**address, **span)["Body"].read()
-        except client.exceptions.ClientError as error:
-            if error.response["Error"].get("Code") == "InvalidRange":
-                return b""
-            raise
-
-
-@contextmanager
-def create(path: str) -> Iterator[IO[bytes]]:
-    """The object appears whole once the block has ended well."""
-    with SpooledTemporaryFile(_UPLOAD_MEMORY) as file:
-        yield _KeptOpen(file)  # type: ignore[misc]
-        file.seek(0)
-        with request(path) as (client, address):
-            client.upload_fileobj(file, **address)
-
-
-def rename(source: str, target: str) -> None:
-    with request(source) as (_, old), request(target) as (client, new):
-        client.copy(old, **new)
-        client.delete_object(**old)
-
-
-def delete(paths: Iterable[str]) -> None:
-    for path in paths:
-        with request(path) as (client, address):
-            client.delete_object(**address)
-
-
-def starting_with(prefix: str) -> list[FileMetadata]:
-    """Without the empty objects that consoles make to stand for folders."""
-    with request(prefix) as (client, address):
-        pages = client.get_paginator("list_objects_v2").paginate(
-            Bucket=address["Bucket"], Prefix=address["Key"]
-        )
-        return [
-            FileMetadata(
-                f"s3://{address['Bucket']}/{one['Key']}", one["Size"], one["LastModified"].timestamp()
-            )
-            for page in pages
-            for one in page.get("Contents", ())
-            if not one["Key"].endswith("/")
-        ]
-
-
-class _KeptOpen(io.RawIOBase):
-    """Arrow closes the file that it writes to, which would discard a temporary one."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    def write(self, content: Any) -> int:
-        return self._file.write(content)
-
-    def tell(self) -> int:
-        return self._file.tell()
-
-    def writable(self) -> bool:
-        return True
-
-
-def _beam_client() -> Any:
-    """Beam's options are replaced, never changed, so one client lasts as long as they do."""
-    global _shared
-    options = file_system_options()
-    if not s3io.BOTO3_INSTALLED:
-        raise InputError('s3:// paths need boto3. In the genbags folder, run: pip install ".[s3]"')
-    if not _shared or _shared[0] is not options:
-        _shared = options, s3io.S3IO(options=options or PipelineOptions([])).client
-    return _shared[1]

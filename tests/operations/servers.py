@@ -49,11 +49,15 @@ def assert_on_loopback(pid):
 
 @contextmanager
 def server(command, port, log, **options):
-    """Runs `command` until the block ends, and then ends it with its children."""
+    """Runs `command` until the block ends, and then ends it with its children. `port` may be None."""
     with log.open("w") as output:
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
     try:
-        wait_for(lambda: process.poll() is not None or port in [one.port for one in listening(process.pid)])
+        wait_for(
+            lambda: (
+                process.poll() is not None or any(port in (None, one.port) for one in listening(process.pid))
+            )
+        )
         assert process.poll() is None, log.read_text()
         assert_on_loopback(process.pid)
         yield process

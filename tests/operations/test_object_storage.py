@@ -21,49 +21,15 @@ from pipelines.stages.predict import predict
 from pipelines.storage import files, lease
 from pipelines.storage.lock import locked
 from tests.operations.months import config_in, month_rows, write_months
-from tests.operations.servers import SERVICES, assert_on_loopback, free_ports, installed, server
+from tests.operations.servers import SERVICES
+from tests.operations.stores import KEY, SECRET, exercise_files, s3_server
 
 pytestmark = SERVICES
-KEY, SECRET = "test-key", "test-secret"
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    """A boto3 client. This process and its children know of no other store, and of no other credentials."""
-    weed, folder = installed("seaweedfs/bin/weed"), tmp_path_factory.mktemp("store")
-    import boto3
-
-    identity = {
-        "name": "test",
-        "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
-        "actions": ["Admin"],
-    }
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = [weed, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
-    command += [f"-dir={folder}", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=64"]
-    command += ["-volume.max=32", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]
-    command += [f"-{name}={port}" for name, port in ports.items()]
-    with (
-        pytest.MonkeyPatch.context() as patch,
-        server(command, ports["s3.port"], folder / "log", cwd=folder) as weed,
-    ):
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        for name, value in {
-            "ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
-            "ACCESS_KEY_ID": KEY,
-            "SECRET_ACCESS_KEY": SECRET,
-            "DEFAULT_REGION": "us-east-1",
-            "EC2_METADATA_DISABLED": "true",
-            "CONFIG_FILE": os.devnull,
-            "SHARED_CREDENTIALS_FILE": os.devnull,
-        }.items():
-            patch.setenv(f"AWS_{name}", value)
-        client = boto3.Session().client("s3")
-        client.create_bucket(Bucket="bucket")
-        assert_on_loopback(weed.pid)
+    with s3_server(tmp_path_factory.mktemp("store")) as client:
         yield client
 
 
@@ -85,30 +51,7 @@ def upload(store, folder, remote):
 
 
 def test_files_behave_as_on_a_disk(remote, tmp_path):
-    def exercise(folder):
-        for name, content in {
-            "a/1.csv": b"0123456789",
-            "a/_SUCCESS": b"",
-            "a/b/2.csv": b"x",
-            "ab.csv": b"y",
-        }.items():
-            files.write(f"{folder}/{name}", content)
-        with pytest.raises(ZeroDivisionError), files.create(f"{folder}/half") as file:
-            file.write(b"begun")
-            file.write(1 / 0)
-        with pytest.raises(FileNotFoundError):
-            files.read(f"{folder}/absent")
-        files.rename(f"{folder}/ab.csv", f"{folder}/ac.csv")
-        found = [
-            [file.path.removeprefix(folder) for file in files.find(f"{folder}/{pattern}")]
-            for pattern in ("a", "a/", "a/*.csv", "*.csv", "a/1.csv", "a/1")
-        ]
-        parts = [files.read(f"{folder}/a/1.csv", *span) for span in ((2, 5), (8, 99), (4,), (3, 3), (10, 12))]
-        names = files.names_in(folder)
-        files.delete_folder(f"{folder}/a")
-        return found, parts, names, files.names_in(folder)
-
-    assert exercise(remote) == exercise(str(tmp_path))
+    assert exercise_files(remote) == exercise_files(str(tmp_path))
 
 
 def test_retraining_and_scoring_give_what_they_give_on_a_disk(store, remote, tmp_path):
