@@ -162,7 +162,7 @@ class Encoding(_Stored):
     @classmethod
     def _from_version_1(cls, raw: Any) -> Any:
         """Its only side table was the item table, which listed the keys itself."""
-        if not isinstance(raw.get("items"), dict) or "ids" not in raw["items"]:
+        if not isinstance(raw, dict) or not isinstance(raw.get("items"), dict) or "ids" not in raw["items"]:
             return raw
         items = dict(raw["items"])
         return raw | {

@@ -27,7 +27,7 @@ def add_side_tables(
     read = [join.read(features=join.table.has_features) for join in joins]
     uses = Counter({*config.features.texts, *config.features.numbers})
     uses.update(name for lines in read for name in set(lines.table.features))
-    tables, warnings = [], []
+    tables, warnings = [], list[str]()
     for position, (join, lines) in enumerate(zip(joins, read, strict=True)):
         rows = _rows_by_line(join, lines, [tally.side_keys[position] for tally in tallies], warnings)
         if lines.table.features:

@@ -68,7 +68,7 @@ class Movies(Join):
         movies, *genome = (file.path for file in self.files())
         listing = _listing(movies)
         ids, genres = listing[_KEY].combine_chunks(), listing["genres"].combine_chunks()
-        vectors = {}
+        vectors: dict[str, np.ndarray] = {}
         if features and self.table.vector:
             ids, vectors = _genome(*genome) if genome else (ids, _genre_flags(genres))
         elif genome:

@@ -20,9 +20,12 @@ from pipelines.config.sections import Data, SideTable
 from pipelines.sources import cells
 from pipelines.sources.blocks import read_block
 from pipelines.sources.planning import layout_of, plan_serially
-from pipelines.sources.source import InputFile, Request, Source, list_files, plain_name
+from pipelines.sources.source import InputFile, Request, Source, Task, list_files, plain_name
 from pipelines.storage import files
 
+_NUMBER = r"^[-+$€£]*[\d.,' ]*\d([eE][-+]?\d+)? ?[%$€£]?$"
+_CODE = r"^0\d+$|^\d+\.\d\d?\.\d+$"
+"""Digits that are no number: a leading zero, a date or a version."""
 _reading = threading.Lock()
 
 
@@ -65,13 +68,7 @@ class Join:
         if features:
             table = self._expanded() if self.table.lists_columns else self._guessed()
         source = self._source(table)
-        tasks = plan_serially(self.files(), source)
-        lines = sum(piece.lines for task in tasks for piece in task.pieces)
-        if (size := lines * len(source.request.file_columns)) > limits.SIDE_CELLS:
-            raise InputError(
-                f"{self.key} has {size:,} cells in use; the limit is {limits.SIDE_CELLS:,}. List fewer "
-                "columns, or join the table to the rows beforehand."
-            )
+        tasks = self._tasks(source)
         blocks = [read_block(task, source) for task in tasks]
         if not sum(block.columns.rows for block in blocks):
             raise InputError(f"{self.key}.path holds no lines.")
@@ -96,6 +93,16 @@ class Join:
                 f"repeat one. Keep one line for each key, or add a column to {self.key}.keys."
             )
         return Lines(keys.values, columns, table)
+
+    def _tasks(self, source: Source) -> list[Task]:
+        tasks = plan_serially(self.files(), source)
+        lines = sum(piece.lines for task in tasks for piece in task.pieces)
+        if (size := lines * len(source.request.file_columns)) > limits.SIDE_CELLS:
+            raise InputError(
+                f"{self.key} has {size:,} cells in use; the limit is {limits.SIDE_CELLS:,}. List fewer "
+                "columns, or join the table to the rows beforehand."
+            )
+        return tasks
 
     def _source(self, table: SideTable) -> Source:
         def asked(*kinds: str) -> dict[str, str]:
@@ -136,15 +143,13 @@ class Join:
             raise InputError(f"{self.key}.path has no column but the keys.")
         source = replace(self._source(self.table), request=Request(verbatim=dict.fromkeys(names, self.key)))
         numbers, values, codes = np.zeros((3, len(names)), np.int64)
-        for task in plan_serially(self.files(), source):
+        for task in self._tasks(source):
             for place, column in enumerate(read_block(task, source).verbatim.values()):
                 distinct = pc.utf8_trim_whitespace(pc.unique(column).drop_null())
                 distinct = distinct.filter(pc.invert(pc.is_in(distinct, pa.array(cells.MISSING_NUMBERS))))
                 values[place] += len(distinct)
-                numbers[place] += cells.matches(
-                    distinct, r"^[-+$€£]*[\d.,' ]*\d([eE][-+]?\d+)? ?[%$€£]?$"
-                ).sum()
-                codes[place] += cells.matches(distinct, r"^0\d+$|^\d+\.\d+\.\d+$").sum()
+                numbers[place] += cells.matches(distinct, _NUMBER).sum()
+                codes[place] += cells.matches(distinct, _CODE).sum()
         is_numeric = (2 * numbers > values) & (codes == 0)
         kinds = {"standardised": np.array(names)[is_numeric], "categorical": np.array(names)[~is_numeric]}
         return self.table.model_copy(update={kind: tuple(found.tolist()) for kind, found in kinds.items()})

@@ -7,13 +7,18 @@ import pytest
 
 from llp_core.data.loading import design_of, load_bags
 from llp_core.encoding.columns import Columns, Text
+from llp_core.encoding.encoders import Encoding
 from llp_core.errors import InputError
 from llp_core.models.network import Network
 from pipelines.config.sections import Data, SideTable
+from pipelines.prepare.output import Prepared
+from pipelines.retraining.retrain import retrain
 from pipelines.retraining.warm_start import carry_over
+from pipelines.runs.registry import read_index
 from pipelines.sources.side_tables import Join
 from pipelines.stages.predict import predict
 from pipelines.stages.run import run_all
+from tests.operations.months import EFFECTS, config_in, write_months
 from tests.pipeline.running import config_for, prepared_from, saved
 
 RANDOM = np.random.default_rng(1)
@@ -80,7 +85,8 @@ def test_side_tables_encode_as_a_join_would(shop, tmp_path):
 def test_predict_and_the_saved_model_need_only_the_keys(shop, tmp_path, caplog):
     from llp_core.tensors.framework import tf
 
-    settings = ("train.optimiser=streaming", f"evaluate.path={tmp_path}/joined/rows.csv")
+    train = "train={method: joint, optimiser: streaming, epochs: 3, min_steps: 60, learning_rate: 0.05}"
+    settings = (train, f"evaluate.path={tmp_path}/joined/rows.csv")
     side, joined = side_and_joined(shop, tmp_path, *settings)
     auc = run_all(side, tmp_path / "side")["auc"]
     assert auc == pytest.approx(run_all(joined, tmp_path / "flat")["auc"], abs=0.002)
@@ -131,6 +137,38 @@ def test_a_warm_start_scores_as_before_under_a_refitted_side_table(shop, tmp_pat
         network.logits(old.encode(columns), before),
         atol=1e-4,
     )
+
+
+@pytest.mark.slow
+def test_retraining_takes_the_newest_windows_side_table(tmp_path):
+    write_months(tmp_path, [1, 2])
+    for month, unit in ((1, 1), (2, 1.1)):
+        saved(
+            pd.DataFrame({"kind": [*EFFECTS], "effect": unit * pd.Series([*EFFECTS.values()])}),
+            tmp_path / f"{month}.csv",
+        )
+    side = f"features.side_tables=[{{path: '{tmp_path}/{{window:%-m}}.csv', keys: [kind]}}]"
+    config = config_in(tmp_path, "features.categorical=[]", side, "retrain.warm_start=true")
+    for window in ("2026-01", "2026-02"):
+        retrain(config, tmp_path / "registry", window)
+    assert read_index(str(tmp_path / "registry")).current == 2
+    item_table = np.load(tmp_path / "registry/windows/2026-02-01/items.npy")
+    (scale,) = Prepared.open(str(tmp_path / "registry/windows/2026-02-01")).encoding[0].scales
+    np.testing.assert_allclose(
+        item_table[:4, 0] * scale.deviation + scale.mean, [-2.2, -0.77, 0.77, 2.2], atol=1e-5
+    )
+
+
+def test_an_item_table_of_format_version_1_encodes_as_before():
+    items = {"column": "film", "ids": ["7", "9"], "score_names": ["tag a"]}
+    encoding = Encoding.model_validate({"slotted": [], "standardised": [], "items": items})
+    features = encoding.encode(Columns(3, {"film": Text.of(pa.array(["9", "8", "7"]))}, {}))
+    assert design_of(features, encoding.space(np.array([[-0.5], [0.5], [0]]))).tolist() == [
+        [0.5],
+        [0],
+        [-0.5],
+    ]
+    assert (encoding.feature_names(), encoding.unseen(features)) == (["tag a"], {"film": 1})
 
 
 def read_side(tmp_path, text, **settings):
