@@ -1,0 +1,101 @@
+"""Matrices with a square block for each pair of groups, as several outputs need.
+
+Output k of group g stands at position g * outputs + k. With one output a block is a number.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from llp_core.data.problem import Matrix, dense
+
+_DENSE_ENTRIES = 1 << 22
+_DENSE_SHARE = 0.05
+
+
+def fastest(matrix: Matrix) -> Matrix:
+    """Dense if it is well filled and not huge, because sparse products of such matrices are slow."""
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    entries = matrix.shape[0] * matrix.shape[1]
+    return (
+        matrix.toarray() if _DENSE_SHARE * entries < matrix.nnz and entries < 4 * _DENSE_ENTRIES else matrix
+    )
+
+
+def side_by_side(left: Matrix, right: Matrix) -> Matrix:
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        return np.hstack([left, right])
+    return fastest(sparse.hstack([sparse.csr_array(left), sparse.csr_array(right)], "csr"))
+
+
+def scaled_columns(matrix: Matrix, factors: np.ndarray) -> Matrix:
+    return matrix * factors if isinstance(matrix, np.ndarray) else matrix @ sparse.diags_array(factors)
+
+
+def per_output(matrix: Matrix, outputs: int) -> sparse.csr_array:
+    """Each entry times the identity."""
+    rows = sparse.csr_array(matrix)
+    if outputs == 1:
+        return rows
+    return sparse.kron(rows, sparse.eye_array(outputs), "coo").tocsr()
+
+
+def times_blocks(matrix: sparse.sparray, blocks: np.ndarray) -> sparse.csr_array:
+    """Each entry of `matrix` [groups, rows] times its row's block, from [rows, outputs, outputs]."""
+    matrix, outputs = sparse.csr_array(matrix), blocks.shape[1]
+    entries = matrix.data[:, None, None] * blocks[matrix.indices]
+    shape = (matrix.shape[0] * outputs, matrix.shape[1] * outputs)
+    if outputs == 1:
+        return sparse.csr_array((entries.ravel(), matrix.indices, matrix.indptr), shape)
+    return sparse.bsr_array((entries, matrix.indices, matrix.indptr), shape).tocsr()
+
+
+def sum_blocks(matrix: sparse.sparray, blocks: np.ndarray) -> np.ndarray:
+    """[groups, outputs, outputs]: the sum of the blocks of each group's rows."""
+    outputs = blocks.shape[1]
+    return (matrix @ blocks.reshape(len(blocks), outputs**2)).reshape(-1, outputs, outputs)
+
+
+def block_diagonal(blocks: np.ndarray) -> sparse.csr_array:
+    groups, outputs, _ = blocks.shape
+    columns = np.repeat(np.arange(groups * outputs).reshape(groups, outputs), outputs, axis=0).ravel()
+    starts = np.arange(groups * outputs + 1) * outputs
+    return sparse.csr_array((blocks.ravel(), columns, starts), (groups * outputs, groups * outputs))
+
+
+def diagonals(blocks: np.ndarray) -> np.ndarray:
+    return np.einsum("gkk->gk", blocks)
+
+
+def plus_diagonal(blocks: np.ndarray, added: np.ndarray) -> np.ndarray:
+    return blocks + added[:, :, None] * np.eye(blocks.shape[1])
+
+
+def inverses(blocks: np.ndarray) -> np.ndarray:
+    return 1 / blocks if blocks.shape[1] == 1 else np.linalg.inv(blocks)
+
+
+def positions(groups: np.ndarray, outputs: int) -> np.ndarray:
+    """Of all the outputs of these groups."""
+    return (groups[:, None] * outputs + np.arange(outputs)).ravel()
+
+
+def row_slices(rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows that are few enough to hold densely."""
+    step = max(_DENSE_ENTRIES // max(width, 1), 1)
+    return (slice(first, first + step) for first in range(0, rows, step))
+
+
+def cross(left: Matrix, right: Matrix) -> np.ndarray:
+    """left' right, for tall matrices. Dense runs of rows are many times faster than a sparse product."""
+    product = np.zeros((left.shape[1], right.shape[1]))
+    for rows in row_slices(left.shape[0], max(product.shape)):
+        product += dense(left[rows]).T @ dense(right[rows])
+    return product
+
+
+def row_products(left: Matrix, right: Matrix) -> np.ndarray:
+    """The diagonal of left right'."""
+    return (left * right).sum(axis=1)

@@ -1,0 +1,130 @@
+"""From the sums of a pass over the rows to a table of subgroups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse, special
+
+from llp_core.errors import InputError
+from llp_core.inference.bounds import subgroup_bounds, true_range
+from llp_core.inference.observed import Observed
+from llp_core.inference.posterior import Posterior
+from llp_core.inference.sums import Chunk, SubgroupSums
+from llp_core.inference.tilting import tilted_totals
+from llp_core.inference.uncertainty import Relation, uncertainty
+
+FRAGILE_GAP = 0.15
+"""The distance from the neighbourhood estimate that matters, in logits at the overall rate."""
+_MANY_TOTALS, _TOLERANCES = 3000, (1e-3, 3e-2)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """`rows` is [subgroups], and the others are [subgroups, outputs]."""
+
+    rows: np.ndarray
+    rate: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    bound_low: np.ndarray
+    bound_high: np.ndarray
+    neighbourhood: np.ndarray
+    fragile: np.ndarray
+    sensitivity: np.ndarray
+    """The standard deviation of the weakest hidden effect of bags that could erase the difference between
+    this subgroup and all the rows. It is infinite where the bounds rule that out."""
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"The level is {level}. Give a number between 0 and 1, such as 0.9.")
+
+
+def estimate_subgroups(
+    posterior: Posterior,
+    subgroups: SubgroupSums,
+    chunks: Iterable[Chunk] | None,
+    level: float = 0.9,
+    relation: Relation = "feature",
+) -> Estimates:
+    """Every subgroup must have some weight.
+
+    Args:
+        chunks: The rows that the totals count, to be read several times. None where `subgroups` are of other
+            rows, which only the model speaks for.
+    """
+    check_level(level)
+    sums, sizes, labels = posterior.sums, subgroups.sizes[:, None], (0.0, 1.0)
+    mean = sums.predicted.sum(axis=0) / sums.sizes.sum()
+    constant = Chunk(_link(mean)[None], sparse.csr_array((0, 1)), np.zeros(1, int), np.ones(1))
+    if chunks is None:
+        modelled, neighbourhood = subgroups.predicted, sizes * mean
+    else:
+        modelled = _given_totals(chunks, posterior, posterior.observed, len(subgroups))
+        bag_sizes = sums.sizes[:, None]
+        alike = Observed.of(posterior.totals, bag_sizes * mean, bag_sizes[:, None] * constant.derivatives)
+        neighbourhood = _given_totals(_Alike(chunks, constant.logits), posterior, alike, len(subgroups))
+
+    least, most, whole = subgroup_bounds(
+        subgroups, sums.sizes, true_range(posterior.totals), posterior.layers, labels
+    )
+    variance, correction, exposure = uncertainty(posterior, subgroups, relation)
+    rate = _within((modelled + correction) / sizes, least, most)
+    neighbourhood = _within(neighbourhood / sizes, least, most)
+    margin = special.ndtri((1 + level) / 2) * np.sqrt(variance) / sizes
+    low, high = _interval(rate, margin, least, most, sizes)
+
+    gap = np.abs(rate - neighbourhood)
+    fragile = (gap > FRAGILE_GAP * constant.derivatives[0].diagonal()) & (gap > margin) & ~whole[:, None]
+    overall = (sizes * rate).sum(axis=0) / sizes.sum()
+    possible = (least <= overall) & (overall <= most) & (exposure > 0)
+    sensitivity = np.divide(
+        sizes * abs(rate - overall), exposure, np.full(rate.shape, np.inf), where=possible
+    )
+    return Estimates(subgroups.sizes, rate, low, high, least, most, neighbourhood, fragile, sensitivity)
+
+
+def _link(mean: np.ndarray) -> np.ndarray:
+    return special.logit(mean) if len(mean) == 1 else np.log(mean)
+
+
+def _given_totals(
+    chunks: Iterable[Chunk], posterior: Posterior, observed: Observed, subgroups: int
+) -> np.ndarray:
+    shifts = observed.shifts[posterior.totals.grouping, None]
+    tolerance = _TOLERANCES[observed.values.size > _MANY_TOTALS]
+    return tilted_totals(chunks, observed, shifts, subgroups, posterior.overlap, tolerance)
+
+
+@dataclass(frozen=True)
+class _Alike:
+    """The same rows, all with the same logits."""
+
+    chunks: Iterable[Chunk]
+    logits: np.ndarray
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return (
+            replace(chunk, logits=np.broadcast_to(self.logits, chunk.logits.shape)) for chunk in self.chunks
+        )
+
+
+def _within(rates: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """Clipped to the bounds. What that takes from one class goes to the others, as they have room."""
+    rates = np.clip(rates, least, most)
+    if rates.shape[1] == 1:
+        return rates
+    missing = 1 - rates.sum(axis=1, keepdims=True)
+    room = np.where(missing > 0, most - rates, rates - least)
+    return rates + room * np.clip(missing / (room.sum(axis=1, keepdims=True) + 1e-300), -1, 1)
+
+
+def _interval(
+    rate: np.ndarray, margin: np.ndarray, least: np.ndarray, most: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """An end that comes within half a row of its bound takes it: a subgroup may well have no positives."""
+    low, high = rate - margin, rate + margin
+    return np.where(low < least + 0.5 / sizes, least, low), np.where(high > most - 0.5 / sizes, most, high)

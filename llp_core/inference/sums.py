@@ -1,0 +1,140 @@
+"""What one pass over the rows gathers. The sums of any chunks merge, in any order, into those of all rows.
+
+A is the matrix of bags by rows, S that of subgroups by rows, X the design, and D holds each row's weight
+times the derivative of its mean in its logits. For classes, D is also the covariance of the row's labels.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from llp_core.data.problem import Matrix
+from llp_core.inference.blocks import per_output, positions, sum_blocks, times_blocks
+from llp_core.models.network import probabilities
+
+_LEAST_DERIVATIVE = 1e-12
+"""Keeps two bags that share a row linked, however sure the model is of that row."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows, as a fitted model sees them."""
+
+    logits: np.ndarray
+    """[rows, outputs]"""
+    membership: sparse.sparray
+    """[bags, rows]. It is empty for rows that the reports do not count."""
+    subgroups: np.ndarray
+    """[rows]: each row's subgroup, numbered from 0."""
+    weights: np.ndarray
+    """[rows]: how many like rows each one stands for."""
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        return probabilities(self.logits)
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        return self.weights[:, None] * self.means
+
+    @cached_property
+    def derivatives(self) -> np.ndarray:
+        """D: [rows, outputs, outputs]."""
+        means = self.means[:, :, None]
+        blocks = means * (np.eye(means.shape[1]) - means.transpose(0, 2, 1)) + _LEAST_DERIVATIVE
+        return self.weights[:, None, None] * blocks
+
+    def indicators(self, subgroups: int) -> sparse.csc_array:
+        """S"""
+        rows = len(self.subgroups)
+        return sparse.csc_array((np.ones(rows), self.subgroups, np.arange(rows + 1)), (subgroups, rows))
+
+    def shared_with_bags(self, groups: sparse.sparray) -> sparse.csr_array:
+        """`groups` D A'"""
+        return times_blocks(groups, self.derivatives) @ per_output(self.membership.T, self.logits.shape[1])
+
+
+@dataclass(frozen=True)
+class _GroupSums:
+    sizes: np.ndarray
+    """[groups]: the rows' weights."""
+    predicted: np.ndarray
+    """[groups, outputs]"""
+    derivatives: np.ndarray
+    """[groups, outputs, outputs]: the sum of D."""
+    response: sparse.csr_array
+    """[groups * outputs, effects * outputs]: the derivative of `predicted` in the effects of the features."""
+    shared: sparse.csr_array
+    """[groups * outputs, bags * outputs]: the sum of D over the rows that a group shares with a bag."""
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def outputs(self) -> int:
+        return self.predicted.shape[1]
+
+    def merge(self, other: Self) -> Self:
+        names = [column.name for column in fields(self)]
+        return replace(self, **{name: getattr(self, name) + getattr(other, name) for name in names})
+
+
+@dataclass(frozen=True)
+class BagSums(_GroupSums):
+    @staticmethod
+    def of(chunk: Chunk, design: Matrix, basis: sparse.csr_array) -> BagSums:
+        """`basis` [width + 1, effects] comes from `prior.effect_basis`."""
+        return BagSums(*_sum_groups(chunk.membership, chunk, design, basis))
+
+
+@dataclass(frozen=True)
+class SubgroupSums(_GroupSums):
+    members: sparse.csr_array
+    """[subgroups, bags]: the weight of the rows that are in both."""
+
+    @staticmethod
+    def of(chunk: Chunk, design: Matrix, basis: sparse.csr_array, subgroups: int) -> SubgroupSums:
+        indicators = chunk.indicators(subgroups)
+        members = times_blocks(indicators, chunk.weights[:, None, None]) @ per_output(chunk.membership.T, 1)
+        return SubgroupSums(*_sum_groups(indicators, chunk, design, basis), members)
+
+    def renumbered(self, numbers: np.ndarray, subgroups: int) -> SubgroupSums:
+        """With subgroup i as `numbers[i]` of so many, so that chunks can each number their own."""
+        move = sparse.csr_array((np.ones(len(self)), (numbers, np.arange(len(self)))), (subgroups, len(self)))
+        move_blocks = per_output(move, self.outputs)
+        return SubgroupSums(
+            move @ self.sizes,
+            move @ self.predicted,
+            sum_blocks(move, self.derivatives),
+            move_blocks @ self.response,
+            move_blocks @ self.shared,
+            move @ self.members,
+        )
+
+    def take(self, subgroups: np.ndarray) -> SubgroupSums:
+        blocks = positions(subgroups, self.outputs)
+        return SubgroupSums(
+            self.sizes[subgroups],
+            self.predicted[subgroups],
+            self.derivatives[subgroups],
+            self.response[blocks],
+            self.shared[blocks],
+            self.members[subgroups],
+        )
+
+
+def _sum_groups(
+    groups: sparse.sparray, chunk: Chunk, design: Matrix, basis: sparse.csr_array
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, sparse.csr_array, sparse.csr_array]:
+    outputs, groups = chunk.logits.shape[1], sparse.csr_array(groups)
+    weighted, derivatives = times_blocks(groups, chunk.derivatives), sum_blocks(groups, chunk.derivatives)
+    by_weight = weighted @ (design if outputs == 1 else per_output(design, outputs))
+    by_intercept = sparse.csr_array(derivatives.reshape(-1, outputs))
+    response = sparse.hstack([sparse.csr_array(by_weight), by_intercept], "csr") @ per_output(basis, outputs)
+    shared = weighted @ per_output(chunk.membership.T, outputs)
+    return groups @ chunk.weights, groups @ chunk.predicted, derivatives, response, shared
