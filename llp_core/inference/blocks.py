@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from llp_core.data.problem import Matrix, dense
+from llp_core.arrays import Matrix, dense
 
 _DENSE_ENTRIES = 1 << 22
 _DENSE_SHARE = 0.05
@@ -28,10 +28,6 @@ def side_by_side(left: Matrix, right: Matrix) -> Matrix:
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         return np.hstack([left, right])
     return fastest(sparse.hstack([sparse.csr_array(left), sparse.csr_array(right)], "csr"))
-
-
-def scaled_columns(matrix: Matrix, factors: np.ndarray) -> Matrix:
-    return matrix * factors if isinstance(matrix, np.ndarray) else matrix @ sparse.diags_array(factors)
 
 
 def per_output(matrix: Matrix, outputs: int) -> sparse.csr_array:

@@ -21,7 +21,11 @@ def true_range(totals: Totals) -> tuple[np.ndarray, np.ndarray]:
     risk = NOISE_RISK / totals.low.size
     slack = (-special.ndtri(risk / 2) * np.sqrt(totals.variance) - np.log(risk) * totals.laplace)[:, None]
     sizes = totals.sizes[:, None]
-    low, high = np.clip(totals.low - slack, 0, sizes), np.clip(totals.high + slack, 0, sizes)
+    # The publisher may have counted more rows than we hold, or fewer, and the difference may hold anything.
+    scale = totals.scale[:, None]
+    extra = sizes / scale - sizes
+    low = np.clip((totals.low - slack) / scale - np.maximum(extra, 0), 0, sizes)
+    high = np.clip((totals.high + slack) / scale - np.minimum(extra, 0), 0, sizes)
     if totals.outputs == 1:
         return low, high
     # A class holds whatever the others do not.

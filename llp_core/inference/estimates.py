@@ -59,7 +59,8 @@ def estimate_subgroups(
     check_level(level)
     sums, sizes, labels = posterior.sums, subgroups.sizes[:, None], (0.0, 1.0)
     mean = sums.predicted.sum(axis=0) / sums.sizes.sum()
-    constant = Chunk(_link(mean)[None], sparse.csr_array((0, 1)), np.zeros(1, int), np.ones(1))
+    family = posterior.totals.family
+    constant = Chunk(family, family.link(mean)[None], sparse.csr_array((0, 1)), np.zeros(1, int), np.ones(1))
     if chunks is None:
         modelled, neighbourhood = subgroups.predicted, sizes * mean
     else:
@@ -85,10 +86,6 @@ def estimate_subgroups(
         sizes * abs(rate - overall), exposure, np.full(rate.shape, np.inf), where=possible
     )
     return Estimates(subgroups.sizes, rate, low, high, least, most, neighbourhood, fragile, sensitivity)
-
-
-def _link(mean: np.ndarray) -> np.ndarray:
-    return special.logit(mean) if len(mean) == 1 else np.log(mean)
 
 
 def _given_totals(

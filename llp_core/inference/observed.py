@@ -9,9 +9,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse, special
+from scipy import linalg, sparse
 
-from llp_core.data.problem import Matrix, dense
+from llp_core.arrays import NUMPY, Matrix, dense
 from llp_core.data.totals import Totals
 from llp_core.inference.blocks import block_diagonal, cross, diagonals, row_products, row_slices
 
@@ -51,10 +51,12 @@ class Observed:
         variances, turn = np.maximum(variances, 0), block_diagonal(axes.transpose(0, 2, 1))
         response = None if fitted_response is None else turn @ fitted_response
         shifts, evident = np.zeros((2, totals.grouping.max() + 1))
-        values, noise = gaussian_observations(totals, predicted, diagonals(derivatives))
-        residuals = (turn @ (values - predicted).ravel()).reshape(values.shape)
-        plain = variances + np.einsum("gki,gk->gi", axes**2, noise)
+        near, own_variances, marginal = predicted, diagonals(derivatives), totals.family.marginal
         for _ in range(_ROUNDS):
+            values, noise = totals.equivalent(near)
+            noise = noise + totals.extra_variance.reshape(len(totals), -1) + _NOISE_FLOOR
+            residuals = (turn @ (values - predicted).ravel()).reshape(values.shape)
+            plain = variances + np.einsum("gki,gk->gi", axes**2, noise)
             spread = plain + shifts[totals.grouping, None] * variances**2
             freedom = 1 - _leverages(response, spread.ravel()).reshape(spread.shape)
             for number in np.unique(totals.grouping):
@@ -62,6 +64,12 @@ class Observed:
                 deviance = _deviance(*(part[own].ravel() for part in (residuals, plain, variances, freedom)))
                 shifts[number] = _SHIFTS[deviance.argmin()]
                 evident[number] = _SHIFTS[np.argmax(deviance < deviance.min() + CLEAR_EVIDENCE)]
+            # A noisy or hidden total is read anew, near where its bag's shift puts the prediction.
+            response_to_shift = shifts[totals.grouping, None] * own_variances
+            moved = (
+                response_to_shift * (values - predicted) / (own_variances * (1 + response_to_shift) + noise)
+            )
+            near = totals.sizes[:, None] * marginal.mean(NUMPY, totals.logits(predicted) + moved.clip(-2, 2))
         return Observed(values, noise, shifts, evident)
 
 
@@ -86,24 +94,3 @@ def _leverages(response: Matrix | None, variances: np.ndarray) -> np.ndarray:
             rows = dense(scaled[part])
             leverages[part] = row_products(rows @ covariance, rows)
     return leverages
-
-
-def gaussian_observations(
-    totals: Totals, predicted: np.ndarray, variances: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each published total, the value and the noise of a Gaussian one that says as much near the fit."""
-    noise = totals.noise[:, None] + _NOISE_FLOOR
-    spread = variances + noise
-    deviation = np.sqrt(spread)
-    start = np.where(totals.low > 0, totals.low - 0.5 - predicted, -1e6) / deviation
-    stop = np.where(totals.high < totals.sizes[:, None], totals.high + 0.5 - predicted, 1e6) / deviation
-    mass = special.ndtr(stop) - special.ndtr(start)
-    left, right = (
-        np.exp(-(end**2) / 2) / np.sqrt(2 * np.pi) / np.maximum(mass, 1e-9) for end in (start, stop)
-    )
-    learned = np.clip((left - right) ** 2 + stop * right - start * left, 1e-6, 1)
-    ranged = (totals.low < totals.high) & (mass > 1e-9)
-    values = np.where(
-        ranged, predicted + deviation * (left - right) / learned, np.clip(predicted, totals.low, totals.high)
-    )
-    return values, noise + ranged * spread * (1 / learned - 1)

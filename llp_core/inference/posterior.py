@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from llp_core.data.problem import Matrix, dense
+from llp_core.arrays import Matrix, dense
 from llp_core.data.totals import Totals
 from llp_core.inference.blocks import block_diagonal, cross, fastest, inverses, plus_diagonal, positions
 from llp_core.inference.layers import overlaps, split_into_layers

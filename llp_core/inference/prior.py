@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from llp_core.data.problem import Matrix
+from llp_core.arrays import Matrix
 from llp_core.data.totals import Totals
 from llp_core.objectives.penalty import Penalty
 

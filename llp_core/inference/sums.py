@@ -1,7 +1,7 @@
 """What one pass over the rows gathers. The sums of any chunks merge, in any order, into those of all rows.
 
 A is the matrix of bags by rows, S that of subgroups by rows, X the design, and D holds each row's weight
-times the derivative of its mean in its logits. For classes, D is also the covariance of the row's labels.
+times the derivative of its mean in its logits. It is also the covariance of the row's labels.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from llp_core.data.problem import Matrix
+from llp_core.arrays import NUMPY, Matrix
+from llp_core.families import Family
 from llp_core.inference.blocks import per_output, positions, sum_blocks, times_blocks
-from llp_core.models.network import probabilities
 
 _LEAST_DERIVATIVE = 1e-12
 """Keeps two bags that share a row linked, however sure the model is of that row."""
@@ -25,6 +25,7 @@ _LEAST_DERIVATIVE = 1e-12
 class Chunk:
     """Some rows, as a fitted model sees them."""
 
+    family: Family
     logits: np.ndarray
     """[rows, outputs]"""
     membership: sparse.sparray
@@ -36,7 +37,7 @@ class Chunk:
 
     @cached_property
     def means(self) -> np.ndarray:
-        return probabilities(self.logits)
+        return self.family.mean(NUMPY, self.logits)
 
     @cached_property
     def predicted(self) -> np.ndarray:
@@ -45,8 +46,8 @@ class Chunk:
     @cached_property
     def derivatives(self) -> np.ndarray:
         """D: [rows, outputs, outputs]."""
-        means = self.means[:, :, None]
-        blocks = means * (np.eye(means.shape[1]) - means.transpose(0, 2, 1)) + _LEAST_DERIVATIVE
+        identity = np.eye(self.logits.shape[1])
+        blocks = self.family.covariance_times(NUMPY, self.means[:, :, None], identity) + _LEAST_DERIVATIVE
         return self.weights[:, None, None] * blocks
 
     def indicators(self, subgroups: int) -> sparse.csc_array:

@@ -45,7 +45,8 @@ def tilted_totals(
         tilts = tilts + _solve(derivatives, shared, noise + np.abs(misses) / 2, misses)
         if (np.abs(misses) < allowed).all():
             break
-    return sum(chunk.indicators(subgroups) @ _tilted(chunk, tilts).predicted for chunk in chunks)
+    parts = (chunk.indicators(subgroups) @ _tilted(chunk, tilts).predicted for chunk in chunks)
+    return sum(parts, np.zeros((subgroups, tilts.shape[1])))
 
 
 def _tilted(chunk: Chunk, tilts: np.ndarray) -> Chunk:

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from llp_core.data.problem import Matrix, dense
+from llp_core.arrays import Matrix, dense, scale_columns
 from llp_core.inference.blocks import (
     block_diagonal,
     cross,
@@ -22,7 +22,6 @@ from llp_core.inference.blocks import (
     positions,
     row_products,
     row_slices,
-    scaled_columns,
     side_by_side,
 )
 from llp_core.inference.observed import CLEAR_EVIDENCE
@@ -131,7 +130,7 @@ def _given(errors: Errors, posterior: Posterior, subgroups: SubgroupSums, effect
     # Hidden effects are measured by their standard deviation over rows, so large bags weigh more.
     rows = max(sizes[layer].sum() for layer in posterior.layers)
     scale = np.repeat(np.sqrt(rows / np.maximum(sizes[errors.bags], 1e-12)), outputs)
-    hidden = scaled_columns(errors.chance, scale)
+    hidden = scale_columns(errors.chance, scale)
     misread = hidden.T @ effects.weighed_response[errors.totals]
     misread_squares = cross(misread, misread)
     own = block_diagonal(subgroups.derivatives)
@@ -143,7 +142,7 @@ def _given(errors: Errors, posterior: Posterior, subgroups: SubgroupSums, effect
         these = positions(np.arange(len(subgroups))[part], outputs)
         shared = subgroups.shared[these][:, errors.totals]
         shared = shared.toarray() if is_dense else fastest(shared)
-        shifted = scaled_columns(shared, errors.shifts)
+        shifted = scale_columns(shared, errors.shifts)
         with_totals = shared + shifted @ errors.chance
         gain = with_totals @ errors.precision
         variance = own_variances[these] + row_products(shifted, shared) - row_products(gain, with_totals)
@@ -158,7 +157,7 @@ def _given(errors: Errors, posterior: Posterior, subgroups: SubgroupSums, effect
         influence = unseen @ effects.covariance
         variance = np.maximum(variance, 0) + row_products(influence, unseen)
 
-        missed = scaled_columns(shared, scale) - gain @ hidden
+        missed = scale_columns(shared, scale) - gain @ hidden
         exposure = row_products(missed, missed) - 2 * row_products(dense(missed @ misread), influence)
         exposure += row_products(influence @ misread_squares, influence)
         result[:, these] = variance, unseen @ effects.step, np.sqrt(np.maximum(exposure, 0))

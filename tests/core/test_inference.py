@@ -57,7 +57,10 @@ class World:
 
     def gather(self, subgroups, parts=None):
         parts = parts or [np.arange(len(subgroups))]
-        chunks = [Chunk(self.logits[p], self.membership[:, p], subgroups[p], self.weights[p]) for p in parts]
+        family = self.totals.family
+        chunks = [
+            Chunk(family, self.logits[p], self.membership[:, p], subgroups[p], self.weights[p]) for p in parts
+        ]
         pairs = [(chunk, self.design[part], self.basis) for chunk, part in zip(chunks, parts, strict=True)]
         bags = reduce(BagSums.merge, (BagSums.of(*pair) for pair in pairs))
         own = reduce(SubgroupSums.merge, (SubgroupSums.of(*pair, subgroups.max() + 1) for pair in pairs))
