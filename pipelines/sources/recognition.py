@@ -12,7 +12,7 @@ from pipelines.sources.source import InputFile, RawTable, Source, Task, plain_na
 from pipelines.sources.unpack import ending, is_packed, open_unpacked
 from pipelines.storage import files
 
-_HEAD_BYTES = 4096
+_HEAD_BYTES, _TOP_LINES = 4096, 4
 _PACKED = {rb"\x1f\x8b": ".gz", rb"PK\x03\x04": ".zip or .xlsx", rb"(?s).{257}ustar[\0 ]": ".tar or .tar.gz"}
 
 
@@ -25,7 +25,9 @@ def recognised(file: InputFile, source: Source) -> tuple[InputFile, Source]:
         return file, source
     with open_unpacked(file, source) as stream:
         head = stream.read(_HEAD_BYTES)
-    if looks_like_json(head) and (not source.table.columns or "json" in name.lower()):
+    # Under a comment, JSON is still JSON: its reader then names the line that is not.
+    starts = head.split(b"\n", _TOP_LINES) if "json" in name.lower() else [head]
+    if any(looks_like_json(b"\n".join(starts[skipped:])) for skipped in range(len(starts))):
         return replace(file, format="json"), source
     if head.startswith(b"PAR1\x15"):
         if is_packed(file, source):

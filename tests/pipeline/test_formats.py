@@ -55,6 +55,7 @@ def tar_of(mode="w:gz", **members):
 FORMS = {
     "lines.jsonl": lines_of(RECORDS),
     "windows.txt": "\ufeff\r\n" + lines_of(RECORDS).replace("\n", "\r\n\r\n").rstrip(),
+    "old-mac.jsonl": lines_of(RECORDS).replace("\n", "\r"),
     "array.csv": "\ufeff" + json.dumps(RECORDS, indent=2),
     "one-after-another.json": lines_of(RECORDS, indent=1),
     "wrapped.json": json.dumps({"errors": [{"code": 1}] * 5, "totals": RECORDS[:1], "r": {"rows": RECORDS}}),
@@ -79,6 +80,15 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_gives_the_same_rows(save, tmp_path, name):
     assert read_rows(save(FORMS[name], name), tmp_path, **ASKED) == EXPECTED
+
+
+def test_stated_columns_do_not_turn_json_into_delimited_text(save, tmp_path):
+    asked = ASKED | {"columns": ["area", "hits"]}
+    assert read_rows(save(lines_of(RECORDS), "rows.txt"), tmp_path, **asked) == EXPECTED
+    assert read_rows(save('{"a":1}\t5\n', "rows.txt"), tmp_path, **asked) == {
+        "area": ['{"a":1}'],
+        "hits": [5],
+    }
 
 
 TEXT = st.text('\\"{}[]:, \n\tnul1é\u2028', max_size=6)
@@ -143,6 +153,7 @@ def test_broken_lines_are_named_and_the_rest_is_read(save, tmp_path):
 DEEP = '{"area": 1, "hits": 1, "x": ' + "[" * 100_000 + "]" * 100_000 + "}\n"
 REFUSALS = {
     "cut.json": (json.dumps(RECORDS, indent=1)[:-9], "line 12, character .* is not valid JSON"),
+    "comment.json": ("// exported\n" + json.dumps(RECORDS), "line 1, character 1, is not valid JSON"),
     "twice.json": ('[{"area": 1, "area": 2}]', "the key 'area' twice"),
     "two.json": (json.dumps({"march": RECORDS, "april": RECORDS}), "same columns under .march and .april"),
     "ragged.json": ('[{"area": [1], "hits": 1}, {"area": [1, 2]}]', "'area' holds objects, or lists"),

@@ -60,7 +60,7 @@ def _chunks(file: InputFile, source: Source) -> Iterator[tuple[Iterator[bytes], 
         head = stream.read(_CHUNK_BYTES)
         first, _, others = head.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")
         says_so = re.search(r"\.(jsonl|ndjson)\b[\w.]*$", file.path, re.I) and first.startswith(b'{"')
-        if says_so or (others.strip() and list(_records([first], file))):
+        if (says_so and b"\r{" not in first) or (others.strip() and list(_records([first], file))):
             yield _whole_lines(head, stream), False
         else:
             yield _whole_lines(b"", io.BytesIO(as_lines(head, stream, file, source))), True

@@ -1,5 +1,6 @@
 """What can be told from JSON text without parsing it, for many records at once."""
 
+import json
 import re
 
 import numpy as np
@@ -12,7 +13,14 @@ _NESTING[list(b"{[")], _NESTING[list(b"}]")] = 1, -1
 
 
 def looks_like_json(head: bytes) -> bool:
-    return bool(re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*("([^"\\\n]|\\.)*"\s*:|\})|\[\s*(\{|\[\s*"|\]))', head))
+    """Not so for delimited text whose first cell is JSON."""
+    text = head.decode("utf-8-sig", "replace").lstrip()
+    if not re.match(r'\{\s*("([^"\\\n]|\\.)*"\s*:|\})|\[\s*(\{|\[\s*"|\])', text):
+        return False
+    try:
+        return not re.match(r"[\t,;|]+ *[^\s{]", text[json.JSONDecoder().raw_decode(text)[1] :])
+    except (ValueError, RecursionError):  # `head` is only the top
+        return True
 
 
 def depth_of(text: bytes) -> int:
