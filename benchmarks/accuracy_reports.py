@@ -63,7 +63,7 @@ def run_case(data_set: DataSet, kind: str, seed: int, folder: Path) -> dict[str,
         "seed": seed,
     }
     (folder / "config.yaml").write_text(json.dumps(config))
-    metrics = run_all(load_config(folder / "config.yaml", []), folder / "run")
+    metrics: Any = run_all(load_config(folder / "config.yaml", []), folder / "run")
     figures = {name: metrics[name] for name in ("auc", "log_loss", "calibration_error", "mean_score")}
     return figures | {"true_rate": float(test.labels.mean())}
 

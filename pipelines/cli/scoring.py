@@ -13,13 +13,9 @@ from pipelines.cli.common import (
     slow_imports,
 )
 from pipelines.cli.console import progress_shown
+from pipelines.runs.records import MEASURES
 
-_HEADINGS = {
-    "auc": "AUC",
-    "log_loss": "log loss",
-    "calibration_error": "calibration error",
-    "bag_skill": "held-out bag skill",
-}
+_HEADINGS = {key: heading for key, heading, _ in MEASURES}
 
 
 def predict(

@@ -2,16 +2,18 @@
 
 import difflib
 import os.path
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from llp_core.errors import InputError
 from pipelines.config import limits
-from pipelines.config.schema import Config
+from pipelines.config.schema import Config, RowSettings
+
+Checked = TypeVar("Checked", bound=RowSettings)
 
 
 def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
@@ -28,10 +30,14 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
 
 
 def check_config(raw: dict[str, Any], name: str, overrides: Sequence[str] = ()) -> Config:
+    return check_settings(Config, raw, name, overrides)
+
+
+def check_settings(kind: type[Checked], raw: dict[str, Any], name: str, overrides: Sequence[str]) -> Checked:
     for override in overrides:
         apply_override(raw, override)
     try:
-        return Config.model_validate(_anchored(raw, str(Path.cwd())))
+        return kind.model_validate(_anchored(raw, str(Path.cwd())))
     except ValidationError as error:
         # A value that fits no member of a union is reported once for each member: keep the first.
         faults = dict(reversed([_explain(fault) for fault in error.errors()]))
@@ -117,20 +123,25 @@ def apply_override(raw: dict[str, Any], override: str) -> None:
     node[index(node, last)] = _parse(text, f"--set {override}")
 
 
-def _anchored(node: Any, folder: str, is_path: bool = False) -> Any:
-    """`node` with everything under a `path` key made absolute."""
+def with_paths(node: Any, change: Callable[[str], Any], is_path: bool = False) -> Any:
+    """Raw settings with `change` applied to each name, folder and glob under a `path` key."""
     if isinstance(node, dict):
         return {
-            key: value if key == "derived" else _anchored(value, folder, is_path or key == "path")
+            key: value if key == "derived" else with_paths(value, change, is_path or key == "path")
             for key, value in node.items()
         }
     if isinstance(node, list):
-        return [_anchored(value, folder, is_path) for value in node]
-    if not is_path or not node or "://" in node:
-        return node
-    if "://" in folder and not node.startswith("/"):
-        return f"{folder}/{node.removeprefix('./')}"
-    return os.path.normpath(Path(folder, Path(node).expanduser()))
+        return [with_paths(value, change, is_path) for value in node]
+    return change(node) if is_path and node else node
+
+
+def _anchored(raw: Any, folder: str) -> Any:
+    def absolute(path: str) -> str:
+        if "://" in folder and "://" not in path and not path.startswith("/"):
+            return f"{folder}/{path.removeprefix('./')}"
+        return path if "://" in path else os.path.normpath(Path(folder, Path(path).expanduser()))
+
+    return with_paths(raw, absolute)
 
 
 def _explain(fault: Any) -> tuple[str, str]:

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from llp_core.methods import METHODS
+from llp_core.methods import METHODS, Method
 from llp_core.settings import ModelSettings, SolveSettings, TrainSettings
 from pipelines.config import limits
 from pipelines.config.formats import with_format_defaults
@@ -44,7 +44,9 @@ class Compare(Section):
     """Average each fold's figures over this many final epochs; the paper takes 10."""
 
 
-class Config(Section):
+class RowSettings(Section):
+    """The sections that say how to read rows. A stored model keeps these."""
+
     data: Data
     """The rows."""
     label: Label | None = None
@@ -53,6 +55,9 @@ class Config(Section):
     """New columns, by name, for use as keys, proxies or features."""
     features: FeatureColumns
     """What the model sees."""
+
+
+class Config(RowSettings):
     bags: tuple[Grouping, ...] = Field(min_length=1, max_length=limits.GROUPINGS)
     """One entry for each way of grouping the same rows."""
     proxy: Proxy = Proxy()
@@ -80,7 +85,7 @@ class Config(Section):
             raise ValueError("evaluate.path needs `label`, to say which of its columns holds the truth")
         if self.reports and self.evaluate.hold_out == "rows":
             raise ValueError("evaluate.hold_out: a report's totals count every row, so hold out bags")
-        if self.reports and METHODS[self.train.method].needs_row_labels:
+        if self.reports and self.method.needs_row_labels:
             raise ValueError(
                 f"train.method: {self.train.method} needs labelled rows, but totals come from reports"
             )
@@ -129,6 +134,10 @@ class Config(Section):
         if sum(map(self.distribution_count, self.bags)) > limits.DISTRIBUTIONS:
             raise ValueError(f"bags: the limit is {limits.DISTRIBUTIONS} distributions in all")
         return self
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.train.method]
 
     @property
     def reports(self) -> list[Report]:

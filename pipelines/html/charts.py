@@ -148,7 +148,7 @@ def calibration(axes: Axes, curves: Sequence[Mapping[str, Any]]) -> None:
         axes.plot(
             one["predicted"], one["observed"], "o-", color=BLUE, alpha=len(curves) ** -0.3, markersize=4
         )
-    _against_diagonal(axes, "Predicted chance", "Observed rate")
+    _against_diagonal(axes, "Predicted probability", "Observed rate")
 
 
 @chart

@@ -12,8 +12,9 @@ from pipelines.prepare.catalogue import totals_of
 from pipelines.prepare.output import Prepared
 from pipelines.runs.folder import Run
 from pipelines.runs.layout import METRICS, MODEL, SCORER, TRAINING, WEIGHTS
+from pipelines.runs.records import Metrics
 from pipelines.runs.scorer import Scorer
-from pipelines.runs.summary import target_of
+from pipelines.runs.summary import model_of, target_of
 from pipelines.storage import files
 
 _CHARTED_GROUPINGS, _CHARTED_BAGS = 4, 100_000
@@ -25,8 +26,8 @@ def run_report(run: Run, prepared: Prepared, stamp: str) -> bytes:
     training, metrics = (files.read_json(run.path(name)) for name in (TRAINING, METRICS))
     weights = files.read_json(run.path(WEIGHTS)) if files.exists(run.path(WEIGHTS)) else {}
     settings = config.model_dump(mode="json", exclude_defaults=True)
-    uses_weights, sizes = training["method"].startswith("genbags"), np.asarray(prepared.bag_table["size"])
-    warned = metrics, training, summary, weights if uses_weights else {}
+    sizes = np.asarray(prepared.bag_table["size"])
+    warned = metrics, training, summary, weights if config.method.needs_weights else {}
     return render(
         "run.jinja",
         stamp=stamp,
@@ -35,8 +36,9 @@ def run_report(run: Run, prepared: Prepared, stamp: str) -> bytes:
         config=config,
         settings=yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None),
         target=target_of(config),
+        model=model_of(config, training),
+        is_linear=scorer.network.is_linear,
         warnings=[text for part in warned for text in part.get("warnings", ())],
-        uses_weights=uses_weights,
         single_row_bags=int(np.sum(sizes[~np.asarray(prepared.bag_table["held_out"])] == 1)),
         only_single_rows=bool(np.all(sizes == 1)),
         rows=summary["rows"],
@@ -71,7 +73,7 @@ def _groupings(prepared: Prepared) -> list[dict[str, Any]]:
     return groupings
 
 
-def _quality_charts(metrics: dict[str, Any]) -> dict[str, str]:
+def _quality_charts(metrics: Metrics) -> dict[str, str]:
     drawn = {}
     if curves := list(filter(None, metrics.get("roc", ()))):
         drawn["roc"] = charts.roc(curves)

@@ -18,7 +18,7 @@ def hashed_names(inputs: Iterable[InputFile], config: Config) -> dict[InputFile,
     namesakes = defaultdict(set)
     for file in inputs:
         namesakes[file.stem, file.part if by_part else ""].add(file)
-    names = {}
+    names: dict[InputFile, str] = {}
     for same in namesakes.values():
         folders = zip(*(file.path.split("/")[:-1] for file in same), strict=False)
         shared = sum(len(level[0]) + 1 for level in takewhile(lambda level: len(set(level)) == 1, folders))

@@ -16,7 +16,7 @@ from pipelines.retraining.drift import Drift, Figures
 from pipelines.retraining.trial import CANDIDATE, CURRENT, Trial, run_trial
 from pipelines.retraining.warm_start import carry_over
 from pipelines.retraining.windows import Window, choose_window, config_for, windowed_paths
-from pipelines.runs.folder import Run, input_paths, open_run
+from pipelines.runs.folder import Run, input_paths, open_run, stored_config
 from pipelines.runs.layout import GATE, MODEL, SCORER
 from pipelines.runs.registry import Attempt, Index, Model, Registry, model_folder, open_registry
 from pipelines.runs.scorer import Scorer
@@ -42,6 +42,8 @@ class _Current:
     run_folder: str
     scorer_path: str
     scorer: Scorer
+    config: Config | None
+    """Of its run, unless that was deleted."""
 
 
 def retrain(
@@ -146,13 +148,14 @@ def _current(registry: Registry) -> _Current | None:
     if not (model := registry.index.current_model):
         return None
     path = files.join(model_folder(registry.folder, model.version), SCORER)
-    return _Current(model, registry.run_folder(model.run), path, Scorer.load(path))
+    folder = registry.run_folder(model.run)
+    return _Current(model, folder, path, Scorer.load(path), stored_config(folder))
 
 
 def _warm_start(config: Config, prepared: Prepared, current: _Current | None) -> Network | None:
     if not current or not config.retrain.warm_start:
         return None
-    if current.scorer.config.model != config.model or current.scorer.network.type != config.model.type:
+    if current.scorer.about.model != config.model or current.scorer.network.type != config.model.type:
         LOG.warning("The current model is of another kind than `model` asks for, so training starts afresh.")
         return None
     LOG.info("retrain: starting from the weights of model %s", current.model.version)
@@ -179,9 +182,9 @@ def _trials(
 def _earlier_trial(current: _Current, scorers: Sequence[str], beam_arguments: Sequence[str]) -> Trial:
     window = current.model.window
     try:
-        if not (prepared := Prepared.open(current.run_folder)):
+        if not (prepared := Prepared.open(current.run_folder)) or not current.config:
             raise InputError(f"{current.run_folder} is gone.")
-        trial = run_trial(prepared, current.scorer.config, window, scorers, beam_arguments)
+        trial = run_trial(prepared, current.config, window, scorers, beam_arguments)
         if trial.held_out.sum() < gate.FEWEST_BAGS:
             raise InputError("Its rows have changed, and no longer fit its bags.")
     except InputError as error:
@@ -229,8 +232,10 @@ def _explain(checks: Sequence[gate.Check], window: Window) -> None:
 def _check_gateable(config: Config) -> None:
     if not config.evaluate.folds or config.evaluate.hold_out == "rows":
         raise InputError("evaluate: the gate needs held-out bags. Give 2 or more folds, and unset hold_out.")
-    if config.train.method == "supervised":
-        raise InputError("train.method: supervised would see the labels of the gate's bags. Choose another.")
+    if config.method.needs_row_labels:
+        raise InputError(
+            f"train.method: {config.train.method} would see the labels of the gate's bags. Choose another."
+        )
     if not config.keys_find_bags:
         raise InputError(
             "bags: the gate finds a row's bags by its keys, so retrain takes neither random bags nor a "
@@ -240,14 +245,16 @@ def _check_gateable(config: Config) -> None:
 
 def _check_comparable(config: Config, current: _Current) -> None:
     """Both models must predict the same thing from the same columns, and hold out the same bags."""
-
-    def basis(one: Config) -> dict[str, object]:
-        folds = {"evaluate.folds": one.evaluate.folds, "evaluate.fold": one.evaluate.fold}
-        derived = {f"derived.{name}": rule for name, rule in one.derived.items()}
-        return {"seed": one.seed, "the list of classes": one.classes, **folds, **derived}
-
-    ours, theirs = basis(config), basis(current.scorer.config)
-    if changed := [key for key in ours if ours[key] != theirs.get(key, ours[key])]:
+    about, earlier = current.scorer.about, current.config or config
+    pairs = {
+        "seed": (config.seed, earlier.seed),
+        "the list of classes": (config.classes, about.classes),
+        "evaluate.folds": (config.evaluate.folds, earlier.evaluate.folds),
+        "evaluate.fold": (config.evaluate.fold, earlier.evaluate.fold),
+    } | {
+        f"derived.{name}": (config.derived.get(name, rule), rule) for name, rule in about.rows.derived.items()
+    }
+    if changed := [key for key, (now, before) in pairs.items() if now != before]:
         raise InputError(
             f"{changed[0]} has changed since model {current.model.version} was trained, so the gate cannot "
             "compare fairly. Change it back, or start a new registry."

@@ -123,7 +123,7 @@ def _request(config: Config, scorers: Sequence[Scorer]) -> Request:
     """What `prepare` read, so that the same rows are malformed, and any other feature of a model."""
     request = training_request(config)
     for scorer in scorers:
-        its = scoring_request(scorer.config, scorer.encoding, None)
+        its = scoring_request(scorer.about.rows, scorer.encoding, None)
         request = replace(
             request,
             texts={**its.texts, **request.texts},

@@ -11,10 +11,9 @@ from dateutil.parser import isoparse
 from dateutil.relativedelta import relativedelta
 
 from llp_core.errors import InputError
-from pipelines.config.load import check_config
+from pipelines.config.load import check_config, with_paths
 from pipelines.config.retraining import Period
 from pipelines.config.schema import Config
-from pipelines.config.sections import Paths
 from pipelines.sources.source import PART_COLUMN
 
 _PLACEHOLDER = re.compile(r"\{window(?::([^{}]+))?\}")
@@ -116,16 +115,9 @@ def config_for(config: Config, windows: Sequence[Window]) -> Config:
             grouping["keys"].append(PART_COLUMN)
             if report and report["keys"]:
                 report["keys"].append(PART_COLUMN)
-    for table in raw["features"]["side_tables"]:
-        table["path"] = _filled(table["path"], windows[-1])
-    raw["evaluate"] |= {"hold_out": "bags", "path": _filled(config.evaluate.path, windows[-1])}
+    raw["evaluate"]["hold_out"] = "bags"
+    raw |= {name: with_paths(raw[name], windows[-1].fill) for name in ("features", "evaluate")}
     return check_config(raw, "retrain")
-
-
-def _filled(paths: Paths | None, window: Window) -> Paths | None:
-    if isinstance(paths, dict):
-        return {name: window.fill(path) for name, path in paths.items()}
-    return list(map(window.fill, paths)) if isinstance(paths, list) else paths and window.fill(paths)
 
 
 def _finest_period(paths: str) -> Period:

@@ -14,12 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import google_crc32c
+from pydantic_core import to_jsonable_python
 
 from pipelines import progress
+from pipelines.config.load import with_paths
 from pipelines.config.schema import Config
 from pipelines.progress import LOG
 from pipelines.runs import layout
 from pipelines.runs.outputs import claimed
+from pipelines.runs.records import Manifest, Stage
 from pipelines.runs.versions import FORMAT_VERSION, read_versioned
 from pipelines.storage import files
 
@@ -33,7 +36,7 @@ class Run:
     folder: str
     config: Config
     beam_arguments: Sequence[str]
-    manifest: dict[str, Any]
+    manifest: Manifest
 
     def path(self, *names: str) -> str:
         return files.join(self.folder, *names)
@@ -64,11 +67,9 @@ class Run:
             yield
         finally:
             progress.clear()
-        stages[stage] |= {
-            "state": "done",
-            "fingerprint": fingerprint,
-            "seconds": round(time.monotonic() - began, 2),
-        }
+        stages[stage] |= Stage(
+            state="done", fingerprint=fingerprint, seconds=round(time.monotonic() - began, 2)
+        )
         self.record_checksums(stage, *outputs)
 
     def record_checksums(self, stage: str, *outputs: str) -> None:
@@ -101,35 +102,33 @@ def open_run(
     """Claims the folder, which may be a window of `registry`, and clears what a killed run left."""
     folder = files.absolute(out)
     with claimed(folder, layout.RUN, input_paths(config), registry):
-        manifest = read_manifest(folder)
+        manifest = read_manifest(folder) or Manifest(format_version=FORMAT_VERSION, stages={})
         for name in files.names_in(folder):
             if re.fullmatch(layout.SCRATCH, name):
                 files.delete_folder(files.join(folder, name))
-            elif name.endswith(".partial") and (layout.RUN.owns(name) or name.startswith(layout.GATE)):
-                files.delete([files.join(folder, name)])
-        yield Run(
-            folder, config, beam_arguments, manifest or {"format_version": FORMAT_VERSION, "stages": {}}
-        )
+        yield Run(folder, config, beam_arguments, manifest)
 
 
-def read_manifest(folder: str) -> dict[str, Any] | None:
+def read_manifest(folder: str) -> Manifest | None:
     return read_versioned(files.join(folder, layout.MANIFEST))
 
 
-def input_paths(settings: Any, is_path: bool = False) -> list[str]:
-    """Every name, folder and glob that a config gives under a `path` key."""
-    if isinstance(settings, Config):
-        return input_paths(settings.model_dump(mode="json", exclude={"derived"}))
-    if isinstance(settings, dict):
-        return [path for key, one in settings.items() for path in input_paths(one, is_path or key == "path")]
-    if isinstance(settings, list):
-        return [path for one in settings for path in input_paths(one, is_path)]
-    return [settings] if is_path and settings else []
+def stored_config(folder: str) -> Config | None:
+    """The config that the run in `folder` was last brought up to."""
+    manifest = read_manifest(folder)
+    return Config.model_validate(manifest["config"]) if manifest else None
+
+
+def input_paths(settings: Any) -> list[str]:
+    """Every name, folder and glob under a `path` key of a config, a section or their raw form."""
+    found: list[str] = []
+    with_paths(to_jsonable_python(settings), found.append)
+    return found
 
 
 def recorded_inputs(folder: str) -> list[str]:
     """The files that the run in `folder` was made from, if it is a run folder."""
-    manifest = read_manifest(folder) or {}
+    manifest = read_manifest(folder) or Manifest()
     return input_paths([manifest.get("inputs"), manifest.get("config", {}).get("evaluate")])
 
 

@@ -80,7 +80,7 @@ REGISTRY = Kind(
     {
         _any_of(".lock", INDEX): "",
         MODELS: rf"/\d+/({SAVED_MODEL.pattern})",
-        WINDOWS: rf"/{WINDOW_NAME}/({RUN.pattern}|{_any_of(GATE)}|\.trial\.\w+)",
+        WINDOWS: rf"/{WINDOW_NAME}/({RUN.pattern}|{_any_of(GATE)})",
         _any_of(NEXT_MODEL): "/.+",
     },
 )

@@ -87,6 +87,10 @@ def claimed(
                 raise _not_ours(folder, taken[0])
         check_no_input(_own_files(folder, kind), inputs, f"The {kind.name} {folder}")
         _warn_if_read_next_time(marker, inputs, f"The {kind.name}'s file")
+        left_by_a_kill = (
+            name for name in files.names_in(folder) if name.endswith(".partial") and kind.owns(name)
+        )
+        files.delete(files.join(folder, name) for name in left_by_a_kill)
         yield confirm_lock
 
 

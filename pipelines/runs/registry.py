@@ -11,7 +11,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
@@ -193,8 +192,6 @@ def open_registry(path: str, create: bool = False, inputs: Sequence[str] = ()) -
         if not index:
             registry.save()
         registry.publish()
-        if files.is_local(folder):  # what a process left that died while it wrote the index
-            files.delete(map(str, Path(folder).glob(f"{INDEX}.*.partial")))
         yield registry
 
 

@@ -9,24 +9,47 @@ from functools import cached_property
 from zipfile import BadZipFile
 
 import numpy as np
+from pydantic import BaseModel
 
 from llp_core.data.features import FeatureSpace
 from llp_core.encoding.encoders import Encoding
 from llp_core.errors import InputError
 from llp_core.models.network import Network
-from pipelines.config.schema import Config
+from llp_core.settings import ModelSettings
+from pipelines.config.schema import Config, RowSettings
 from pipelines.runs.versions import FORMAT_VERSION, check_version
 from pipelines.storage import files
 
 
-@dataclass(frozen=True)
-class Scorer:
-    config: Config
+class Description(BaseModel):
+    """All of a stored model but its arrays. It tells nothing of the training files or the reports."""
+
+    format_version: int = FORMAT_VERSION
+    rows: RowSettings
+    classes: tuple[str, ...]
+    model: ModelSettings
     encoding: Encoding
-    item_table: np.ndarray
-    network: Network
     prepared: str
     """The fingerprint of the bags that it was trained on."""
+
+    @staticmethod
+    def of(config: Config, encoding: Encoding, prepared: str) -> Description:
+        kept = {name: getattr(config, name) for name in RowSettings.model_fields}
+        rows = RowSettings(**kept | {"data": config.data.model_copy(update={"path": "ROWS"})})
+        return Description(
+            rows=rows, classes=config.classes, model=config.model, encoding=encoding, prepared=prepared
+        )
+
+
+@dataclass(frozen=True)
+class Scorer:
+    about: Description
+    item_table: np.ndarray
+    network: Network
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.about.encoding
 
     @cached_property
     def space(self) -> FeatureSpace:
@@ -34,24 +57,14 @@ class Scorer:
 
     @property
     def score_names(self) -> list[str]:
-        return ["score"] if self.config.outputs == 1 else [f"score_{name}" for name in self.config.classes]
+        return [f"score_{name}" for name in self.about.classes] if len(self.about.classes) > 2 else ["score"]
 
     def to_bytes(self) -> bytes:
-        described = {
-            "format_version": FORMAT_VERSION,
-            "config": self.config.model_dump(mode="json"),
-            "encoding": self.encoding.model_dump(mode="json"),
-            "prepared": self.prepared,
-        }
         network, file = io.BytesIO(), io.BytesIO()
         self.network.save(network)
-        as_bytes = {"json": json.dumps(described).encode(), "network": network.getvalue()}
-        np.savez(
-            file,
-            allow_pickle=False,
-            items=self.item_table,
-            **{name: np.frombuffer(content, np.uint8) for name, content in as_bytes.items()},
-        )
+        parts = json.dumps(self.about.model_dump(mode="json")).encode(), network.getvalue()
+        about, weights = (np.frombuffer(part, np.uint8) for part in parts)
+        np.savez(file, allow_pickle=False, items=self.item_table, json=about, network=weights)
         return file.getvalue()
 
     @staticmethod
@@ -64,7 +77,9 @@ class Scorer:
                 f"{path} is missing or damaged. Run `genbags train` again with --force."
             ) from None
         check_version(described["format_version"], path)
-        config = Config.model_validate(described["config"])
-        encoding = Encoding.model_validate(described["encoding"])
-        network = Network.load(io.BytesIO(stored["network"].tobytes()))
-        return Scorer(config, encoding, stored["items"], network, described["prepared"])
+        if "config" in described:  # format version 1 kept the whole config
+            config, encoding = Config(**described["config"]), Encoding(**described["encoding"])
+            described = dict(Description.of(config, encoding, described["prepared"]))
+        return Scorer(
+            Description(**described), stored["items"], Network.load(io.BytesIO(stored["network"].tobytes()))
+        )

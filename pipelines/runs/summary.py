@@ -3,6 +3,7 @@
 import shlex
 from typing import Any
 
+from llp_core.models import MODELS
 from pipelines.config.schema import Config
 from pipelines.runs.layout import MANIFEST, METRICS, MODEL, REPORT, TRAINING
 from pipelines.storage import files
@@ -14,19 +15,14 @@ def summarise(out: str) -> str:
     )
     config = Config.model_validate(manifest["config"])
     bags = sum(grouping["bags"] for grouping in manifest["bags"])
-    source = (
-        "row labels"
-        if training["method"] == "supervised"
-        else f"the totals of {bags:,} bags ({manifest['rows']['used']:,} rows)"
-    )
-    chosen = ", chosen by validation within the training bags" if config.train.method == "auto" else ""
-    if training["method"] != "supervised" and all(map(_has_single_rows, manifest["bags"])):
+    source = f"the totals of {bags:,} bags ({manifest['rows']['used']:,} rows)"
+    if config.method.needs_row_labels:
+        source = "row labels"
+    elif all(one["rows_in_bags"] == one["bags"] + one["held_out_bags"] for one in manifest["bags"]):
         source = f"{bags:,} bags of one row each, whose totals are row labels"
-    kind = "a linear model" if config.model.type == "linear" else "an MLP"
-    lines = [
-        "",
-        f"Learned   {target_of(config)}: {kind} from {source}, by method {training['method']}{chosen}",
-    ]
+    chosen = ", chosen by validation within the training bags" if config.method.tuned else ""
+    model = f"{model_of(config, training)} from {source}, by method {training['method']}{chosen}"
+    lines = ["", f"Learned   {target_of(config)}: {model}"]
     if "rows" in metrics:
         auc = "" if metrics["auc"] is None else f"AUC {metrics['auc']:.4f}, "
         lines.append(
@@ -51,8 +47,9 @@ def summarise(out: str) -> str:
     return "\n".join(lines)
 
 
-def _has_single_rows(grouping: dict[str, Any]) -> bool:
-    return grouping["rows_in_bags"] == grouping["bags"] + grouping["held_out_bags"]
+def model_of(config: Config, training: dict[str, Any]) -> str:
+    asked, trained = MODELS[config.model.type], MODELS[training.get("model", config.model.type)]
+    return trained.description + f" ({asked.description} did no better)" * (trained != asked)
 
 
 def target_of(config: Config) -> str:

@@ -16,7 +16,7 @@ def check_version(version: int, path: str) -> None:
         )
 
 
-def read_versioned(path: str) -> dict[str, Any] | None:
+def read_versioned(path: str) -> Any:
     """A JSON file of ours, or None if it is absent. Refuses a stranger's file and a newer format."""
     if not files.exists(path):
         return None

@@ -6,7 +6,6 @@ import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from pipelines.prepare.output import Prepared
 from pipelines.prepare.shards import Shard
 from pipelines.runs.contents import checksum
 from pipelines.runs.layout import EVALUATION_REJECTS, HELD_OUT
+from pipelines.runs.records import Metrics
 from pipelines.runs.scorer import Scorer
 from pipelines.scoring.metrics import ScoreSums
 from pipelines.scoring.rows import other_rows
@@ -103,11 +103,9 @@ def score_task(task: Task, scratch: Scratch, scorer_path: str, file: EvaluationF
     return [(_score([labelled], scorer), [receipt])]
 
 
-def finish_figures(
-    scored: Scored, constant: np.ndarray, tolerance: float, rejects: str
-) -> list[dict[str, Any]]:
+def finish_figures(scored: Scored, constant: np.ndarray, tolerance: float, rejects: str) -> list[Metrics]:
     sums, receipts = scored
-    figures = sums.finish(constant) if sums else {}
+    figures = sums.finish(constant) if sums else Metrics()
     if receipts:
         unlabelled = sum(receipt.rows for receipt in receipts) - figures.get("rows", 0)
         figures["left_out"] = {

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from pipelines.runs.records import Metrics
+
 _LOGIT_RANGE = 20.0
 _CELLS = 1 << 17
 _CALIBRATION_BINS, _ROC_POINTS = 10, 101
@@ -32,29 +34,24 @@ class ScoreSums:
         place = np.clip((special.logit(scores) / _LOGIT_RANGE + 1) / 2 * bins, 0, bins - 1).astype(np.int64)
         cells = (place + bins * np.arange(outputs)).ravel()
         is_class = labels[:, None] == np.arange(full.shape[1])
-        sums = (
+        rows, positives, score_sums = (
             np.bincount(cells, weights, outputs * bins).reshape(outputs, bins)
             for weights in (None, is_class[:, -outputs:].ravel(), scores.ravel())
         )
-        return ScoreSums(
-            next(sums),
-            next(sums),
-            next(sums),
-            -log_scores[is_class].sum(),
-            int(np.sum(full.argmax(axis=1) == labels)),
-        )
+        correct = int(np.sum(full.argmax(axis=1) == labels))
+        return ScoreSums(rows, positives, score_sums, -log_scores[is_class].sum(), correct)
 
     def merge(self, other: ScoreSums) -> ScoreSums:
         return ScoreSums(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
 
-    def finish(self, constant: np.ndarray) -> dict[str, Any]:
+    def finish(self, constant: np.ndarray) -> Metrics:
         """The figures, beside those of predicting `constant` [outputs] for every row.
 
         With more than two classes, AUC and calibration are averaged over each class against the rest.
         """
         total, positives = int(self.rows[0].sum()), self.positives.sum(axis=1)
         classes = np.r_[total - positives, positives] if len(positives) == 1 else positives
-        chances = np.r_[1 - constant, constant] if len(constant) == 1 else constant
+        rates = np.r_[1 - constant, constant] if len(constant) == 1 else constant
         defined = np.flatnonzero((positives > 0) & (positives < total)).tolist()
         curves = [self._calibration(output) for output in range(len(positives))]
         errors = [
@@ -71,8 +68,8 @@ class ScoreSums:
             "label_rate": _rounded((positives / total).squeeze()),
             "constant": {
                 "auc": 0.5,
-                "log_loss": _rounded(-classes @ np.log(chances) / total),
-                "accuracy": _rounded(classes[chances.argmax()] / total),
+                "log_loss": _rounded(-classes @ np.log(rates) / total),
+                "accuracy": _rounded(classes[rates.argmax()] / total),
             },
             "calibration": curves,
             "roc": [self._roc(output) if output in defined else None for output in range(len(positives))],
@@ -82,7 +79,7 @@ class ScoreSums:
         positives, negatives = self.positives[output], self.rows[output] - self.positives[output]
         return positives @ (np.cumsum(negatives) - negatives / 2) / (positives.sum() * negatives.sum())
 
-    def _calibration(self, output: int) -> dict[str, Any]:
+    def _calibration(self, output: int) -> dict[str, list[float]]:
         """Bins of about equal numbers of rows."""
         rows = self.rows[output]
         bins = ((np.cumsum(rows) - rows / 2) * _CALIBRATION_BINS / (rows.sum() + 1)).astype(int)
@@ -96,7 +93,7 @@ class ScoreSums:
             "observed": _rounded(positives[filled] / sizes[filled]),
         }
 
-    def _roc(self, output: int) -> dict[str, Any]:
+    def _roc(self, output: int) -> dict[str, list[float]]:
         rows, positives = (np.r_[0, np.cumsum(sums[output][::-1])] for sums in (self.rows, self.positives))
         points = np.unique(np.searchsorted(rows, np.linspace(0, rows[-1], _ROC_POINTS)))
         negatives = rows - positives

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +15,7 @@ from pipelines.execution.phases import Outputs, Phases
 from pipelines.execution.reading import Receipt, plan_reading, receipt_for, settle_rejects
 from pipelines.execution.scratch import Scratch
 from pipelines.prepare.lookup import bags_by_keys
+from pipelines.runs.records import ScoredRows
 from pipelines.runs.scorer import Scorer
 from pipelines.sources.blocks import REJECTS, read_block
 from pipelines.sources.source import InputFile, Source, Task
@@ -30,6 +30,7 @@ class Conditioning:
     """Where to find each row's bags, and the tilt that makes a bag's scores add up to its total."""
 
     run_folder: str
+    config: Config
     tilts: str
 
 
@@ -67,7 +68,7 @@ def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
     features = scorer.encoding.encode(block.columns)
     logits, conditioned = scorer.network.logits(features, scorer.space), 0
     if job.conditioning:
-        tilts, conditioned = _tilts(block.columns, scorer.config, job.conditioning, job.scratch)
+        tilts, conditioned = _tilts(block.columns, job.conditioning, job.scratch)
         logits = logits + tilts
     scores = probabilities(logits).astype(np.float32)
     table = pa.table(block.verbatim | dict(zip(scorer.score_names, scores.T, strict=True)))
@@ -83,7 +84,7 @@ def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
     ]
 
 
-def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[dict[str, Any]]:
+def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[ScoredRows]:
     malformed = settle_rejects([part.receipt for part in parts], job.max_malformed, "data", job.rejects)
     if not malformed and files.exists(job.rejects) and is_rejects(job.rejects):
         files.delete([job.rejects])
@@ -96,7 +97,7 @@ def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[dict[str
             file.write(csv_bytes(pa.schema(dict.fromkeys(parts[0].names, pa.string())).empty_table()))
             for part in parts:
                 file.write(files.read(part.path))
-    summary = {
+    summary: ScoredRows = {
         "rows": sum(part.receipt.rows for part in parts),
         "malformed": malformed,
         "rejects": job.rejects if malformed else None,
@@ -122,13 +123,11 @@ def is_scores(path: str) -> bool:
     return last.type == pa.float32() and last.name.partition("_")[0] == "score"
 
 
-def _tilts(
-    columns: Columns, config: Config, conditioning: Conditioning, scratch: Scratch
-) -> tuple[np.ndarray, int]:
+def _tilts(columns: Columns, conditioning: Conditioning, scratch: Scratch) -> tuple[np.ndarray, int]:
     """The sum of the tilts of each row's bags, and the number of rows that are in any."""
     by_bag = spill.matrix_of(scratch.load_once(spill.read_table, conditioning.tilts), "tilts")
-    tilts, in_a_bag = np.zeros((columns.rows, config.outputs)), np.zeros(columns.rows, bool)
-    for bags in bags_by_keys(columns, config, conditioning.run_folder, scratch):
+    tilts, in_a_bag = np.zeros((columns.rows, by_bag.shape[1])), np.zeros(columns.rows, bool)
+    for bags in bags_by_keys(columns, conditioning.config, conditioning.run_folder, scratch):
         tilts[bags >= 0] += by_bag[bags[bags >= 0]]
         in_a_bag |= bags >= 0
     return tilts, int(in_a_bag.sum())

@@ -9,7 +9,7 @@ import pyarrow.csv
 
 from llp_core.encoding.columns import Columns, Text
 from llp_core.errors import InputError
-from pipelines.config.schema import Config
+from pipelines.config.schema import RowSettings
 from pipelines.config.sections import SideTable, Table
 from pipelines.sources.side_tables import Join, Lines
 from pipelines.sources.source import InputFile, list_files
@@ -37,7 +37,7 @@ LEFT_OUT = "no_genome"
 """The accounting's name for the ratings that training does without."""
 
 
-def preset(config: Config, trains: bool) -> list[Join]:
+def preset(config: RowSettings, trains: bool) -> list[Join]:
     if config.data.format != "movielens":
         return []
     vector = ("*",) if config.features.item else ()

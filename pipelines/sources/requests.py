@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from llp_core.encoding.encoders import Encoding
-from pipelines.config.schema import Config
+from pipelines.config.schema import Config, RowSettings
 from pipelines.config.sections import Data, Label
 from pipelines.sources import movielens
 from pipelines.sources.side_tables import Join
@@ -25,7 +25,7 @@ def training_request(config: Config) -> Request:
 
 
 def scoring_request(
-    config: Config,
+    config: RowSettings,
     encoding: Encoding | None,
     label: Label | None,
     keep: Iterable[str] = (),
@@ -34,7 +34,7 @@ def scoring_request(
     """The features of `encoding`, which may have dropped some, or else of the config."""
     texts = dict.fromkeys(encoding.text_columns if encoding else config.features.texts, "features")
     numbers = dict.fromkeys(encoding.number_columns if encoding else config.features.numbers, "features")
-    texts |= key_columns(config) if keys else {}
+    texts |= key_columns(config) if keys and isinstance(config, Config) else {}  # a model keeps no keys
     return _request(config, texts, numbers, dict.fromkeys(keep, "--keep"), label, trains=False)
 
 
@@ -50,7 +50,7 @@ def rows_source(key: str, data: Data, request: Request, scratch: str = "") -> So
 
 
 def _request(
-    config: Config,
+    config: RowSettings,
     texts: dict[str, str],
     numbers: Mapping[str, str],
     verbatim: Mapping[str, str],

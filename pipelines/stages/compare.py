@@ -19,9 +19,10 @@ from pipelines.progress import LOG
 from pipelines.runs.folder import input_paths, open_run
 from pipelines.runs.layout import COMPARISON, COMPARISON_FOLDER, COMPARISON_TABLE, REPORT
 from pipelines.runs.outputs import claimed
+from pipelines.runs.records import MEASURES
 from pipelines.runs.versions import FORMAT_VERSION, read_versioned
 from pipelines.scoring.evaluation import EvaluationFile
-from pipelines.stages.fold import FIGURES, Fold
+from pipelines.stages.fold import Fold
 from pipelines.stages.prepare import prepare, require_prepared
 from pipelines.stages.solve import weights_for
 from pipelines.storage import files
@@ -53,7 +54,7 @@ def compare(
                 }
                 cells.append(cell := known[key])
                 _save(folder, list(known.values()))
-                figures = ", ".join(f"{name} {cell[name]:.4f}" for name in FIGURES if name in cell)
+                figures = ", ".join(f"{name} {cell[name]:.4f}" for name, *_ in MEASURES if name in cell)
                 LOG.info("fold %d, %s: %s", number, label, figures)
         results = _save(folder, cells)
         files.write(files.join(folder, REPORT), compare_report(files.name_of(folder), config, results))
@@ -68,7 +69,9 @@ def _folds(
     schemes = [("", config, {name: name for name in methods})]
     if any(grouping.simulate for grouping in config.bags):
         exact = tuple(grouping.model_copy(update={"simulate": None}) for grouping in config.bags)
-        labelled = {f"{name}, exact totals": name for name in methods if name != "supervised"}
+        labelled = {
+            f"{name}, exact totals": name for name in methods if not Extras.for_methods(name).row_labels
+        }
         schemes.append(("-exact", config.model_copy(update={"bags": exact}), labelled))
     for number in range(config.evaluate.folds if config.hold_out else 1):
         for suffix, scheme, labelled in schemes:
@@ -88,8 +91,8 @@ def _check_methods(config: Config) -> None:
     for method in config.compare.methods:
         if method not in known:
             raise InputError(f"compare.methods: there is no method {method!r}. {suggest(method, known)}")
-        if method == "supervised" and config.reports:
-            raise InputError("compare.methods: supervised needs labelled rows, but totals come from reports.")
+        if config.reports and Extras.for_methods(method).row_labels:
+            raise InputError(f"compare.methods: {method} needs labelled rows, but totals come from reports.")
         if method in CLASSICAL and config.hold_out == "bags" and not config.evaluate.path:
             raise InputError(
                 f"compare.methods: {method} is scored on labelled rows only. Give evaluate.path."
@@ -114,7 +117,7 @@ def _save(folder: str, cells: list[dict[str, Any]]) -> dict[str, Any]:
 def _table_row(method: str, cells: Iterable[dict[str, Any]]) -> dict[str, Any]:
     """The mean over folds of each figure, and its standard deviation."""
     row: dict[str, Any] = {"method": method, "folds": len(cells := list(cells))}
-    for key in FIGURES:
+    for key, *_ in MEASURES:
         if values := [cell[key] for cell in cells if key in cell]:
             row |= {
                 key: round(float(np.mean(values)), 6),

@@ -1,7 +1,7 @@
 """The `evaluate` stage: figures on labelled rows where there are any, and on held-out bags."""
 
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.layout import EVALUATION_REJECTS, HELD_OUT, METRICS, MODEL, REPORT, SCORER
+from pipelines.runs.records import HeldOutBags, Metrics
 from pipelines.runs.scorer import Scorer
 from pipelines.scoring import evaluation
 from pipelines.stages.train import is_trained, train_fingerprint
@@ -23,7 +24,7 @@ from pipelines.storage import files
 _PLOTTED_BAGS = 1000
 
 
-def evaluate(run: Run, prepared: Prepared, force: bool = False) -> dict[str, Any]:
+def evaluate(run: Run, prepared: Prepared, force: bool = False) -> Metrics:
     """The content of `metrics.json`."""
     if not is_trained(run, prepared):
         raise InputError(
@@ -41,7 +42,7 @@ def evaluate(run: Run, prepared: Prepared, force: bool = False) -> dict[str, Any
 
     with run.stage("evaluate", wanted, METRICS):
         files.delete([run.path(METRICS), run.path(EVALUATION_REJECTS)])
-        metrics: dict[str, Any] = {}
+        metrics: Metrics = {}
         scorer = run.path(MODEL, SCORER)
         if file or prepared.shards(HELD_OUT):
             build = partial(evaluation.build, config=config, prepared=prepared, scorer=scorer)
@@ -69,7 +70,7 @@ def _update_report(run: Run, prepared: Prepared) -> None:
         files.write(path, run_report(run, prepared, stamp))
 
 
-def held_out_bag_figures(stored: StoredBags, network: Network) -> dict[str, Any]:
+def held_out_bag_figures(stored: StoredBags, network: Network) -> HeldOutBags:
     """The error against the constant predictor's, and some of the bags for a plot."""
     sums, totals = bag_sums(stored, network)[0][stored.held_out], stored.totals.take(stored.held_out)
     error = BagError.of(totals, sums, stored.totals.take(~stored.held_out).rate)
@@ -80,12 +81,11 @@ def held_out_bag_figures(stored: StoredBags, network: Network) -> dict[str, Any]
         "low": totals.low[:, -1],
         "high": totals.high[:, -1],
     }
-    return error.to_json() | {
-        "sample": {name: values[shown].round(3).tolist() for name, values in plotted.items()}
-    }
+    sample = {name: values[shown].round(3).tolist() for name, values in plotted.items()}
+    return cast(HeldOutBags, error.to_json() | {"sample": sample})
 
 
-def _warnings(metrics: dict[str, Any], hold_out: str | None) -> list[str]:
+def _warnings(metrics: Metrics, hold_out: str | None) -> list[str]:
     warnings = []
     if "rows" in metrics and metrics["log_loss"] >= metrics["constant"]["log_loss"]:
         warnings.append(

@@ -14,11 +14,11 @@ from llp_core.data.stored import StoredBags
 from llp_core.models.network import Network
 from pipelines.prepare.output import Prepared
 from pipelines.runs.folder import Run, fingerprint
+from pipelines.runs.records import MEASURES
 from pipelines.scoring.evaluation import EvaluationFile, labelled_rows
 from pipelines.scoring.metrics import ScoreSums
 from pipelines.stages.evaluate import held_out_bag_figures
 
-FIGURES = ("auc", "log_loss", "calibration_error", "bag_skill")
 Logits = Callable[[Features], np.ndarray]
 
 
@@ -97,4 +97,4 @@ class Fold:
             if (first := next(sums, None)) is None:
                 return {}
             metrics = reduce(ScoreSums.merge, sums, first).finish(self.prepared.rate)
-        return {key: metrics[key] for key in FIGURES if metrics.get(key) is not None}
+        return {key: value for key, *_ in MEASURES if isinstance(value := metrics.get(key), float)}

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from llp_core.errors import InputError
 from pipelines import progress
-from pipelines.config.load import check_config
+from pipelines.config.load import check_settings
+from pipelines.config.schema import Config
 from pipelines.execution.options import beam_options_from
 from pipelines.execution.phases import Outputs, Phases
 from pipelines.execution.runner import run_graph
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.runs import outputs
-from pipelines.runs.folder import input_paths, read_manifest, recorded_inputs
-from pipelines.runs.layout import MODEL, SCORER
+from pipelines.runs.folder import input_paths, read_manifest, recorded_inputs, stored_config
+from pipelines.runs.layout import MARKER, MODEL, SCORER
+from pipelines.runs.records import ScoredRows
 from pipelines.runs.registry import model_folder, read_index
 from pipelines.runs.scorer import Scorer
 from pipelines.scoring import prediction
@@ -35,7 +36,7 @@ def predict(
     condition: bool = False,
     overrides: Sequence[str] = (),
     beam_arguments: Sequence[str] = (),
-) -> dict[str, Any] | None:
+) -> ScoredRows | None:
     """Scores `rows` with the model of a run folder. Returns the counts, or None if the job was only built."""
     beam_options_from(beam_arguments)
     folder, out = files.absolute(model), files.absolute(out)
@@ -45,19 +46,25 @@ def predict(
         raise InputError(
             f"--set {others[0]}: only the keys under `data`, which say how to read rows, apply here."
         )
-    config = check_config(scorer.config.model_dump(mode="json"), "--set", overrides)
+    stored = _conditioned_on(folder, scorer) if condition else scorer.about.rows
+    config = check_settings(type(stored), stored.model_dump(mode="json"), "--set", overrides)
     if clashes := set(keep) & set(scorer.score_names):
         raise InputError(f"--keep {clashes.pop()}: the output has a column of that name already.")
     data = other_rows(config.data, files.absolute(rows))
     request = scoring_request(config, scorer.encoding, None, keep, keys=condition)
     inputs = list_files(data, "ROWS")
     layout_of(inputs, rows_source("data", data, request))
-    protected = [*input_paths(data.model_dump(mode="json")), scorer_path, *recorded_inputs(folder)]
+    protected = [*input_paths(data), scorer_path, *recorded_inputs(folder)]
+    protected += [
+        file.path for join in rows_source("data", data, request).request.joins for file in join.files()
+    ]
     work, rejects = _check_outputs(out, protected)
 
     def build(phases: Phases) -> Outputs:
         scratch = phases.scratch
-        conditioning = _conditioning(folder, scorer, scratch.folder) if condition else None
+        conditioning = (
+            _conditioning(folder, config, scorer, scratch.folder) if isinstance(config, Config) else None
+        )
         source = rows_source("data", data, request, scratch.path("data"))
         job = prediction.Prediction(
             scratch, scorer_path, source, conditioning, data.max_malformed, out, rejects
@@ -104,11 +111,9 @@ def find_scorer(folder: str) -> str:
     )
 
 
-def _conditioning(folder: str, scorer: Scorer, work: str) -> prediction.Conditioning:
-    from llp_core.optimisers.conditioning import condition
-
-    config, prepared = scorer.config, Prepared.open(folder)
-    if not prepared or prepared.fingerprint != scorer.prepared:
+def _conditioned_on(folder: str, scorer: Scorer) -> Config:
+    config, prepared = stored_config(folder), Prepared.open(folder)
+    if not config or not prepared or prepared.fingerprint != scorer.about.prepared:
         raise InputError(
             f"--condition needs the bags that the model was trained on, and {folder} does not hold them."
         )
@@ -116,14 +121,21 @@ def _conditioning(folder: str, scorer: Scorer, work: str) -> prediction.Conditio
         raise InputError(
             "--condition finds a row's bags by its keys, so not for random bags or a membership table."
         )
+    return config
+
+
+def _conditioning(folder: str, config: Config, scorer: Scorer, work: str) -> prediction.Conditioning:
+    from llp_core.optimisers.conditioning import condition
+
+    prepared = Prepared(folder, files.read_json(files.join(folder, MARKER)))
     with prepared.stored_bags() as stored:
         spill.write_table(
             path := files.join(work, "tilts"), spill.table_of(tilts=condition(stored, scorer.network))
         )
-    return prediction.Conditioning(folder, path)
+    return prediction.Conditioning(folder, config, path)
 
 
-def _warn(counts: dict[str, Any], condition: bool, side_keys: Sequence[str]) -> None:
+def _warn(counts: ScoredRows, condition: bool, side_keys: Sequence[str]) -> None:
     rows = counts["rows"]
     if counts["malformed"]:
         LOG.warning(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from llp_core.errors import InputError
+from pipelines.config.load import with_paths
 from pipelines.config.schema import Config
 from pipelines.execution.runner import run_graph
 from pipelines.prepare import graph
@@ -14,6 +15,7 @@ from pipelines.reports.join import skipped_lines
 from pipelines.runs.contents import any_differ, checksum
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.layout import MARKER, PREPARED_FILES, SHARD_FOLDERS, SHARD_NAME, WEIGHTS
+from pipelines.runs.records import Manifest
 from pipelines.storage import files
 
 
@@ -30,7 +32,7 @@ def prepare(run: Run, force: bool = False, extras: Extras | None = None) -> Prep
         return _recorded(run, prepared)
 
     LOG.info("prepare: reading %s", _size_of(inputs))
-    run.manifest |= {"inputs": inputs.fingerprints(), "date_order": layout.dates, "rows": None, "bags": None}
+    run.manifest |= Manifest(inputs=inputs.fingerprints(), date_order=layout.dates, rows=None, bags=None)
     with run.stage("prepare", "-".join(wanted.values())):
         files.delete(map(run.path, (*PREPARED_FILES, WEIGHTS)))  # the marker first
         for folder in SHARD_FOLDERS:
@@ -114,13 +116,9 @@ def _settings_fingerprint(config: Config) -> str:
     return fingerprint(_without_folders(settings), folds, config.classes)
 
 
-def _without_folders(node: Any, is_path: bool = False) -> Any:
+def _without_folders(settings: Any) -> Any:
     """The same files may be mounted elsewhere on another machine."""
-    if isinstance(node, dict):
-        return {key: _without_folders(value, is_path or key == "path") for key, value in node.items()}
-    if isinstance(node, list):
-        return [_without_folders(value, is_path) for value in node]
-    return files.name_of(node) if is_path and isinstance(node, str) else node
+    return with_paths(settings, files.name_of)
 
 
 def _inputs_fingerprints(run: Run, inputs: Inputs) -> dict[str, str]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from llp_core.errors import InputError
 from pipelines.config.schema import Config
 from pipelines.execution.options import beam_options_from, only_builds
 from pipelines.runs.folder import open_run
+from pipelines.runs.records import Metrics
 from pipelines.scoring.evaluation import EvaluationFile
 from pipelines.stages.evaluate import evaluate
 from pipelines.stages.prepare import prepare, require_prepared
@@ -17,7 +17,7 @@ from pipelines.stages.train import train
 
 def run_all(
     config: Config, out: str | Path, beam_arguments: Sequence[str] = (), force: bool = False
-) -> dict[str, Any]:
+) -> Metrics:
     """Brings every stage in `out` up to date, and returns the metrics."""
     if only_builds(beam_options_from(beam_arguments)):
         raise InputError(

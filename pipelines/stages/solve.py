@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from llp_core.errors import InputError, SolverError
+from llp_core.methods import METHODS
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.layout import WEIGHTS
 from pipelines.storage import files
-
-METHODS_WITH_WEIGHTS = ("genbags", "genbags_l1")
 
 
 def solve_fingerprint(run: Run, prepared: Prepared) -> str:
@@ -39,7 +38,7 @@ def solve(run: Run, prepared: Prepared, force: bool = False, quiet: bool = False
 
 def weights_for(run: Run, prepared: Prepared, *methods: str, force: bool = False) -> np.ndarray | None:
     """As `solve`, but a method that does not use W goes on without it."""
-    needed = bool(set(methods) & set(METHODS_WITH_WEIGHTS))
+    needed = any(METHODS[name].needs_weights for name in methods if name in METHODS)
     try:
         return solve(run, prepared, force, quiet=not needed)
     except (InputError, SolverError) as error:

@@ -14,8 +14,8 @@ from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.layout import CHECKPOINT, GRAPH, METRICS, MODEL, NEXT_MODEL, REPORT, SCORER, TRAINING
-from pipelines.runs.scorer import Scorer
-from pipelines.stages.solve import METHODS_WITH_WEIGHTS, solve_fingerprint
+from pipelines.runs.scorer import Description, Scorer
+from pipelines.stages.solve import solve_fingerprint
 from pipelines.storage import files
 
 _COMPLETE = "complete"
@@ -36,9 +36,7 @@ class Checkpoint:
 
 def train_fingerprint(run: Run, prepared: Prepared) -> str:
     config = run.config
-    weights = (
-        solve_fingerprint(run, prepared) if config.train.method in (*METHODS_WITH_WEIGHTS, "auto") else None
-    )
+    weights = solve_fingerprint(run, prepared) if config.method.needs_weights or config.method.tuned else None
     settings = config.model_dump(mode="json", include={"model", "train"}, exclude_defaults=True)
     return fingerprint(
         prepared.fingerprint, weights, {name: value for name, value in settings.items() if value}
@@ -108,7 +106,8 @@ def train(
                 mean_operator=prepared.mean_operator,
             )
         encoding, space = prepared.encoding
-        _export(run, Scorer(config, encoding, space.item_table, fitted.network, prepared.fingerprint))
+        about = Description.of(config, encoding, prepared.fingerprint)
+        _export(run, Scorer(about, space.item_table, fitted.network))
         files.write_json(run.path(NEXT_MODEL, _COMPLETE), fitted.summary | {"warnings": fitted.warnings})
         _publish_model(run)
     _delete_checkpoints(run)

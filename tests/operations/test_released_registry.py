@@ -1,5 +1,6 @@
 """Registries as released versions wrote them, from synthetic months. Never regenerate one: add another."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -40,3 +41,8 @@ def test_retraining_goes_on_from_it(released):
     assert retrain(config, released / "registry", "2026-02").repeated
     outcome = retrain(config, released / "registry", "2026-03")
     assert (outcome.attempt.outcome, outcome.current) == ("promoted", 3)
+    gate = json.loads((released / "registry/windows/2026-03-01/gate.json").read_text())
+    assert gate["drift"]["rows"] == {"before": 1000, "now": 1000}
+    with open_registry(str(released / "registry")) as registry:
+        registry.roll_back()
+    assert_scores_as(2, released)

@@ -1,0 +1,72 @@
+"""The keys of the JSON that a run stores and its commands return. docs/scoring.md explains the figures."""
+
+from typing import Any, Literal, NamedTuple, TypedDict
+
+
+class Stage(TypedDict, total=False):
+    state: Literal["unfinished", "submitted", "done", "stale"]
+    fingerprint: str
+    seconds: float
+    job: str
+    checksums: dict[str, int]
+
+
+class Manifest(TypedDict, total=False):
+    format_version: int
+    genbags: str
+    config: dict[str, Any]
+    stages: dict[str, Stage]
+    inputs: list[Any]
+    date_order: str | None
+    rows: dict[str, int] | None
+    bags: list[dict[str, Any]] | None
+
+
+class HeldOutBags(TypedDict):
+    bags: int
+    error: float
+    constant_error: float
+    skill: float
+    sample: dict[str, list[float]]
+
+
+class Metrics(TypedDict, total=False):
+    """`rows` and the keys up to `left_out` are there if any labelled row was scored."""
+
+    rows: int
+    auc: float | None
+    log_loss: float
+    calibration_error: float
+    accuracy: float
+    mean_score: float | list[float]
+    label_rate: float | list[float]
+    constant: dict[str, float]
+    calibration: list[dict[str, list[float]]]
+    roc: list[dict[str, list[float]] | None]
+    left_out: dict[str, int]
+    held_out_bags: HeldOutBags
+    warnings: list[str]
+
+
+class ScoredRows(TypedDict):
+    rows: int
+    malformed: int
+    rejects: str | None
+    conditioned: int
+    rare_or_unseen: dict[str, int]
+
+
+class Measure(NamedTuple):
+    """A figure by which `compare` ranks methods."""
+
+    key: str
+    heading: str
+    higher_is_better: bool
+
+
+MEASURES = (
+    Measure("auc", "AUC", True),
+    Measure("log_loss", "Log loss", False),
+    Measure("calibration_error", "Calibration error", False),
+    Measure("bag_skill", "Skill on held-out bags", True),
+)
