@@ -23,7 +23,6 @@ _CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "xz": "xz"}
 _CODECS |= {"tgz": "gzip", "tbz": "bz2", "tbz2": "bz2", "tzst": "zstd", "txz": "xz"}
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|zst|xz))?|tgz|tbz2?|tzst|txz)$", re.I)
 _NO_DATA = re.compile(r"(^|/)(_|\.(?!\.?/))|/$")
-_MOST_ENTRIES = 1000
 _READ_BYTES = 1 << 20
 
 
@@ -111,11 +110,13 @@ def _only_tar_member(stream: IO[bytes], path: str) -> Iterator[IO[bytes]]:
             entries = iter(archive)
             yield from (
                 one
-                for one in islice(entries, _MOST_ENTRIES)
+                for one in islice(entries, limits.TAR_ENTRIES)
                 if one.isfile() and not _NO_DATA.search(one.name)
             )
             if next(entries, None):
-                raise InputError(f"{path} has over {_MOST_ENTRIES:,} entries, the limit. Unpack it first.")
+                raise InputError(
+                    f"{path} has over {limits.TAR_ENTRIES:,} entries, the limit. Unpack it first."
+                )
 
         first = next(found := members(), None)
         if not first or not (content := archive.extractfile(first)):
