@@ -53,7 +53,7 @@ class FeatureSpace:
             parts = [take(lines, stored.items[:, place], axis=0) for place, lines in tables]
             return join([own, *parts], axis=1) if parts else own
 
-        return Features(whole(stored.ids, 0), whole(stored.values, 1), stored.items)
+        return Features(whole(stored.ids, 0), whole(stored.values, 1), stored.items, stored.weights)
 
 
 @dataclass(frozen=True)
@@ -65,17 +65,27 @@ class Features:
     values: np.ndarray
     items: np.ndarray
     """The row's line in each side table. The first is its position in the item table."""
+    weights: np.ndarray | None = None
+    """float32 [rows], above 0: how many like rows each one stands for. No input of the model."""
+
+    @property
+    def row_weights(self) -> np.ndarray | float:
+        """A factor for arrays of [rows, columns]."""
+        return 1.0 if self.weights is None else self.weights[:, None].astype(np.float64)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: np.ndarray | slice) -> Features:
-        return Features(self.ids[rows], self.values[rows], self.items[rows])
+        weights = None if self.weights is None else self.weights[rows]
+        return Features(self.ids[rows], self.values[rows], self.items[rows], weights)
 
     @staticmethod
     def concatenate(parts: Sequence[Features]) -> Features:
+        weights = [part.weights for part in parts if part.weights is not None]
         return Features(
             np.concatenate([part.ids for part in parts]),
             np.concatenate([part.values for part in parts]),
             np.concatenate([part.items for part in parts]),
+            np.concatenate(weights) if weights else None,
         )

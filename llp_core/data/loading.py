@@ -38,7 +38,8 @@ class Loaded:
         for start, stop in space.ordered:  # a bucket may be empty in these rows
             sources[start:stop] = sources[start:stop].max()
         design = design_of(self.features, space)
-        return Problem(design, self.membership, self.totals, space.ordered, sources, self.bags)
+        weights = None if self.features.weights is None else self.features.weights.astype(np.float64)
+        return Problem(design, self.membership, self.totals, space.ordered, sources, self.bags, weights)
 
 
 def design_of(features: Features, space: FeatureSpace) -> Matrix:
@@ -66,10 +67,12 @@ def load_labelled(stored: StoredBags) -> Loaded:
     """The supervised baseline's rows, each as a bag of its own."""
     parts = list(stored.read(stored.labelled_files))
     labels = np.concatenate([part.labels for part in parts])
-    outputs = stored.totals.outputs
-    totals = Totals.exact(np.ones(len(labels), np.int64), np.eye(max(outputs, 2))[labels, -outputs:])
+    features, outputs = _features(parts), stored.totals.outputs
+    values = labels[:, None] if stored.totals.family.is_amount else np.eye(max(outputs, 2))[labels, -outputs:]
+    sizes = np.ones((len(labels), 1)) * features.row_weights
+    totals = Totals.exact(sizes[:, 0], sizes * values, stored.totals.link)
     rows = sparse.eye_array(len(labels), format="csr")
-    return Loaded(stored.space, _features(parts), rows, totals, np.arange(len(labels)))
+    return Loaded(stored.space, features, rows, totals, np.arange(len(labels)))
 
 
 def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool = False) -> Loaded:
@@ -78,7 +81,7 @@ def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool 
     A bag that would crowd the others out is thinned. Every bag has its own copy of its rows, unless
     `share_rows` asks for the true overlaps, which takes a pass over all the rows.
     """
-    sizes, training = stored.totals.sizes, np.flatnonzero(~stored.held_out)
+    sizes, training = stored.row_counts, np.flatnonzero(~stored.held_out)
     largest = max(rows // min(len(training), 200), 1)
     share_rows &= stored.overlap > 1
     fits = (stored.rows if share_rows else sizes[training].sum()) <= rows
@@ -92,7 +95,9 @@ def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool 
     shared = (wanted == sizes) & share_rows
     parts = [*_first_rows(stored, wanted * ~shared), *(_rows_in(stored, shared) if shared.any() else ())]
     loaded = _loaded(stored, parts, wanted > 0)
-    return replace(loaded, totals=loaded.totals.shared(wanted[wanted > 0]))
+    thinned = (wanted < sizes)[wanted > 0]
+    held = loaded.membership @ (np.ones((len(loaded.features), 1)) * loaded.features.row_weights)
+    return replace(loaded, totals=loaded.totals.shared(np.where(thinned, held[:, 0], loaded.totals.sizes)))
 
 
 def _first_rows(stored: StoredBags, wanted: np.ndarray) -> Iterator[Rows]:

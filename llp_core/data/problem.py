@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import sparse
 
-from llp_core.arrays import Matrix
+from llp_core.arrays import Matrix, scale_columns
 from llp_core.data.totals import Totals
 
 
@@ -33,6 +33,8 @@ class Problem:
     """[width]: which column of the user's table each column encodes."""
     bags: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     """Each bag's position among all bags, where these are only some of them."""
+    weights: np.ndarray | None = None
+    """[rows]: how many like rows each one stands for."""
 
     def __post_init__(self) -> None:
         if len(self.bags) != len(self.totals):
@@ -42,6 +44,19 @@ class Problem:
     def overlap(self) -> bool:
         """Whether any row is in two bags."""
         return bool(self.membership.sum(axis=0).max() > 1)
+
+    @property
+    def row_weights(self) -> np.ndarray | float:
+        """A factor for arrays of [rows, columns]."""
+        return 1.0 if self.weights is None else self.weights[:, None]
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Each bag's sum of `values`, which have an entry for each row."""
+        return self.membership @ (values if self.weights is None else (values.T * self.weights).T)
+
+    def weighted(self, values: np.ndarray) -> sparse.csr_array:
+        """The membership with each row's column multiplied by its weight and its entry of `values`."""
+        return scale_columns(self.membership, values if self.weights is None else values * self.weights)
 
     def take(self, bags: np.ndarray) -> Problem:
         """These bags alone, over the same rows."""
@@ -58,4 +73,5 @@ class Problem:
         rows = np.flatnonzero(self.membership.sum(axis=0))
         if len(rows) == self.design.shape[0]:
             return self
-        return replace(self, design=self.design[rows], membership=self.membership[:, rows])
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, design=self.design[rows], membership=self.membership[:, rows], weights=weights)

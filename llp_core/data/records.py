@@ -2,12 +2,13 @@
 
 Both hold `size` (int64) and the packed features of that many rows: `ids`, `values` and `items`, each one
 bytes value with a little-endian, row-major [size, columns] array. Rows stand in a seeded random order.
+Weighted rows add `weights` (packed float32 [size]).
 
 A bag adds `bag` (its position in the bag table), `bag_size` (more than `size` where it spans records) and
 `counts` (float, one for each class, of the whole bag). It never holds a row's label.
 
 A chunk adds `bags` (packed int32 [size, overlap]: the bags that each row is in, padded with -1) or, for
-evaluation and the supervised baseline only, `labels` (packed int32 [size]).
+evaluation and the supervised baseline only, `labels` (packed int32 [size]) or `amounts` (float32).
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ class Rows:
     features: Features
     bags: np.ndarray | None = None
     labels: np.ndarray | None = None
+    """Classes as integers, or amounts as floats."""
 
 
 def encode_bags(
@@ -50,8 +52,10 @@ def encode_bags(
 
 def encode_chunks(rows: Rows) -> list[bytes]:
     sizes = np.diff(np.r_[0 : len(rows.features) : CHUNK_ROWS, len(rows.features)])
-    extras = {"bags": rows.bags, "labels": rows.labels}
-    packed = {name: array.astype("<i4") for name, array in extras.items() if array is not None}
+    packed = {} if rows.bags is None else {"bags": rows.bags.astype("<i4")}
+    if rows.labels is not None:
+        name, dtype = ("amounts", "<f4") if rows.labels.dtype.kind == "f" else ("labels", "<i4")
+        packed[name] = rows.labels.astype(dtype)
     return _encode(vars(rows.features) | packed, sizes, {})
 
 
@@ -72,13 +76,15 @@ def read_rows(file: IO[bytes], name: str, space: FeatureSpace) -> Iterator[Rows]
 
 
 def _encode(
-    packed: Mapping[str, np.ndarray], sizes: np.ndarray, numbers: Mapping[str, np.ndarray]
+    packed: Mapping[str, np.ndarray | None], sizes: np.ndarray, numbers: Mapping[str, np.ndarray]
 ) -> list[bytes]:
     if not len(sizes):
         return []
     ends = np.r_[0, np.cumsum(sizes)].astype(np.int64)
     columns = {name: pa.array(array.ravel()) for name, array in {"size": np.diff(ends), **numbers}.items()}
     for name, array in packed.items():
+        if array is None:
+            continue
         offsets = ends * (array.nbytes // len(array))
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(array).reshape(-1))]
         columns[name] = pa.Array.from_buffers(pa.large_binary(), len(sizes), buffers)
@@ -99,10 +105,12 @@ def _decode(records: list[bytes], space: FeatureSpace) -> Rows:
         packed = np.frombuffer(b"".join(batch[name].flatten().to_pylist()), dtype)
         return packed.reshape(rows, len(packed) // rows)
 
-    stored = Features(unpack("ids", space.id_dtype), unpack("values", "<f4"), unpack("items", "<i4"))
+    weights = unpack("weights", "<f4")[:, 0] if "weights" in batch.column_names else None
+    stored = Features(unpack("ids", space.id_dtype), unpack("values", "<f4"), unpack("items", "<i4"), weights)
     features = space.restore(stored)
     if "bag" in batch.column_names:
         return Rows(features, bags=np.repeat(batch["bag"].flatten().to_numpy(), sizes)[:, None])
-    if "labels" in batch.column_names:
-        return Rows(features, labels=unpack("labels", "<i4")[:, 0])
+    for name, dtype in (("labels", "<i4"), ("amounts", "<f4")):
+        if name in batch.column_names:
+            return Rows(features, labels=unpack(name, dtype)[:, 0])
     return Rows(features, bags=unpack("bags", "<i4"))

@@ -31,12 +31,24 @@ class StoredBags:
     labelled_files: Sequence[str] = ()
     """Chunks of training rows with their labels: only where the supervised baseline was asked for."""
     labelled_rows: int = 0
+    bag_rows: np.ndarray | None = None
+    """Where rows have weights: the number of rows in each bag, whose size is the sum of their weights."""
+    unit: float = 1.0
+    """Of the `totals`, in which the labelled rows' amounts are to be taken too."""
     set_aside: Sequence[int] | np.ndarray = ()
     """The held-out bags that have records all the same."""
 
     @cached_property
     def training_totals(self) -> Totals:
         return self.totals.take(~self.held_out)
+
+    @property
+    def row_counts(self) -> np.ndarray:
+        """Per bag."""
+        return self.totals.sizes if self.bag_rows is None else self.bag_rows
+
+    def in_units(self, unit: float) -> "StoredBags":
+        return replace(self, totals=self.totals.in_units(unit), unit=self.unit * unit)
 
     def setting_aside(self, bags: np.ndarray) -> "StoredBags":
         """With these bags held out too. Their records stay in the files, but get no weight."""

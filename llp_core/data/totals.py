@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from llp_core.arrays import NUMPY
-from llp_core.families import Family, family_of
+from llp_core.families import LOGIT, Family, family_of
 from llp_core.families.published import Published, known_counts, posterior
 
 _UNINFORMATIVE = 1e4
@@ -25,6 +25,7 @@ class Totals:
     """
 
     sizes: np.ndarray
+    """The number of rows, or the sum of their weights."""
     low: np.ndarray
     high: np.ndarray
     variance: np.ndarray
@@ -39,10 +40,13 @@ class Totals:
     """Our rows for each of the publisher's. The counts and their noise have been multiplied by it."""
     overdispersion: np.ndarray = field(default_factory=lambda: np.zeros(1))
     """Further variance of each count that a fit should allow for, as from a shift of the whole bag."""
+    link: str = LOGIT
+    """`identity` or `log` where the totals are of an amount. Its ranges may be open, with an infinite end."""
 
     def __post_init__(self) -> None:
-        for name in ("scale", "overdispersion"):
-            object.__setattr__(self, name, np.broadcast_to(getattr(self, name), self.sizes.shape))
+        by_output = self.overdispersion[:, None] if self.overdispersion.ndim == 1 else self.overdispersion
+        object.__setattr__(self, "scale", np.broadcast_to(self.scale, self.sizes.shape))
+        object.__setattr__(self, "overdispersion", np.broadcast_to(by_output, self.low.shape))
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -53,35 +57,72 @@ class Totals:
 
     @property
     def family(self) -> Family:
-        return family_of(self.outputs)
+        return family_of(self.outputs, self.link)
 
     @property
     def counts(self) -> np.ndarray:
         """The published count, or the middle of a hidden one's range. `equivalent` is the unbiased form."""
-        return (self.low + self.high) / 2
+        low, high = self.low, self.high
+        if self.family.is_amount:  # an open range stands for its one end, or for 0
+            low, high = (np.where(np.isinf(end), other, end) for end, other in ((low, high), (high, low)))
+            low, high = (np.nan_to_num(end, posinf=0, neginf=0) for end in (low, high))
+        return (low + high) / 2
 
     @property
     def histograms(self) -> np.ndarray:
         """`counts` with a column for every class, also when there are two."""
         counts = self.counts
-        return np.column_stack([self.sizes - counts[:, 0], counts]) if self.outputs == 1 else counts
+        binary = self.outputs == 1 and not self.family.is_amount
+        return np.column_stack([self.sizes - counts[:, 0], counts]) if binary else counts
 
     @cached_property
     def rate(self) -> np.ndarray:
-        """[outputs]: the likeliest overall proportion of each class, kept off 0 and 1 by half a row each."""
-        marginal, classes, sizes = self.family.marginal, max(self.outputs, 2), self.sizes[:, None]
-        start = np.maximum(self.histograms.sum(axis=0), 0) + 0.5
-        rate = (start / start.sum())[-self.outputs :]
+        """[outputs]: the best constant prediction. For classes, half a row of each keeps it off 0 and 1."""
+        if self.family.is_amount:
+            return self.unit * self.in_units(self.unit)._likeliest_rate(self._rough_mean / self.unit)
+        counts = np.maximum(self.histograms.sum(axis=0), 0) + 0.5
+        rate = self._likeliest_rate((counts / counts.sum())[-self.outputs :])
+        return rate if self.outputs == 1 else rate / rate.sum()
+
+    @cached_property
+    def unit(self) -> float:
+        """In this unit an amount's totals vary about the constant prediction as its family has it."""
+        if not self.family.is_amount:
+            return 1.0
+        mean = self.family.mean(NUMPY, self.family.link(self._rough_mean))
+        sizes, counts, known = self.sizes, self.counts[:, 0], self._best_known
+        own = sizes * self.family.variance(mean)
+        spread, noise = (np.mean((one / own)[known]) for one in ((counts - sizes * mean) ** 2, self.noise))
+        # What the noise leaves of the spread is known only to within its own standard error.
+        least = noise / np.sqrt(known.sum()) + 1e-8 * float(np.mean(mean**2 / self.family.variance(mean)))
+        return self.family.unit(float(max(spread - noise, least)) or 1.0)
+
+    @property
+    def _best_known(self) -> np.ndarray:
+        """Per bag: its total is published; or, if almost none is, it has at least one bound."""
+        published = (self.low == self.high)[:, 0]
+        bounded = (np.isfinite(self.low) | np.isfinite(self.high))[:, 0]
+        return published if published.sum() > 2 else bounded | ~bounded.any()
+
+    @property
+    def _rough_mean(self) -> np.ndarray:
+        return self.counts[self._best_known].sum(axis=0) / self.sizes[self._best_known].sum()
+
+    def _likeliest_rate(self, rate: np.ndarray) -> np.ndarray:
+        """Newton's method from `rate`, which is right already where no total is in doubt."""
+        family, sizes = self.family.marginal, self.sizes[:, None]
+        rate = family.mean(NUMPY, family.link(rate)) if family.is_amount else rate
         for _ in range(100 if self.is_uncertain.any() else 0):
-            variance = marginal.variance(rate)
+            own, (gradient, curvature) = sizes * family.variance(rate), family.rate_prior(rate)
             counts, noise = self.equivalent(sizes * rate)
-            trust = sizes * variance / (sizes * variance + noise)
-            gradient = np.sum(trust * (counts - sizes * rate), axis=0) + (1 - classes * rate) / 2
-            step = gradient / (variance * (np.sum(trust * sizes, axis=0) + classes / 2))
-            rate = marginal.mean(NUMPY, marginal.link(rate) + np.clip(step, -1, 1))
+            trust = own / (own + noise)
+            step = (gradient + np.sum(trust * (counts - sizes * rate), 0)) / (
+                curvature + np.sum(trust * own, 0)
+            )
+            rate = family.mean(NUMPY, family.link(rate) + np.clip(step, -1, 1))
             if np.abs(step).max() < 1e-4:
                 break
-        return rate if self.outputs == 1 else rate / rate.sum()
+        return rate
 
     @property
     def row_variance(self) -> float:
@@ -95,10 +136,10 @@ class Totals:
 
     @property
     def extra_variance(self) -> np.ndarray:
-        """The overdispersion, and the error of holding other rows than just those that were counted."""
+        """[bags, outputs]: the overdispersion, and the error of holding other rows than were counted."""
         if (self.scale == 1).all():
             return self.overdispersion
-        return self.overdispersion + self.sizes * np.abs(1 - self.scale) * self.row_variance
+        return self.overdispersion + (self.sizes * np.abs(1 - self.scale) * self.row_variance)[:, None]
 
     @cached_property
     def published(self) -> Published:
@@ -110,7 +151,7 @@ class Totals:
     @cached_property
     def is_uncertain(self) -> np.ndarray:
         """[bags, outputs]: whether noise or hiding leaves the true count in doubt."""
-        return np.isnan(known_counts(self.published))
+        return np.isnan(known_counts(self.family, self.published))
 
     def logits(self, sums: np.ndarray) -> np.ndarray:
         """The one logit for all of a bag's rows at which its predictions add up to `sums`."""
@@ -132,7 +173,9 @@ class Totals:
         )
         noise = np.where(self.low < self.high, hidden, stated * self.is_uncertain)
         counts = expected + (true.mean - expected) * (1 + noise / own)
-        return np.where(published.noise + self.high - self.low > 0, counts, self.low), noise
+        # An amount's family is right only in its mean and variance, so a published one is left as it is.
+        as_published = (self.low == self.high) & ((published.noise == 0) | self.family.is_amount)
+        return np.where(as_published, self.low, counts), np.where(as_published, published.noise, noise)
 
     def hiding(self, bags: np.ndarray) -> Totals:
         """With the counts of the masked `bags` replaced by what the others' rate would give."""
@@ -143,25 +186,31 @@ class Totals:
     def shared(self, sizes: np.ndarray) -> Totals:
         """What is known of a random `sizes` of each bag's rows."""
         share = sizes / self.sizes
+        return replace(self._times(share), sizes=sizes, scale=self.scale * share)
+
+    def in_units(self, unit: float) -> Totals:
+        return self if unit == 1 else self._times(np.array([1 / unit]))
+
+    def _times(self, factors: np.ndarray) -> Totals:
         return replace(
             self,
-            sizes=sizes,
-            low=self.low * share[:, None],
-            high=self.high * share[:, None],
-            variance=self.variance * share**2,
-            laplace=self.laplace * share,
-            scale=self.scale * share,
-            overdispersion=self.overdispersion * share**2,
+            low=self.low * factors[:, None],
+            high=self.high * factors[:, None],
+            variance=self.variance * factors**2,
+            laplace=self.laplace * factors,
+            overdispersion=self.overdispersion * factors[:, None] ** 2,
         )
 
     def take(self, bags: np.ndarray) -> Totals:
-        return Totals(*(getattr(self, column.name)[bags] for column in fields(self)))
+        arrays = (column.name for column in fields(self) if column.name != "link")
+        return replace(self, **{name: getattr(self, name)[bags] for name in arrays})
 
     @staticmethod
-    def exact(sizes: np.ndarray, counts: np.ndarray) -> Totals:
+    def exact(sizes: np.ndarray, counts: np.ndarray, link: str = LOGIT) -> Totals:
         """Noiseless `counts` [bags, outputs] of one grouping and one distribution."""
         zeros = np.zeros(len(sizes))
-        return Totals(sizes, counts, counts, zeros, zeros, zeros.astype(np.int32), zeros.astype(np.int32))
+        firsts = zeros.astype(np.int32)
+        return Totals(sizes, counts, counts, zeros, zeros, firsts, firsts, link=link)
 
 
 def positive_range(sizes: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -84,7 +84,10 @@ class LLPClassifier(BagClassifier):
         weights = self.weights_matrix
         if method.needs_weights and weights is None:
             problem, weights = solve_for_weights(problem, seed)
-        start = Network.initial(problem.design.shape[1], model.hidden, problem.totals.rate, seed, model.type)
+        totals = problem.totals
+        start = Network.initial(
+            problem.design.shape[1], model.hidden, totals.rate, seed, model.type, totals.link
+        )
         self.fitted_ = train(InMemory(problem, weights, seed), start, settings, seed, cautious=method.tuned)
         self.network_, self.summary_ = self.fitted_.network, self.fitted_.summary
         for message in self.fitted_.warnings:

@@ -33,6 +33,16 @@ class Binary(Family):
     def with_every_class(self, xp: Any, sums: Array, sizes: Array) -> list[tuple[Array, float]]:
         return [(sums, 1.0), (sizes - sums, -1.0)]
 
+    def support(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return 0 * sizes, sizes
+
+    def rate_prior(self, rate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        classes = max(len(rate), 2)  # half a row of each
+        return (1 - classes * rate) / 2, classes * self.variance(rate) / 2
+
+    def peak_weight(self, outputs: int) -> float:
+        return 1.0
+
 
 class Categorical(Binary):
     """Three classes or more. Each one against the rest is binary."""
@@ -60,8 +70,8 @@ class Categorical(Binary):
     def with_every_class(self, xp: Any, sums: Array, sizes: Array) -> list[tuple[Array, float]]:
         return [(sums, 1.0)]
 
-    def free_share(self, outputs: int) -> float:
-        return (outputs - 1) / outputs
+    def peak_weight(self, outputs: int) -> float:
+        return (outputs - 1) / outputs  # the counts add up to the size, so one of them is not free
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:

@@ -13,6 +13,13 @@ from llp_core.arrays import Array
 class Family(ABC):
     """Logits and means are [rows, outputs]. A row's label y has log probability y logit - cumulant(logit)."""
 
+    is_amount = False
+    is_discrete = True
+    negligible_noise = 0.0
+    """A total whose noise has no more than this variance is taken as it is."""
+    largest_prior_variance = 1.0
+    """Of a weight. Totals that ask for still larger effects are more often confounded than right."""
+
     @abstractmethod
     def mean(self, xp: Any, logits: Array) -> Array:
         """The expected label: for classes, their probabilities."""
@@ -36,6 +43,22 @@ class Family(ABC):
     def log_ways(self, totals: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """The part of log P(total of so many like rows) that depends on the total but not on the logit."""
 
+    @abstractmethod
+    def support(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most that a total can be."""
+
+    def unit(self, dispersion: float) -> float:
+        """In this unit, labels with `dispersion` times the family's variance have just that variance."""
+        return 1.0
+
+    def logit_change(self, unit: float) -> tuple[float, float]:
+        """The shift and the slope that turn logits into those of the label divided by `unit`."""
+        return 0.0, 1.0
+
+    def rate_prior(self, rate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and the curvature, in the logit, of a weak log prior on the overall `rate`."""
+        return 0 * rate, 0 * rate
+
     @property
     def marginal(self) -> Family:
         """The family of one output taken alone. It works on each element of an array of any shape."""
@@ -53,6 +76,6 @@ class Family(ABC):
         """A bag's `sums`, and those of any class that has no output, each with its derivative in `sums`."""
         return [(sums, 1.0)]
 
-    def free_share(self, outputs: int) -> float:
-        """The share of the outputs whose totals the others do not determine."""
-        return 1.0
+    def peak_weight(self, outputs: int) -> float:
+        """How much each output's peak term counts; 0 where a total's variance follows from its mean."""
+        return 0.0

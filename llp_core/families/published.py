@@ -4,9 +4,9 @@ A report may add noise to a bag's true count k, or give only a range for it. Its
 
     sum over k of  P(k | the bag's mean probability) p(what was published | k),
 
-with P binomial, and p the noise's density, or the probability that k plus noise falls in the range. Taking
-the likeliest k in place of the sum makes any prediction inside a range free, and under Laplace noise it fits
-the median count, which for a rare label is 0.
+with P binomial (for an amount, Gaussian or Poisson), and p the noise's density, or the probability that
+k plus noise falls in the range. Taking the likeliest k in place of the sum makes any prediction inside a
+range free, and under Laplace noise it fits the median count, which for a rare label is 0.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ _NEGLIGIBLE = 25.0
 _DECISIVE = 14.0
 """Noise that makes the nearest count this much likelier than the next, in logs, has hidden nothing."""
 _PROBES, _NARROW, _MOST_TERMS = 17, 32, 4096
+_POINTS = 128
+"""Where the total is continuous, and the sum an integral."""
 _AT_ONCE = 1 << 12
 
 
@@ -54,9 +56,12 @@ class Posterior(NamedTuple):
     third_cumulant: np.ndarray
 
 
-def known_counts(published: Published) -> np.ndarray:
+def known_counts(family: Family, published: Published) -> np.ndarray:
     """The true count where the report leaves no doubt of it, and otherwise NaN."""
-    lattice, unit = _on_lattice(published)
+    if family.is_amount:
+        known = (published.low == published.high) & (published.noise <= family.negligible_noise)
+        return np.where(known, published.low, np.nan)
+    lattice, unit = _on_lattice(family, published)
     nearest = np.clip(np.round(lattice.low), 0, lattice.sizes)
     rival = np.where(((lattice.low > nearest) & (nearest < lattice.sizes)) | (nearest == 0), 1, -1) + nearest
     near, far = np.abs(lattice.low - nearest), np.abs(lattice.low - rival)
@@ -68,12 +73,12 @@ def known_counts(published: Published) -> np.ndarray:
 
 def posterior(family: Family, published: Published, logits: np.ndarray) -> Posterior:
     """Where every row of a bag has the same `logits`."""
-    counts = np.clip(known_counts(published), 0, published.sizes)
+    counts = np.clip(known_counts(family, published), *family.support(published.sizes))
     log_likelihood = counts * logits - published.sizes * family.cumulant(NUMPY, logits)
     result = np.stack([log_likelihood, counts, *np.zeros((2, *counts.shape))])
     unknown = np.isnan(counts)
     if unknown.any():
-        lattice, unit = _on_lattice(published.take(unknown))
+        lattice, unit = _on_lattice(family, published.take(unknown))
         sums, logits = np.empty((4, len(unit))), logits[unknown]
         kinds = 4 * (lattice.low < lattice.high) + 2 * (lattice.noise > 0) + lattice.is_laplace
         for kind in np.unique(kinds):
@@ -84,9 +89,10 @@ def posterior(family: Family, published: Published, logits: np.ndarray) -> Poste
     return Posterior(*result)
 
 
-def _on_lattice(published: Published) -> tuple[Published, np.ndarray]:
+def _on_lattice(family: Family, published: Published) -> tuple[Published, np.ndarray]:
     """In the publisher's units, where counts are whole; and the size of that unit in ours."""
-    trials = np.maximum(np.round(published.sizes / published.scale), 1)
+    trials = published.sizes / published.scale
+    trials = trials if family.is_amount else np.maximum(np.round(trials), 1)
     unit = published.sizes / trials
     low, high, noise = published.low / unit, published.high / unit, published.noise / unit**2
     return published._replace(sizes=trials, low=low, high=high, noise=noise), unit
@@ -95,10 +101,11 @@ def _on_lattice(published: Published) -> tuple[Published, np.ndarray]:
 def _sum_over_counts(family: Family, published: Published, logits: np.ndarray) -> np.ndarray:
     """The fields of `Posterior`, for counts that are all published in one way."""
     first, last = _likely_counts(family, published, logits)
-    terms = np.minimum(last - first + 1, _MOST_TERMS).astype(int)
-    stride, starts = (last - first + 1) / terms, np.cumsum(terms) - terms
+    step = 1.0 * family.is_discrete
+    terms = np.minimum(last - first + 1 if step else np.full(len(last), _POINTS), _MOST_TERMS).astype(int)
+    stride, starts = (last - first + step) / terms, np.cumsum(terms) - terms
     bag = np.repeat(np.arange(len(terms)), terms)
-    counts = (first - 0.5)[bag] + (np.arange(len(bag)) - starts[bag] + 0.5) * stride[bag]
+    counts = (first - step / 2)[bag] + (np.arange(len(bag)) - starts[bag] + 0.5) * stride[bag]
     logs = _log_term(family, published.take(bag), logits[bag], counts)
     largest = np.maximum.reduceat(logs, starts)
     masses = np.exp(logs - largest[bag])
@@ -113,19 +120,29 @@ def _sum_over_counts(family: Family, published: Published, logits: np.ndarray) -
 
 def _likely_counts(family: Family, published: Published, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first and last count that matter. The terms have one peak, so a coarse grid can close in on it."""
-    first, last = np.zeros_like(published.sizes), published.sizes.copy()
+    snap, narrow = (np.round, _NARROW) if family.is_discrete else (np.asarray, 0)
+    first, last = family.support(published.sizes.copy())
+    if family.is_amount:  # the likely totals lie between the predicted one and the published one
+        means = family.mean(NUMPY, logits)
+        points = np.stack([published.sizes * means, published.low, published.high])
+        points[np.isinf(points)] = np.nan
+        reach = (
+            10 * np.sqrt(published.sizes * family.variance(np.nanmax(points, axis=0) / published.sizes)) + 10
+        )
+        first, last = snap(np.clip([np.nanmin(points, 0) - reach, np.nanmax(points, 0) + reach], first, last))
     if not published.noise[0]:
-        ends = np.ceil(published.low - 1e-6), np.floor(published.high + 1e-6)
-        # A range between two whole numbers puts them in reverse order, and stands for both.
-        first, last = np.clip(np.sort(ends, axis=0), 0, last)
-    wide = np.flatnonzero(last - first > _NARROW)
+        ends = published.low, published.high
+        if family.is_discrete:  # a range between two whole numbers comes out reversed, and stands for both
+            ends = tuple(np.sort([np.ceil(published.low - 1e-6), np.floor(published.high + 1e-6)], axis=0))
+        first, last = np.clip(ends, first, last)
+    wide = np.flatnonzero(last - first > narrow)
     while len(wide):
-        grid = np.round(np.linspace(first[wide], last[wide], _PROBES))
+        grid = snap(np.linspace(first[wide], last[wide], _PROBES))
         logs = _log_term(family, published.take(wide), logits[wide], grid)
         matters = logs > logs.max(axis=0) - _NEGLIGIBLE
         before, after = matters.argmax(axis=0) - 1, _PROBES - matters[::-1].argmax(axis=0)
         first[wide], last[wide] = np.take_along_axis(grid, np.clip([before, after], 0, _PROBES - 1), axis=0)
-        wide = wide[(after - before < _PROBES // 2) & (last[wide] - first[wide] > _NARROW)]
+        wide = wide[(after - before < _PROBES // 2) & (last[wide] - first[wide] > narrow)]
     return first, last
 
 
@@ -140,8 +157,9 @@ def _log_term(family: Family, published: Published, logits: np.ndarray, counts: 
         miss = (published.low - counts) / width
         return prior - (np.abs(miss) if is_laplace else miss**2 / 2)
     # A noisy count below 0 or above the size is hidden as well.
-    start = (np.where(published.low > 0, published.low - 0.5, -np.inf) - counts) / width
-    stop = (np.where(published.high < published.sizes, published.high + 0.5, np.inf) - counts) / width
+    (least, most), rounding = family.support(published.sizes), 0 if family.is_amount else 0.5
+    start = (np.where(published.low > least, published.low - rounding, -np.inf) - counts) / width
+    stop = (np.where(published.high < most, published.high + rounding, np.inf) - counts) / width
     # The noise is symmetric, and its lower tail keeps its digits.
     start, stop = np.minimum(start, -stop), np.minimum(stop, -start)
     log_cdf = _laplace_log_cdf if is_laplace else special.log_ndtr

@@ -23,6 +23,7 @@ class Method:
     needs_row_labels: bool = False
     needs_mean_operator: bool = False
     """It fits a linear model to the classes' mean features, and has no `objective`."""
+    takes_amounts: bool = True
     takes_sgd: bool = False
     """`SGDBagClassifier` can train it."""
 
@@ -48,12 +49,12 @@ for _name, _power in (("genbags", 2), ("genbags_l1", 1)):
     )
 for _power in (2, 1):
     METHODS.add(f"bag_l{_power}", Method(_built("residuals:single", power=_power), takes_sgd=True))
-METHODS.add("bag_kl", Method(_built("residuals:divergence"), "by size", takes_sgd=True))
+METHODS.add("bag_kl", Method(_built("residuals:divergence"), "by size", takes_amounts=False, takes_sgd=True))
 for _power in (2, 1):
     METHODS.add(f"random_l{_power}", Method(_built("residuals:random", power=_power), takes_sgd=True))
 METHODS.add(JOINT, Method(_built("likelihood:joint"), "by likelihood", joint=True))
 METHODS.add(COUNT, Method(_built("likelihood:count"), "by likelihood"))
-METHODS.add("easy_llp", Method(_built("residuals:easy_llp"), "by size"))
+METHODS.add("easy_llp", Method(_built("residuals:easy_llp"), "by size", takes_amounts=False))
 METHODS.add("centred_square", Method(_built("residuals:centred_square"), "by size"))
-METHODS.add("mean_map", Method(None, needs_mean_operator=True))
+METHODS.add("mean_map", Method(None, needs_mean_operator=True, takes_amounts=False))
 METHODS.add("supervised", Method(_built("residuals:supervised"), "by likelihood", needs_row_labels=True))

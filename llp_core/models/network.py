@@ -12,7 +12,7 @@ import numpy as np
 
 from llp_core.arrays import NUMPY, Array, Matrix, one_hot
 from llp_core.data.features import Features, FeatureSpace
-from llp_core.families import Family, family_of
+from llp_core.families import LOGIT, Family, family_of
 from llp_core.models import LINEAR, MLP, MODELS
 
 
@@ -27,6 +27,7 @@ class Network:
     biases: tuple[Array, ...]
     type: str = MLP
     """Its name in `MODELS`."""
+    link: str = LOGIT
 
     def activate(self, xp: Any, units: Array) -> Array:
         return xp.relu(units)
@@ -35,14 +36,18 @@ class Network:
         return units > 0
 
     @staticmethod
-    def initial(width: int, hidden: tuple[int, ...], rate: np.ndarray, seed: int, type: str = MLP) -> Network:
+    def initial(
+        width: int, hidden: tuple[int, ...], rate: np.ndarray, seed: int, type: str = MLP, link: str = LOGIT
+    ) -> Network:
         """A start that predicts about `rate` [outputs] for every row."""
         hidden = hidden if MODELS[type].has_hidden_layers else ()
         random = np.random.default_rng(seed)
         shapes = pairwise((width, *hidden, len(rate)))
         kernels = [random.normal(0, np.sqrt(2 / sum(shape)) if hidden else 0, shape) for shape in shapes]
-        biases = (*(np.zeros(units) for units in hidden), family_of(len(rate)).link(rate))
-        return resolve_name(MODELS[type].network)(tuple(kernels), biases, type if hidden else LINEAR)
+        biases = (*(np.zeros(units) for units in hidden), family_of(len(rate), link).link(rate))
+        if link != LOGIT:  # random weights would have a scale, and the amount has any
+            kernels[-1] *= 0
+        return resolve_name(MODELS[type].network)(tuple(kernels), biases, type if hidden else LINEAR, link)
 
     @staticmethod
     def linear(kernel: np.ndarray, bias: np.ndarray) -> Network:
@@ -58,7 +63,7 @@ class Network:
 
     @property
     def family(self) -> Family:
-        return family_of(self.shapes[-1][1])
+        return family_of(self.shapes[-1][1], self.link)
 
     # Predicting
 
@@ -146,6 +151,10 @@ class Network:
         kernel, bias = self.kernels[-1] * slope, self.biases[-1] * slope + shift
         return replace(self, kernels=(*self.kernels[:-1], kernel), biases=(*self.biases[:-1], bias))
 
+    def in_units(self, unit: float) -> Self:
+        """The network that predicts the amount divided by `unit`."""
+        return self.rescaled(*self.family.logit_change(unit))
+
     def with_inputs(self, old_by_new: Matrix, offset: np.ndarray | None = None) -> Self:
         """The same function of other inputs x, where the old inputs are x @ `old_by_new` + `offset`."""
         first, bias = self.kernels[0], self.biases[0]
@@ -153,11 +162,12 @@ class Network:
         return replace(self, kernels=(old_by_new @ first, *self.kernels[1:]), biases=(bias, *self.biases[1:]))
 
     def save(self, file: IO[bytes]) -> None:
-        np.savez(file, *self.parameters, type=self.type)
+        np.savez(file, *self.parameters, type=self.type, link=self.link)
 
     @staticmethod
     def load(file: IO[bytes]) -> Network:
         with np.load(file) as stored:
             arrays = [stored[name] for name in stored.files if name.startswith("arr_")]
             name = str(stored.get("type", LINEAR if len(arrays) == 2 else MLP))  # version 1 named none
-        return resolve_name(MODELS[name].network)((), (), name).with_parameters(arrays)
+            link = str(stored.get("link", LOGIT))
+        return resolve_name(MODELS[name].network)((), (), name, link).with_parameters(arrays)

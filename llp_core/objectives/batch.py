@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from llp_core.arrays import NUMPY, Array, Matrix, clip
+from llp_core.arrays import NUMPY, Array, Matrix, clip, scale_columns
 from llp_core.data.totals import Totals
 from llp_core.families import Family
 
@@ -31,7 +31,7 @@ class Counts(NamedTuple):
         if totals.outputs > 1:  # noisy counts of all classes are moved equally, until they add up to the size
             excess = (low.sum(axis=1) - totals.sizes) * (low == high).all(axis=1) / totals.outputs
             low, high = low - excess[:, None], high - excess[:, None]
-        noise = totals.published.noise + totals.extra_variance[:, None] + floor
+        noise = totals.published.noise + totals.extra_variance + floor
         return Counts(*(column.astype(np.float64) for column in (totals.sizes[:, None], low, high, noise)))
 
     def nearest(self, xp: Any, sums: Array) -> Array:
@@ -44,9 +44,9 @@ class Batch:
     xp: Any
     family: Family
     total: Callable[[Array], Array]
-    """Sums [rows, columns] within each bag."""
+    """Sums [rows, columns] within each bag, each row times its weight."""
     spread: Callable[[Array], Array]
-    """The transpose: gives each row the sum of its bags' [bags, columns]."""
+    """Gives each row the sum of its bags' [bags, columns]."""
     counts: Counts
     weight: Array
     """[bags, 1]: how many times each bag's loss counts. A tuple counts as its first bag does."""
@@ -56,11 +56,15 @@ class Batch:
     """[tuples, draws, rank], with unit covariance. Unset: the expectation over Gaussian draws."""
     tilt_steps: int = 7
     """Newton steps for the tilts. A compiled graph cannot stop when they have converged."""
+    row_weights: Array = 1.0
+    """[rows, 1]: how many like rows each one stands for."""
 
     @staticmethod
-    def of(membership: Matrix, totals: Totals) -> Batch:
-        total, spread = membership.__matmul__, membership.T.__matmul__
-        return Batch(NUMPY, totals.family, total, spread, Counts.of(totals), np.ones((len(totals), 1)))
+    def of(membership: Matrix, totals: Totals, row_weights: Array = 1.0) -> Batch:
+        weighted = membership if np.isscalar(row_weights) else scale_columns(membership, row_weights[:, 0])
+        sums = weighted.__matmul__, membership.T.__matmul__
+        ones = np.ones((len(totals), 1))
+        return Batch(NUMPY, totals.family, *sums, Counts.of(totals), ones, row_weights=row_weights)
 
     def mean(self, logits: Array) -> Array:
         return self.family.mean(self.xp, logits)
@@ -71,4 +75,7 @@ class Batch:
 
 
 Loss = Callable[[Batch, Array], tuple[Array, Array]]
-"""From a batch and its rows' logits [rows, outputs] to the loss and its gradient in those logits."""
+"""From a batch and its rows' logits [rows, outputs] to the loss and its gradient in those logits.
+
+The gradient is that of one of the like rows that a weighted row stands for: the caller multiplies by weight.
+"""

@@ -41,7 +41,8 @@ def count(totals: Totals, _: object) -> Objective:
 
 def exact_bags(totals: Totals) -> np.ndarray:
     """Per bag: whether the method `count` computes its likelihood exactly."""
-    return _is_small_and_exact(Counts.of(totals), _EXACT_ROWS)[:, 0] & (totals.outputs == 1)
+    is_binary = totals.outputs == 1 and not totals.family.is_amount
+    return _is_small_and_exact(Counts.of(totals), _EXACT_ROWS)[:, 0] & is_binary
 
 
 def own_tilts(counts: Counts, tilts: Array, sums: Array, curvatures: Array) -> Array:
@@ -64,26 +65,29 @@ def tilted_likelihood(
     logits: Array,
     tilts: Array,
     solve: Callable[[Array], Array],
-    row_weight: Array = 1.0,
+    row_share: Array = 1.0,
     by_tilt: Array = 0.0,
 ) -> tuple[Array, Array]:
     """-log P(counts) at the best `tilts`. `solve` inverts the dual's curvature there.
 
-    `by_tilt` is the gradient in the tilts of any term that the caller adds.
+    `row_share` is how many times each row's bag counts. `by_tilt` is the gradient in the tilts of any term
+    that the caller adds.
     """
     xp, family, counts = batch.xp, batch.family, batch.counts
     tilted = logits + batch.spread(tilts)
     means = batch.mean(tilted)
     dual = xp.sum(batch.weight * count_gain(counts, tilts))
-    dual -= xp.sum(row_weight * (family.cumulant(xp, tilted) - family.cumulant(xp, logits)))
+    dual -= xp.sum(
+        batch.row_weights * row_share * (family.cumulant(xp, tilted) - family.cumulant(xp, logits))
+    )
 
-    weight = batch.weight * family.free_share(logits.shape[1])
+    weight = batch.weight * family.peak_weight(logits.shape[1])
     height, by_variance = peak(xp, batch.total(family.variance(means)) + counts.noise)
     by_mean = batch.spread(weight * by_variance) * family.variance_derivative(means)
     peak_gradient = family.covariance_times(xp, means, by_mean)
     # The tilts follow the logits, and undo whatever would change a bag's sums.
     peak_gradient -= batch.to_logits(means, solve(batch.total(peak_gradient) + by_tilt))
-    return dual + xp.sum(weight * height), row_weight * (batch.mean(logits) - means) + peak_gradient
+    return dual + xp.sum(weight * height), row_share * (batch.mean(logits) - means) + peak_gradient
 
 
 def disjoint_likelihood(batch: Batch, logits: Array, exact_rows: int = 0) -> tuple[Array, Array]:
@@ -110,7 +114,9 @@ def disjoint_likelihood(batch: Batch, logits: Array, exact_rows: int = 0) -> tup
 
     if not exact_rows:
         return tilted_likelihood(batch, logits, tilts, solve, batch.spread(batch.weight))
-    large = replace(batch, weight=xp.where(_is_small_and_exact(counts, exact_rows), 0.0, batch.weight))
+    whole_rows = batch.total(0 * logits + batch.row_weights % 1) <= 0
+    small = _is_small_and_exact(counts, exact_rows) & whole_rows
+    large = replace(batch, weight=xp.where(small, 0.0, batch.weight))
     cost, gradient = tilted_likelihood(large, logits, tilts, solve, large.spread(large.weight))
     exact_cost, posterior = _poisson_binomial(batch, logits, tilts, exact_rows)
     weight = batch.weight - large.weight

@@ -93,8 +93,10 @@ def easy_llp(totals: Totals, _: object) -> Objective:
 
 
 def supervised(totals: Totals, _: object) -> Objective:
-    """Cross-entropy, for bags of one row."""
-    return Objective(lambda batch, logits: _cross_entropy(batch, logits, batch.counts.low))
+    """The rows' own log likelihood, for bags of one row."""
+    return Objective(
+        lambda batch, logits: _cross_entropy(batch, logits, batch.counts.low / batch.counts.sizes)
+    )
 
 
 def centred_square(totals: Totals, _: object) -> Objective:
@@ -117,7 +119,8 @@ def centred_square(totals: Totals, _: object) -> Objective:
 def _cross_entropy(batch: Batch, logits: Array, targets: Array) -> tuple[Array, Array]:
     """Of each row against its bag's `targets`."""
     xp, targets, weight = batch.xp, batch.spread(batch.weight * targets), batch.spread(batch.weight)
-    cost = xp.sum(weight * batch.family.cumulant(xp, logits)) - xp.sum(targets * logits)
+    cost = xp.sum(batch.row_weights * weight * batch.family.cumulant(xp, logits))
+    cost -= xp.sum(batch.row_weights * targets * logits)
     return cost, weight * batch.mean(logits) - targets
 
 

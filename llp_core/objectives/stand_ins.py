@@ -67,17 +67,22 @@ class StandIns:
 
     @staticmethod
     def of(totals: Totals, floor: float = NOISE_FLOOR) -> StandIns:
-        published, counts = totals.published, Counts.of(totals, floor)
-        room = np.minimum(published.low, published.sizes - published.low) - 4 * np.sqrt(published.noise)
+        family, published, counts = totals.family, totals.published, Counts.of(totals, floor)
+        least, most = family.support(published.sizes)
+        room = np.minimum(totals.counts - least, most - totals.counts) - 4 * np.sqrt(published.noise)
         is_normal = (room > _LARGE_COUNT * published.scale) & ~published.is_laplace
         summed = totals.is_uncertain & ((totals.low < totals.high) | ~is_normal)
         # Where one class is summed, the others' counts need not add up with it.
         as_published = summed.any(axis=1, keepdims=True) | (published.noise > 0) & ~totals.is_uncertain
-        known = np.where(totals.is_uncertain, totals.counts, known_counts(published))
+        known = np.where(totals.is_uncertain, totals.counts, known_counts(family, published))
         values = np.where(as_published, known, counts.low)
-        noise = counts.noise - published.noise * ~totals.is_uncertain
+        noise = counts.noise
+        if family.is_amount:  # no tilt reaches a total that is far below 0 under the log link
+            values = np.maximum(values, least - 3 * np.sqrt(noise))
+        else:
+            noise = noise - published.noise * ~totals.is_uncertain
 
-        widened = published._replace(noise=published.noise + totals.overdispersion[:, None]).take(summed)
+        widened = published._replace(noise=published.noise + totals.overdispersion).take(summed)
         sharp = (widened.low < widened.high) & (widened.noise < _SHARP_RANGE * widened.scale**2)
         widened = widened._replace(noise=widened.noise * ~sharp)
         return StandIns(totals, Counts(counts.sizes, values, values, noise), summed, widened, floor * sharp)
@@ -89,7 +94,7 @@ class StandIns:
         family, sizes, tilts = self.totals.family.marginal, self.published.sizes, tilts[self.summed]
         untilted = family.link((sums[self.summed] + self.slack * tilts) / sizes) - tilts
         true = posterior(family, self.published, untilted)
-        means, peak_weight = true.mean / sizes, self.totals.family.free_share(sums.shape[1])
+        means, peak_weight = true.mean / sizes, self.totals.family.peak_weight(sums.shape[1])
         binomial, binomial_by_mean = sizes * family.variance(means), family.variance_derivative(means)
         product = true.variance * binomial + _TINY
         precision = (np.maximum(binomial - true.variance, 0) + _TINY) / product
@@ -113,13 +118,14 @@ class StandIns:
     def linear(self, sums: np.ndarray) -> Counts:
         """Stand-ins for a step that takes the `sums` to follow the tilts linearly."""
         counts, noise = self.totals.equivalent(sums)
-        noise = noise + self.totals.overdispersion[:, None]
+        noise = noise + self.totals.overdispersion
         return self._with(counts[self.summed], noise[self.summed] + self.slack)
 
     def alone(self, sums: np.ndarray, variances: np.ndarray, explained: np.ndarray) -> tuple[np.ndarray, ...]:
         """Counts and noise for fitting each bag alone, where others' tilts add `explained` to `sums`."""
         family, sizes = self.totals.family.marginal, self.plain.sizes
-        moved = np.clip(sums + explained, sums / 4, sizes - (sizes - sums) / 4)
+        least, most = family.support(sizes)
+        moved = np.clip(sums + explained, (3 * least + sums) / 4, (3 * most + sums) / 4)
         local = self.at(moved, np.zeros(sums.shape))
         expected = np.where(self.summed, 0, moved)
         expected[self.summed] = posterior(family, self.published, self.totals.logits(moved)[self.summed]).mean
@@ -128,7 +134,7 @@ class StandIns:
         stand_ins = local.counts.low + local.correction(tilted)[1] - (moved - sums)
         # A count that was possible stays so.
         plain = np.clip(
-            self.plain.low - explained, np.minimum(self.plain.low, 0), np.maximum(self.plain.low, sizes)
+            self.plain.low - explained, np.minimum(self.plain.low, least), np.maximum(self.plain.low, most)
         )
         return np.where(self.summed, stand_ins, plain), local.counts.noise
 

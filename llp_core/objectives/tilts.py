@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -21,10 +22,20 @@ _STALE_PASSES = 8
 _LONGEST_STEP = 4.0
 
 
+class Part(NamedTuple):
+    """Some rows."""
+
+    logits: np.ndarray
+    membership: Matrix
+    """[bags, rows]"""
+    weights: np.ndarray | float = 1.0
+    """[rows, 1]"""
+
+
 @dataclass
 class Chunks:
-    parts: Iterable[tuple[np.ndarray, Matrix]]
-    """Logits [rows, outputs] with the membership [bags, rows] of those rows. It is read many times."""
+    parts: Iterable[Part]
+    """It is read many times."""
     family: Family
     overlap: bool
     """Whether any row is in two bags."""
@@ -51,12 +62,12 @@ class Dual:
         cumulant = 0.0
         sums, variances = np.zeros((2, *tilts.shape))
         whole = None
-        for position, (logits, membership) in enumerate(chunks.parts):
+        for position, (logits, membership, weights) in enumerate(chunks.parts):
             tilted = logits + membership.T @ tilts
             means = chunks.family.mean(NUMPY, tilted)
-            cumulant += chunks.family.cumulant(NUMPY, tilted).sum()
-            sums += membership @ means
-            variances += membership @ chunks.family.variance(means)
+            cumulant += np.sum(weights * chunks.family.cumulant(NUMPY, tilted))
+            sums += membership @ (weights * means)
+            variances += membership @ (weights * chunks.family.variance(means))
             whole = None if position else means
         return Dual(chunks, counts, tilts, cumulant, sums, variances, whole)
 
@@ -96,8 +107,8 @@ class Dual:
             if finished:
                 return solution
         system = np.zeros((len(target), len(target)))
-        for means, membership in self._tilted():
-            system += dense(count_covariance(membership, chunks.family.variance(means[:, 0])))
+        for means, membership, weights in self._tilted():
+            system += dense(count_covariance(membership, (weights * chunks.family.variance(means))[:, 0]))
         system[np.diag_indices_from(system)] = diagonal[:, 0] * (1 + 1e-12)
         factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
         chunks.inverse = partial(linalg.cho_solve, factor, check_finite=False)
@@ -121,15 +132,20 @@ class Dual:
 
     def _response(self, step: np.ndarray) -> np.ndarray:
         times = self.chunks.family.covariance_times
-        changes = (bags @ times(NUMPY, means, bags.T @ step) for means, bags in self._tilted())
+        changes = (
+            bags @ (weights * times(NUMPY, means, bags.T @ step)) for means, bags, weights in self._tilted()
+        )
         return sum(changes, self.counts.noise * step)
 
-    def _tilted(self) -> Iterator[tuple[np.ndarray, Matrix]]:
-        for logits, membership in self.chunks.parts:
+    def _tilted(self) -> Iterator[Part]:
+        """With the tilted rows' means in place of their logits."""
+        for logits, membership, weights in self.chunks.parts:
             if self.means is None:
-                yield self.chunks.family.mean(NUMPY, logits + membership.T @ self.tilts), membership
+                yield Part(
+                    self.chunks.family.mean(NUMPY, logits + membership.T @ self.tilts), membership, weights
+                )
             else:
-                yield self.means, membership
+                yield Part(self.means, membership, weights)
 
 
 def _operator(apply: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]) -> LinearOperator:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import linalg, sparse
 
-from llp_core.arrays import Matrix, dense, scale_columns
+from llp_core.arrays import Matrix, dense
 from llp_core.data.problem import Problem
 from llp_core.objectives.penalty import Penalty
 
@@ -18,7 +18,7 @@ _BLOCK_ENTRIES = 1 << 24
 
 def jacobian_of(problem: Problem, variances: np.ndarray, root: sparse.csr_array) -> sparse.csr_array:
     """[bags, width + 1]: the derivative of each bag's sum in u, where (weights, intercept) = `root` u."""
-    weighted = scale_columns(problem.membership, variances)
+    weighted = problem.weighted(variances)
     jacobian = [sparse.csr_array(weighted @ problem.design), sparse.csr_array(weighted.sum(axis=1)[:, None])]
     return sparse.hstack(jacobian, format="csr") @ root
 

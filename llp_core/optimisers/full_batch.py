@@ -19,13 +19,13 @@ from llp_core.objectives.likelihood import exact_bags, tilted_likelihood
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
 from llp_core.objectives.stand_ins import StandIns
-from llp_core.objectives.tilts import Chunks, solve_tilts
+from llp_core.objectives.tilts import Chunks, Part, solve_tilts
 from llp_core.optimisers.curvature import gauss_newton, root_with_intercept
 from llp_core.optimisers.lbfgs import Precondition, minimise
 from llp_core.optimisers.progress import Solution
 
 RowLoss = Callable[[np.ndarray], tuple[float, np.ndarray]]
-"""From all rows' logits to the loss and its gradient in them."""
+"""From all rows' logits to the loss and its gradient in them, for each unit of a row's weight."""
 
 _LEAST_TUPLES = 8192
 _EXACT_BAGS_AT_ONCE = 2048
@@ -49,7 +49,9 @@ def fit_full_batch(
         network = start.with_vector(point)
         layers = network.layers(problem.design)
         value, by_logit = loss(layers[-1])
-        gradient = network.gradient(problem.design, layers, by_logit / objective.unit).vector()
+        gradient = network.gradient(
+            problem.design, layers, by_logit * (problem.row_weights / objective.unit)
+        ).vector()
         by_penalty = penalty.gradient(NUMPY, network).vector()
         return value / objective.unit + by_penalty @ point / 2, gradient + by_penalty
 
@@ -59,7 +61,7 @@ def fit_full_batch(
 
     def preconditioner(point: np.ndarray) -> Precondition:
         if not start.is_linear:
-            return lambda gradient: gradient / rows
+            return lambda gradient: gradient / (rows * np.mean(problem.row_weights))
         means = family.mean(NUMPY, start.with_vector(point).layers(problem.design)[-1])
         variances = family.variance(means).mean(axis=1) + 1e-4
         solve = gauss_newton(problem, variances, _curvature(problem, objective, means, variances), root)
@@ -73,23 +75,25 @@ def row_loss(problem: Problem, objective: Objective, seed: int) -> RowLoss:
     """The objective summed over all bags. Every row must be in one."""
     method, membership = objective.method, fastest_form(problem.membership)
     if method.joint:
-        return joint_loss(membership, problem.totals, problem.overlap)
+        return joint_loss(membership, problem.totals, problem.overlap, problem.row_weights)
     if method.is_likelihood and not method.needs_row_labels:
         return separate_loss(problem, exact=True)
-    batch = Batch.of(membership, problem.totals)
+    batch = Batch.of(membership, problem.totals, problem.row_weights)
     if objective.factor is not None:
         tuples = balanced_tuples(problem.totals.distribution, np.random.default_rng(seed))
         batch = replace(batch, tuples=tuples, weight=batch.weight * len(problem.totals) / len(tuples))
     return partial(objective.loss, batch)
 
 
-def joint_loss(membership: Matrix, totals: Totals, overlap: bool) -> RowLoss:
+def joint_loss(
+    membership: Matrix, totals: Totals, overlap: bool, row_weights: np.ndarray | float = 1.0
+) -> RowLoss:
     """-log P(all that was published). Each call starts from the tilts of the last."""
-    batch, stand_ins = Batch.of(membership, totals), StandIns.of(totals)
+    batch, stand_ins = Batch.of(membership, totals, row_weights), StandIns.of(totals)
     tilts, chunks = np.zeros(totals.low.shape), Chunks([], totals.family, overlap)
 
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
-        chunks.parts = [(logits, membership)]
+        chunks.parts = [Part(logits, membership, row_weights)]
         dual, local = solve_tilts(chunks, stand_ins, tilts)
         tilts[:] = dual.tilts
         correction, by_tilt = local.correction(dual.variances)
@@ -126,12 +130,13 @@ def separate_loss(problem: Problem, exact: bool) -> RowLoss:
         part = problem.take(bags)
         rows, starts = part.membership.indices, part.membership.indptr
         copies = sparse.csr_array((np.ones(len(rows)), np.arange(len(rows)), starts))
+        weights = 1.0 if problem.weights is None else problem.weights[rows, None]
         if small[bags[0]]:
             parts.append(
-                (rows, partial(Objective.of(COUNT, part.totals).loss, Batch.of(copies, part.totals)))
+                (rows, partial(Objective.of(COUNT, part.totals).loss, Batch.of(copies, part.totals, weights)))
             )
         else:
-            parts.append((rows, joint_loss(copies, part.totals, overlap=False)))
+            parts.append((rows, joint_loss(copies, part.totals, False, weights)))
 
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = 0.0, np.zeros_like(logits)
@@ -150,7 +155,7 @@ def _curvature(
     """Roughly, the loss's second derivative in each bag's sum."""
     totals = problem.totals
     if objective.method.is_likelihood:
-        noise = totals.equivalent(problem.membership @ means)[1].mean(axis=1) + totals.extra_variance
-        return 1 / (problem.membership @ variances + noise)
+        noise = np.mean(totals.equivalent(problem.total(means))[1] + totals.extra_variance, axis=1)
+        return 1 / (problem.total(variances) + noise)
     by_size = objective.method.weighs_bags == "by size"
     return 1 / (np.where(by_size, totals.sizes, totals.sizes.mean()) * totals.row_variance)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from llp_core.arrays import Array
-from llp_core.data.features import Features, FeatureSpace
+from llp_core.data.features import Features
 from llp_core.data.records import CHUNK_ROWS
 from llp_core.data.stored import StoredBags
 from llp_core.optimisers.plan import Plan
@@ -29,19 +29,21 @@ class Minibatch(NamedTuple):
     """The distinct items, padded too."""
     item_of_row: Array
     segments: Array
-    """Each row's record, or its label in the supervised baseline. Padding has the next number after those."""
+    """Each row's record. Padding has the next number after those."""
     bags: Array
     """Each record's position in the bag table."""
     sizes: Array
+    weights: Array
+    """[rows, 1], or with no column where rows have no weights."""
+    labels: Array
+    """[rows, 1] in the supervised baseline: classes or amounts."""
 
 
 def minibatches(stored: StoredBags, plan: Plan, seed: int, skip: int = 0, labelled: bool = False) -> Any:
     """An endless dataset of `Minibatch`, less the first `skip`. Records stand in order of distribution."""
     space = stored.space
     sources = [stored.labelled_files] if labelled else stored.bag_files
-    record_rows = (
-        CHUNK_ROWS if labelled else np.average(stored.totals.sizes, weights=stored.totals.sizes**0.5)
-    )
+    record_rows = CHUNK_ROWS if labelled else np.average(stored.row_counts, weights=stored.row_counts**0.5)
     buffer = int(np.clip(_SHUFFLE_BYTES / len(sources) / (record_rows * space.row_bytes), 2, _MOST_SHUFFLED))
     seeds = np.random.default_rng(seed).integers(1 << 31, size=len(sources) + 1).tolist()
     streams = tuple(
@@ -49,10 +51,9 @@ def minibatches(stored: StoredBags, plan: Plan, seed: int, skip: int = 0, labell
         for files, quota, stream_seed in zip(sources, plan.quotas, seeds, strict=False)
         if quota
     )
-    labels = max(stored.totals.outputs, 2) if labelled else None
 
     def assemble(step: Array, records: tuple[Array, ...]) -> Minibatch:
-        return _assemble(tf.concat(records, 0), space, plan, labels, tf.stack([seeds[-1], step]))
+        return _assemble(tf.concat(records, 0), stored, plan, labelled, tf.stack([seeds[-1], step]))
 
     options = tf.data.Options()
     options.deterministic = True
@@ -67,13 +68,16 @@ def _records(files: Sequence[str], buffer: int, seed: int) -> Any:
     return records.shuffle(buffer, seed).repeat()
 
 
-def _assemble(records: Array, space: FeatureSpace, plan: Plan, classes: int | None, seed: Array) -> Minibatch:
+def _assemble(records: Array, stored: StoredBags, plan: Plan, labelled: bool, seed: Array) -> Minibatch:
+    space, is_amount = stored.space, stored.totals.family.is_amount
     id_columns, value_columns, side_tables = space.stored_columns
     layouts = {
         "ids": (id_columns, tf.as_dtype(space.id_dtype)),
         "values": (value_columns, tf.float32),
         "items": (side_tables, tf.int32),
-        "labels": (1 if classes else 0, tf.int32),
+        "weights": (int(stored.bag_rows is not None), tf.float32),
+        "labels": (int(labelled and not is_amount), tf.int32),
+        "amounts": (int(labelled and is_amount), tf.float32),
     }
     packed = {name: tf.io.FixedLenFeature([], tf.string) for name, (width, _) in layouts.items() if width}
     numbers = {name: tf.io.FixedLenFeature([], tf.int64, 0) for name in ("size", "bag")}
@@ -94,18 +98,18 @@ def _assemble(records: Array, space: FeatureSpace, plan: Plan, classes: int | No
         flat = tf.io.decode_raw(whole, dtype, fixed_length=tf.cast(length * stride, tf.int32))
         return tf.reshape(flat, [-1, width])
 
-    positions = tf.range(length)
-    if classes:
-        segments = tf.where(positions < rows, unpack("labels")[:, 0], classes)
-    else:
-        segments = tf.searchsorted(tf.cumsum(sizes), positions, "right")
+    segments = tf.searchsorted(tf.cumsum(sizes), tf.range(length), "right")
     features = space.restore(Features(*map(unpack, ("ids", "values", "items"))), tf.gather, tf.concat)
     items = item_of_row = tf.zeros([0], tf.int32)
     if space.item_columns:
         items, item_of_row = tf.unique(features.items[:, 0])
         capacity = tf.minimum(_rung(tf.size(items), 256, _GROWTH), len(space.item_table))
         items = tf.pad(items, [[0, tf.cast(capacity, tf.int32) - tf.size(items)]])
-    return Minibatch(features.ids, features.values, items, item_of_row, segments, parsed["bag"], sizes)
+    labels = unpack("amounts") / stored.unit if is_amount else unpack("labels")
+    bags, weights = parsed["bag"], unpack("weights")
+    return Minibatch(
+        features.ids, features.values, items, item_of_row, segments, bags, sizes, weights, labels
+    )
 
 
 def _rung(needed: Array, lowest: int, growth: float) -> Array:

@@ -48,11 +48,12 @@ class Plan:
             rows = min(quotas[0] * window, units)
             steps = math.ceil(units / rows)
         else:
-            totals = stored.totals.take(np.r_[np.flatnonzero(~stored.held_out), stored.set_aside].astype(int))
+            recorded = np.r_[np.flatnonzero(~stored.held_out), stored.set_aside].astype(int)
+            totals, sizes = stored.totals.take(recorded), stored.row_counts[recorded]
             units, bags = len(totals), np.bincount(totals.distribution, minlength=len(stored.bag_files))
             shares = (bags > 0) * 1.0 if objective.factor is not None else bags / bags[bags > 0].mean()
             per_bag = shares / np.maximum(bags, 1)
-            rows_in_tuple = per_bag[totals.distribution] @ totals.sizes
+            rows_in_tuple = per_bag[totals.distribution] @ sizes
             tuples = train.tuples or min(max(round(_TYPICAL_ROWS / rows_in_tuple), 4), bags.max())
             quotas = np.where(bags > 0, np.maximum(np.rint(tuples * shares), 1), 0).astype(int)
             weights = bags / units / np.maximum(quotas, 1)
@@ -60,7 +61,7 @@ class Plan:
                 weights = np.full(len(bags), 1 / tuples)
             most_rows = min(_MOST_ROWS, _MOST_BYTES // stored.space.row_bytes)
             window = max(most_rows // int(quotas.sum()), _SMALLEST_WINDOW)
-            rows = _usual_rows(np.minimum(totals.sizes, window), totals.distribution, quotas)
+            rows = _usual_rows(np.minimum(sizes, window), totals.distribution, quotas)
             steps = math.ceil(units / quotas.sum())
         steps = max(steps, math.ceil(train.min_steps / train.epochs))
         rate = train.learning_rate or _learning_rate(stored, start, steps * train.epochs)

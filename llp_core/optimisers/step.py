@@ -24,14 +24,14 @@ _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.999, 1e-8
 _TILT_STEPS = 3
 
 
-def bag_table(counts: Counts, stored: StoredBags, plan: Plan) -> tuple[Counts, Array]:
-    """What `Stepper.step` looks up by bag: the counts of a window of its rows, and its weight."""
-    share = np.minimum(1, plan.window / counts.sizes)
-    sizes, low, high = (share * column for column in counts[:3])
-    sampling = sizes * (1 - share) * stored.totals.row_variance
-    counts = Counts(sizes, low, high, counts.noise * share**2 + sampling)
+Table = tuple[Counts, Array, Array]
+
+
+def bag_table(counts: Counts, stored: StoredBags, plan: Plan) -> Table:
+    """What `Stepper.step` looks up by bag: its counts, its weight in the loss, and its rows' variance."""
     weight = np.where(stored.held_out, 0, plan.weights.take(stored.totals.distribution, mode="clip"))[:, None]
-    return tf.nest.map_structure(TENSORFLOW.constant, (counts, weight))
+    row_variance = np.full(weight.shape, stored.totals.row_variance)
+    return tf.nest.map_structure(TENSORFLOW.constant, (counts, weight, row_variance))
 
 
 class Stepper:
@@ -62,7 +62,7 @@ class Stepper:
     def network(self) -> Network:
         return self._network.map(lambda variable: variable.numpy())
 
-    def _run(self, iterator: Any, table: tuple[Counts, Array], steps: int) -> tuple[Array, Array]:
+    def _run(self, iterator: Any, table: Table, steps: int) -> tuple[Array, Array]:
         """The mean loss, and the rows seen."""
 
         def advance(done: Array, loss: Array, rows: Array) -> tuple[Array, Array, Array]:
@@ -73,13 +73,13 @@ class Stepper:
         _, loss, rows = tf.while_loop(lambda done, *_: done < steps, advance, start, parallel_iterations=1)
         return loss / steps, rows
 
-    def _step(self, minibatch: Minibatch, table: tuple[Counts, Array]) -> Array:
+    def _step(self, minibatch: Minibatch, table: Table) -> Array:
         with tf.GradientTape() as tape:
             logits = self._logits(minibatch)
         labelled = self._objective.method.needs_row_labels
         batch = _rows(minibatch, self._network) if labelled else self._bags(minibatch, table)
         loss, by_logit = self._objective.loss(batch, logits)
-        gradients = tape.gradient(logits, self._weights, by_logit / self._objective.unit)
+        gradients = tape.gradient(logits, self._weights, by_logit * batch.row_weights / self._objective.unit)
         gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
         if self._penalty.strength:
             by_penalty = self._penalty.gradient(TENSORFLOW, self._network).parameters
@@ -106,12 +106,19 @@ class Stepper:
         logits = self._network.forward(TENSORFLOW, product)[-1]
         return tf.gather(logits, minibatch.item_of_row) if by_item_alone else logits
 
-    def _bags(self, minibatch: Minibatch, table: tuple[Counts, Array]) -> Batch:
-        counts, weight = tf.nest.map_structure(lambda column: tf.gather(column, minibatch.bags), table)
-        # The last record of a bag that spans several may be shorter than a window.
-        sizes = tf.cast(minibatch.sizes, tf.float32)[:, None]
-        low, high = (tf.where(sizes < counts.sizes, end * sizes / counts.sizes, end) for end in counts[1:3])
-        bags, segments = int(self._plan.quotas.sum()), minibatch.segments
+    def _bags(self, minibatch: Minibatch, table: Table) -> Batch:
+        counts, weight, row_variance = tf.nest.map_structure(
+            lambda one: tf.gather(one, minibatch.bags), table
+        )
+        bags, segments, row_weights = int(self._plan.quotas.sum()), minibatch.segments, _weights_of(minibatch)
+
+        def total(rows: Array) -> Array:
+            return tf.math.unsorted_segment_sum(row_weights * rows, segments, bags + 1)[:bags]
+
+        # A large bag gives only a window of its rows, which get their share of its count.
+        sizes = total(1.0) if minibatch.weights.shape[1] else tf.cast(minibatch.sizes, tf.float32)[:, None]
+        share = tf.where(sizes < 0.9999 * counts.sizes, sizes / counts.sizes, 1.0)
+        noise = counts.noise * share**2 + sizes * (1 - share) * row_variance
         tuples = draws = None
         if (factor := self._objective.factor) is not None:
             tuples = tf.constant(np.arange(bags).reshape(len(factor), -1).T)
@@ -119,13 +126,14 @@ class Stepper:
         return Batch(
             TENSORFLOW,
             self._network.family,
-            total=lambda rows: tf.math.unsorted_segment_sum(rows, segments, bags + 1)[:bags],
+            total=total,
             spread=lambda values: tf.gather(tf.pad(values, [[0, 1], [0, 0]]), segments),
-            counts=counts._replace(sizes=sizes, low=low, high=high),
+            counts=Counts(sizes, counts.low * share, counts.high * share, noise),
             weight=weight,
             tuples=tuples,
             draws=draws,
             tilt_steps=_TILT_STEPS,
+            row_weights=row_weights,
         )
 
     def _draws(self, shape: list[int]) -> Array:
@@ -151,10 +159,17 @@ class Stepper:
             weight.assign_sub(rate * mean / (tf.sqrt(square) + _EPSILON))
 
 
+def _weights_of(minibatch: Minibatch) -> Array:
+    return minibatch.weights if minibatch.weights.shape[1] else 1.0
+
+
 def _rows(minibatch: Minibatch, network: Network) -> Batch:
     """Labelled rows as bags of one."""
-    outputs = network.shapes[-1][1]
-    labels = tf.one_hot(minibatch.segments, max(outputs, 2))
-    real = tf.reduce_sum(labels, axis=1, keepdims=True)
-    counts = Counts(real, labels[:, -outputs:], labels[:, -outputs:], None)
-    return Batch(TENSORFLOW, network.family, tf.identity, tf.identity, counts, real / tf.reduce_sum(real))
+    family, outputs, labels = network.family, network.shapes[-1][1], minibatch.labels
+    if not family.is_amount:
+        labels = tf.one_hot(labels[:, 0], max(outputs, 2))[:, -outputs:]
+    real = tf.cast(minibatch.segments < tf.size(minibatch.sizes), tf.float32)[:, None]
+    counts, weight = Counts(1.0, labels, labels, None), real / tf.reduce_sum(real)
+    return Batch(
+        TENSORFLOW, family, tf.identity, tf.identity, counts, weight, row_weights=_weights_of(minibatch)
+    )

@@ -20,11 +20,10 @@ from llp_core.selection.linearised import Linearised, Usage
 
 _MOST_BAGS = 2000
 _MOST_CLASSES = 3
-_ROUNDS, _UPDATES = 3, 2
+_ROUNDS, _ROUNDS_FOR_AMOUNTS, _UPDATES = 3, 5, 2
 # A column's prior variance is pulled toward the typical one, as if by this many more weights.
 _POOLING = 3.0
-# The limits on that variance. Totals that ask for still larger effects are more often confounded than right.
-_VARIANCES = (1e-4, 1.0)
+_LEAST_VARIANCE = 1e-4
 _SHIFTS = (1e-6, 4.0)
 _CLEAR_GAIN = 0.1
 
@@ -54,59 +53,81 @@ class Choice:
     network: Network
     """A good start for the final fit."""
     summary: Tuning
+    unit: float = 1.0
+    """Of the amount, for all of the above."""
 
     def widen(self, totals: Totals, variances: np.ndarray) -> Totals:
         """`totals` with the shifts as further noise, given the predicted counts' `variances`."""
         shifts = self.shifts.take(totals.grouping, mode="clip")
-        return replace(totals, overdispersion=totals.overdispersion + shifts * variances.mean(axis=1) ** 2)
+        return replace(totals, overdispersion=totals.overdispersion + shifts[:, None] * variances**2)
 
     def widened(self, problem: Problem) -> Problem:
         if not self.shifts.any():
             return problem
         family = problem.totals.family
         variances = family.variance(family.mean(NUMPY, self.network.layers(problem.design)[-1]))
-        return replace(problem, totals=self.widen(problem.totals, problem.membership @ variances))
+        return replace(problem, totals=self.widen(problem.totals, problem.total(variances)))
 
 
 def choose_linear(problem: Problem, start: Network, strength: float | None, seed: int) -> Choice:
-    """Alternate between fitting and tuning the linearised fit. A `strength` fixes the penalty."""
-    width, totals = problem.design.shape[1], problem.totals
+    """Alternate between fitting and tuning the linearised fit. A `strength` fixes the penalty.
+
+    For an amount this also finds the unit, from the variance that the model leaves in single rows.
+    """
+    width, family, unit = problem.design.shape[1], problem.totals.family, problem.totals.unit
     sources = np.unique(
         np.arange(width) if problem.sources is None else problem.sources, return_inverse=True
     )[1]
     base = Penalty.of(1.0, width, problem.ordered)
     variances = np.full(sources.max() + 1, 1 / (DEFAULT_PENALTY if strength is None else max(strength, 1e-3)))
-    judged = problem.take(np.sort(np.random.default_rng(seed).permutation(len(totals))[:_MOST_BAGS]))
-    grouping = judged.totals.grouping
-    choice = Choice(
-        JOINT, base.times(1 / variances[sources]), np.full(totals.grouping.max() + 1, 0.01), start, {}
-    )
+    judging = np.sort(np.random.default_rng(seed).permutation(len(problem.totals))[:_MOST_BAGS])
+    grouping = problem.totals.grouping[judging]
+    shifts, network = np.full(problem.totals.grouping.max() + 1, 0.01), start.in_units(unit)
+    given, dispersion = problem, 1.0
 
-    for _ in range(_ROUNDS):
+    for _ in range(_ROUNDS_FOR_AMOUNTS if family.is_amount else _ROUNDS):
+        if dispersion != 1:
+            change = family.unit(dispersion)
+            unit, network, by_slope = (
+                unit * change,
+                network.in_units(change),
+                family.logit_change(change)[1] ** 2,
+            )
+            variances, shifts, dispersion = (
+                variances * (by_slope if strength is None else 1),
+                shifts * by_slope,
+                1.0,
+            )
+        problem = replace(given, totals=given.totals.in_units(unit))
+        totals, judged = problem.totals, problem.take(judging)
+        choice = Choice(JOINT, base.times(1 / variances[sources]), shifts, network, {}, unit)
         widened = choice.widened(problem)
         objective = Objective.of(JOINT, widened.totals)
-        network = fit_full_batch(widened, objective, choice.penalty, choice.network, tolerance=0.1).network
-        logits, shifts = network.layers(problem.design)[-1], choice.shifts
+        network = fit_full_batch(widened, objective, choice.penalty, network, tolerance=0.1).network
+        logits = network.layers(problem.design)[-1]
         views = [
             Linearised.at(judged, logits, output, base) for output in np.argsort(-totals.rate)[:_MOST_CLASSES]
         ]
         for _ in range(_UPDATES):
-            weights, bags = zip(
-                *(view.usage(variances[sources], shifts[grouping]) for view in views), strict=True
-            )
+            usages = [view.usage(variances[sources], shifts[grouping], dispersion) for view in views]
+            weights, bags, rows = zip(*usages, strict=True)
             if strength is None:
-                variances = _pooled(_sum_by(weights, sources, len(variances)), variances)
+                by_column = _sum_by(weights, sources, len(variances))
+                variances = _pooled(by_column, variances, family.largest_prior_variance)
             by_grouping = _sum_by(bags, grouping, len(shifts))
             shifts = np.clip(
                 (by_grouping.squares + 1e-9 * shifts) / (by_grouping.determined + 1e-9), *_SHIFTS
             )
-        choice = Choice(JOINT, base.times(1 / variances[sources]), shifts, network, {})
+            if family.is_amount:  # one bag's worth of evidence holds it near where it was
+                dispersion = float((rows[0].squares + dispersion) / (rows[0].determined + 1))
+    choice = Choice(JOINT, base.times(1 / variances[sources]), shifts, network, {}, unit)
 
     # The other losses would take a noisy count, or the nearest end of a range, at its word.
+    plain = not (totals.is_uncertain.any() or family.is_amount)
     candidates = [
         (name, times)
         for name, times in TUNING_CANDIDATES
-        if (METHODS[name].is_likelihood or not totals.is_uncertain.any()) and (strength is None or times == 1)
+        if (METHODS[name].is_likelihood or plain) and (strength is None or times == 1)
     ]
     scores = [
         _held_out(view, judged.totals, variances[sources], shifts[grouping], candidates) for view in views
@@ -146,11 +167,13 @@ def _sum_by(usages: tuple[Usage, ...], groups: np.ndarray, count: int) -> Usage:
     return Usage(np.bincount(groups, squares, count), np.bincount(groups, determined, count))
 
 
-def _pooled(usage: Usage, variances: np.ndarray) -> np.ndarray:
+def _pooled(usage: Usage, variances: np.ndarray, largest: float) -> np.ndarray:
     evidence = np.maximum(usage.determined, 0) / (usage.determined + _POOLING) + 1e-12
     for _ in range(30):
         typical = np.exp(np.average(np.log(variances), weights=evidence))
-        variances = np.clip((usage.squares + _POOLING * typical) / (usage.determined + _POOLING), *_VARIANCES)
+        variances = np.clip(
+            (usage.squares + _POOLING * typical) / (usage.determined + _POOLING), _LEAST_VARIANCE, largest
+        )
     return variances
 
 

@@ -17,13 +17,15 @@ def best_slope(scored: Problem) -> float:
     undo the penalty.
     """
     logits, bags = dense(scored.design), len(scored.totals)
-    loss, centred = separate_loss(scored, exact=False), logits - logits.mean(axis=0)
+    mean = np.average(logits, axis=0, weights=scored.weights)
+    loss, centred = separate_loss(scored, exact=False), logits - mean
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = loss(point[0] * centred + point[1:])
+        gradient = gradient * scored.row_weights
         return value / bags, np.r_[np.sum(gradient * centred), gradient.sum(axis=0)] / bags
 
-    start = np.r_[1, logits.mean(axis=0) + intercept_shift(scored)]
+    start = np.r_[1, mean + intercept_shift(scored)]
     bounds = [(_SOFTEST, 1), *[(None, None)] * logits.shape[1]]
     return float(optimize.minimize(evaluate, start, jac=True, bounds=bounds, tol=1e-3).x[0])
 
@@ -34,20 +36,19 @@ def intercept_shift(scored: Problem) -> np.ndarray:
     A noisy or hidden count is taken at its expected value given the report. As far as the counts are in
     doubt, each class also gets the half row that keeps the constant predictor off 0.
     """
-    totals, membership, family = scored.totals, scored.membership, scored.totals.family
-    shift, classes = np.zeros(totals.outputs), max(totals.outputs, 2)
+    totals, family = scored.totals, scored.totals.family
+    shift = np.zeros(totals.outputs)
     for _ in range(100):
         means = family.mean(NUMPY, scored.design + shift)
-        sums, variances = membership @ means, membership @ family.variance(means) + 1e-12
+        sums, variances = scored.total(means), scored.total(family.variance(means)) + 1e-12
         counts, noise = totals.equivalent(sums)
-        trust = variances / (variances + noise + totals.overdispersion[:, None])
-        information, rate = np.sum(trust * variances, axis=0), means.mean(axis=0)
+        trust = variances / (variances + noise + totals.overdispersion)
+        information = np.sum(trust * variances, axis=0)
         doubt = 1 - information / variances.sum(axis=0)
-        missing = np.sum(trust * (counts - sums), axis=0) + doubt * (1 - classes * rate) / 2
+        gradient, curvature = family.rate_prior(sums.sum(axis=0) / totals.sizes.sum())
+        missing = np.sum(trust * (counts - sums), axis=0) + doubt * gradient
         # Half steps where classes compete, since each one's own variance then understates the response.
-        step = (
-            missing / (information + doubt * classes * rate * (1 - rate) / 2 + 1e-9) / min(totals.outputs, 2)
-        )
+        step = missing / (information + doubt * curvature + 1e-9) / min(totals.outputs, 2)
         step -= step.mean() if totals.outputs > 1 else 0
         shift += np.clip(step, -1, 1)
         if np.abs(step).max() < 1e-5:

@@ -39,6 +39,8 @@ def cautions(totals: Totals, memberships: Memberships | None) -> list[str]:
 
 def _look_random(totals: Totals) -> bool:
     """Whether a chi-squared test at 1% cannot tell exact counts from those of random bags."""
+    if totals.family.is_amount:  # its rows' variance is unknown
+        return False
     expected = totals.sizes[:, None] * totals.rate
     spread = np.mean((totals.counts - expected) ** 2 / (expected * (1 - totals.rate)), axis=1).sum()
     can_tell = totals.sizes.max() > 1 and not totals.is_uncertain.any()  # single rows always look random
@@ -52,7 +54,7 @@ def count_pinned_rows(totals: Totals, memberships: Memberships) -> int:
     Bags that overlap in more than twenty million pairs are not checked.
     """
     exact = (totals.noise == 0) & (totals.low == totals.high).all(axis=1)
-    pure = exact & (totals.histograms.max(axis=1) == totals.sizes)
+    pure = exact & (totals.histograms.max(axis=1) == totals.sizes) & (not totals.family.is_amount)
     mixed = np.flatnonzero(exact & ~pure)
 
     def probed() -> Iterator[tuple[sparse.csr_array, np.ndarray]]:

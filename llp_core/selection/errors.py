@@ -19,11 +19,15 @@ def bag_errors(totals: Totals, sums: np.ndarray) -> np.ndarray:
     """Per bag: the deviance of the predicted `sums` [bags, outputs], averaged over the outputs.
 
     That is twice the log likelihood that they lose against a prediction of just what was published. It is
-    near the squared miss over the count's variance, so a perfect model scores 1 or somewhat less.
+    near the squared miss over the count's variance, so a perfect model scores 1 or somewhat less. For an
+    amount the rows' variance is unknown, so the scale is set by the constant predictor, at about 1.
     """
-    sizes = totals.sizes[:, None]
-    # A range that reaches 0 or the size is likeliest there.
-    ranged = np.where(totals.low <= 0, 0, np.where(totals.high >= sizes, sizes, totals.counts))
+    totals, sums = totals.in_units(totals.unit), sums / totals.unit
+    sizes, counts = totals.sizes[:, None], totals.counts
+    # A range that reaches the least or the most that a total can be is likeliest there, or far that way.
+    (least, most), far = totals.family.support(sizes), 10 * np.sqrt(sizes + np.abs(counts))
+    ranged = np.where(totals.low <= least, least, np.where(totals.high >= most, most, counts))
+    ranged = np.where(np.isinf(ranged), counts + np.sign(ranged) * far, ranged)
     ideal = np.where(totals.low < totals.high, ranged, totals.low)
     best, found = (
         posterior(totals.family.marginal, totals.published, totals.logits(one)) for one in (ideal, sums)
@@ -33,7 +37,7 @@ def bag_errors(totals: Totals, sums: np.ndarray) -> np.ndarray:
 
 def errors_on(problem: Problem, network: Network) -> np.ndarray:
     means = network.family.mean(NUMPY, network.layers(problem.design)[-1])
-    return bag_errors(problem.totals, problem.membership @ means)
+    return bag_errors(problem.totals, problem.total(means))
 
 
 def clearly_lower(errors: np.ndarray, others: np.ndarray, margin: float = 2) -> bool:
@@ -47,6 +51,7 @@ def rate_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
     The error allows for bags that vary more than chance would make them.
     """
+    totals, sums = totals.in_units(totals.unit), sums / totals.unit
     family, logits, shift = totals.family.marginal, totals.logits(sums), np.zeros(totals.outputs)
     for _ in range(50):
         means = family.mean(NUMPY, logits + shift)
@@ -59,7 +64,7 @@ def rate_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray
             break
         shift = np.clip(shift + step, -_LARGEST_SHIFT, _LARGEST_SHIFT)
     shift_error = np.sqrt(np.maximum(information, np.sum(gradients**2, axis=0))) / information
-    return moved.sum(axis=0) / sums.sum(axis=0), shift_error * own.sum(axis=0) / moved.sum(axis=0)
+    return moved.sum(axis=0) / sums.sum(axis=0), shift_error * own.sum(axis=0) / np.abs(moved.sum(axis=0))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from llp_core.arrays import NUMPY, dense, scale_columns
 from llp_core.data.problem import Problem
 from llp_core.errors import SolverError
 from llp_core.objectives.penalty import Penalty
-from llp_core.objectives.tilts import count_covariance
 from llp_core.optimisers.curvature import column_blocks, gram, jacobian_of, root_with_intercept
 
 _NOISE_FLOOR = 0.1
@@ -44,16 +43,17 @@ class Linearised:
     @staticmethod
     def at(problem: Problem, logits: np.ndarray, output: int, base: Penalty) -> Linearised:
         """Of one class against the rest."""
-        totals, membership = problem.totals, problem.membership
-        every_class = totals.family.mean(NUMPY, logits)
-        counts, noise = (part[:, output] for part in totals.equivalent(membership @ every_class))
-        means = every_class[:, output]
-        variances, sums = totals.family.variance(means), membership @ means
+        totals, family = problem.totals, problem.totals.family
+        every_class = family.mean(NUMPY, logits)
+        counts, noise = (part[:, output] for part in totals.equivalent(problem.total(every_class)))
+        variances, sums = family.variance(every_class[:, output]), problem.total(every_class[:, output])
+        # The intercept has a wide prior about 0, but an amount's level can be anything.
+        level = family.link(totals.rate)[output] if family.is_amount else 0
         return Linearised(
             jacobian_of(problem, variances, root_with_intercept(base)),
-            counts - sums + membership @ (variances * logits[:, output]),
-            sparse.csr_array(count_covariance(membership, variances)),
-            noise + totals.extra_variance + _NOISE_FLOOR * ~totals.is_uncertain[:, output],
+            counts - sums + problem.total(variances * (logits[:, output] - level)),
+            sparse.csr_array(problem.weighted(variances) @ problem.membership.T),
+            noise + totals.extra_variance[:, output] + _NOISE_FLOOR * ~totals.is_uncertain[:, output],
             sums / totals.sizes,
         )
 
@@ -61,26 +61,29 @@ class Linearised:
         """The covariance of J w, where the weights have `variances` [width]."""
         return gram(scale_columns(self.jacobian, np.sqrt(np.r_[variances, 1])))
 
-    def error(self, shifts: np.ndarray) -> sparse.csr_array:
-        """The errors' covariance, where each bag's logits shift together with variance `shifts` [bags]."""
-        return self.row_covariance + sparse.diags_array(
-            self.noise + shifts * self.row_covariance.diagonal() ** 2
-        )
+    def error(self, shifts: np.ndarray, dispersion: float = 1.0) -> sparse.csr_array:
+        """The errors' covariance, where each bag's logits shift together with variance `shifts` [bags].
 
-    def usage(self, variances: np.ndarray, shifts: np.ndarray) -> tuple[Usage, Usage]:
-        """Of the weights, and of the bags' shifts.
+        The rows have `dispersion` times their family's variance.
+        """
+        rows = self.row_covariance
+        return dispersion * rows + sparse.diags_array(self.noise + shifts * rows.diagonal() ** 2)
+
+    def usage(self, variances: np.ndarray, shifts: np.ndarray, dispersion: float = 1.0) -> tuple[Usage, ...]:
+        """Of the weights, of the bags' shifts, and of the rows' own errors.
 
         The marginal likelihood is greatest where each variance equals squares / determined (MacKay's rule).
         """
-        precision = _invert(self.signal(variances) + dense(self.error(shifts)))
+        precision = _invert(self.signal(variances) + dense(self.error(shifts, dispersion)))
         gradients = precision @ self.targets
         quadratics = np.zeros(self.jacobian.shape[1])
         for columns, block in column_blocks(self.jacobian):
             quadratics[columns] = (block.T * (block.T @ precision)).sum(axis=1)
-        responses = self.row_covariance.diagonal()
+        responses, rows = self.row_covariance.diagonal(), dispersion * self.row_covariance
         return (
             Usage((variances * (self.jacobian.T @ gradients)[:-1]) ** 2, variances * quadratics[:-1]),
             Usage((shifts * responses * gradients) ** 2, shifts * responses**2 * precision.diagonal()),
+            Usage(dispersion * gradients @ (rows @ gradients), (rows * precision).sum()),
         )
 
     def leave_one_out(

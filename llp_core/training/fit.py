@@ -73,7 +73,8 @@ def fit(
 
 
 def _start(stored: StoredBags, model: ModelSettings, initial: Network | None, seed: int) -> Network:
-    fresh = Network.initial(stored.space.width, model.hidden, stored.training_totals.rate, seed, model.type)
+    totals = stored.training_totals
+    fresh = Network.initial(stored.space.width, model.hidden, totals.rate, seed, model.type, totals.link)
     if initial is None:
         return fresh
     if initial.shapes != fresh.shapes:

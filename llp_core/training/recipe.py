@@ -7,6 +7,8 @@ from typing import TypedDict
 
 import numpy as np
 
+from llp_core.data.totals import Totals
+from llp_core.errors import InputError
 from llp_core.methods import METHODS
 from llp_core.models.network import Network
 from llp_core.objectives.penalty import DEFAULT_PENALTY, Penalty
@@ -38,6 +40,7 @@ class Summary(Tuning, total=False):
     steps: int
     rows_seen: int
     calibration: Calibration
+    unit: float
     seconds: float
 
 
@@ -49,6 +52,8 @@ class Fitted:
     penalty: Penalty
     shifts: np.ndarray
     """For each grouping, the variance of a shift in all of a bag's logits that no feature explains."""
+    unit: float = 1.0
+    """The penalty and the shifts are for the amount divided by this. The network is for the amount itself."""
 
     @staticmethod
     def of(choice: Choice, solution: Solution) -> Fitted:
@@ -63,12 +68,14 @@ class Fitted:
             "steps": solution.steps,
             "rows_seen": solution.rows_seen,
         }
+        if network.family.is_amount:
+            summary["unit"] = choice.unit
         # A network is stopped, not run to a minimum.
         unsettled = network.is_linear and not solution.converged
         warning = (
             f"The fit had not converged after {solution.steps} steps, so it may be wrong. Raise the penalty."
         )
-        return Fitted(network, summary, [warning] * unsettled, choice.penalty, choice.shifts)
+        return Fitted(network, summary, [warning] * unsettled, choice.penalty, choice.shifts, choice.unit)
 
 
 def stated_choice(settings: TrainSettings, start: Network, ordered: tuple[tuple[int, int], ...]) -> Choice:
@@ -80,24 +87,48 @@ def train(
     source: Source, start: Network, settings: TrainSettings, seed: int, cautious: bool = True
 ) -> Fitted:
     """`cautious` adds the warnings that the totals tell little, or give labels away."""
-    method, slope = METHODS[settings.method], None
+    method, totals = METHODS[settings.method], source.totals
+    if totals.family.is_amount:
+        _check_amounts(totals, settings.method)
+    tuned_linear, slope = method.tuned and start.is_linear, None
+    choice = stated_choice(settings, start, source.ordered)
+    if tuned_linear or totals.family.is_amount:  # only a fit tells an amount's unit
+        pilot = choose_linear(
+            source.sample(), start if tuned_linear else _constant(start, totals), settings.penalty, seed
+        )
+        choice = (
+            pilot if tuned_linear else replace(choice, network=start.in_units(pilot.unit), unit=pilot.unit)
+        )
+    unit, source = choice.unit, source.in_units(choice.unit)
     if method.tuned and not start.is_linear:
-        choice, solution, slope = _tuned_network(source, start, settings.penalty, seed)
+        choice, solution, slope = _tuned_network(source, choice.network, settings.penalty, seed)
+        unit, source = unit * choice.unit, source.in_units(choice.unit)
     else:
-        choice = stated_choice(settings, start, source.ordered)
-        if method.tuned:
-            choice = choose_linear(source.sample(), start, settings.penalty, seed)
         solution = source.optimise(choice)
-    fitted = Fitted.of(choice, solution)
-    if method.needs_row_labels:
-        return fitted
 
-    scored = source.scored(fitted.network)
-    slope = best_slope(scored) if slope is None else slope
-    shift = intercept_shift(replace(scored, design=slope * scored.design))
-    fitted.summary["calibration"] = {"shift": shift.tolist(), "slope": slope}
-    found = cautions(source.totals, source.memberships) if cautious else []
-    return replace(fitted, network=fitted.network.rescaled(shift, slope), warnings=fitted.warnings + found)
+    fitted = Fitted.of(replace(choice, unit=unit), solution)
+    network = fitted.network
+    if not method.needs_row_labels:
+        scored = source.scored(network)
+        slope = best_slope(scored) if slope is None else slope
+        shift = intercept_shift(replace(scored, design=slope * scored.design))
+        network = network.rescaled(shift, slope)
+        fitted.summary["calibration"] = {"shift": shift.tolist(), "slope": slope}
+        fitted.warnings.extend(cautions(totals, source.memberships) if cautious else [])
+    return replace(fitted, network=network.in_units(1 / unit))
+
+
+def _check_amounts(totals: Totals, name: str) -> None:
+    if not METHODS[name].takes_amounts:
+        raise InputError(f"The method {name} is for classes, and these totals are of an amount. Use auto.")
+    if totals.rate[0] <= totals.family.support(np.ones(1))[0][0] + 1e-12 * totals.unit:
+        raise InputError(
+            "The totals add up to 0 or less, and the log link needs more. Use the identity link."
+        )
+
+
+def _constant(like: Network, totals: Totals) -> Network:
+    return Network.initial(like.shapes[0][0], (), totals.rate, 0, link=totals.link)
 
 
 def _tuned_network(
@@ -110,15 +141,17 @@ def _tuned_network(
     comes from the held-out bags too, since on those that it has fitted no model looks overconfident.
     """
     sample = source.sample()
-    linear = Network.initial(start.shapes[0][0], (), sample.totals.rate, seed)
+    linear = _constant(start, sample.totals)
     held_out = judging_bags(len(sample.totals), seed)
     if held_out.any():
         judging, rest = sample.take(np.flatnonzero(held_out)).covered(), source.without(sample.bags[held_out])
         choice = choose_network(rest.sample(_NETWORK_ROWS), judging, start, strength)
         solution = rest.optimise(choice, Stopping(lambda network: float(errors_on(judging, network).mean())))
         rival = choose_linear(sample.take(np.flatnonzero(~held_out)).covered(), linear, strength, seed)
-        if clearly_lower(errors_on(judging, solution.network), errors_on(judging, rival.network)):
+        if clearly_lower(
+            errors_on(judging, solution.network), errors_on(judging, rival.network.in_units(1 / rival.unit))
+        ):
             return choice, solution, best_slope(judging.scored(solution.network.layers))
     else:
         rival = choose_linear(sample, linear, strength, seed)
-    return rival, InMemory(sample).optimise(rival), None
+    return rival, InMemory(sample).in_units(rival.unit).optimise(rival), None

@@ -50,6 +50,8 @@ class Source(Protocol):
     def without(self, bags: np.ndarray) -> Source:
         """`bags` are as in `Problem.bags` of a sample."""
 
+    def in_units(self, unit: float) -> Source: ...
+
     def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution: ...
 
 
@@ -77,6 +79,9 @@ class InMemory:
 
     def scored(self, network: Network) -> Problem:
         return self.sample().scored(network.layers)
+
+    def in_units(self, unit: float) -> InMemory:
+        return replace(self, problem=replace(self.problem, totals=self.totals.in_units(unit)))
 
     def without(self, bags: np.ndarray) -> InMemory:
         return replace(self, problem=self.problem.take(np.flatnonzero(~np.isin(self.problem.bags, bags))))
@@ -133,7 +138,10 @@ class Streamed:
         rows = min(_CALIBRATION_ROWS, _CALIBRATION_BYTES // self.stored.space.row_bytes)
         sample = sample_bags(self.stored, rows, _CALIBRATION_ROWS)
         logits = network.logits(sample.features, sample.space).astype(np.float64)
-        return Problem(logits, sample.membership, sample.totals)
+        return Problem(logits, sample.membership, sample.totals, weights=sample.features.weights)
+
+    def in_units(self, unit: float) -> Streamed:
+        return replace(self, stored=self.stored.in_units(unit))
 
     def without(self, bags: np.ndarray) -> Streamed:
         return replace(self, stored=self.stored.setting_aside(bags))

@@ -62,6 +62,9 @@ def store(planted, folder, held_out=None, record_rows=1 << 30):
     held_out = np.zeros(len(totals), bool) if held_out is None else held_out
     membership = membership_of(planted.bags, len(totals)).tocsr()
 
+    bag_rows = np.diff(membership.indptr)
+    folder.mkdir(exist_ok=True)
+
     def write(name, records):
         with (folder / name).open("wb") as file:
             write_records(file, records)
@@ -70,14 +73,15 @@ def store(planted, folder, held_out=None, record_rows=1 << 30):
     bag_files = []
     for distribution in range(totals.distribution.max() + 1):
         bags = random.permutation(np.flatnonzero((totals.distribution == distribution) & ~held_out))
-        sizes = [np.diff(np.r_[0:size:record_rows, size]) for size in totals.sizes[bags]]
+        sizes = [np.diff(np.r_[0:size:record_rows, size]) for size in bag_rows[bags]]
         owners = np.repeat(bags, [len(parts) for parts in sizes])
         features = planted.features.take(membership[bags].indices)
         records = encode_bags(
-            features, np.concatenate([[], *sizes]), owners, totals.sizes[owners], totals.histograms[owners]
+            features, np.concatenate([[], *sizes]), owners, bag_rows[owners], totals.histograms[owners]
         )
         bag_files.append(write(f"bags-{distribution}.tfrecord", records) if records else [])
     rows = write("rows.tfrecord", encode_chunks(Rows(planted.features, bags=planted.bags)))
     labelled = write("labelled.tfrecord", encode_chunks(Rows(planted.features, labels=planted.labels)))
     count, overlap = planted.bags.shape
-    return StoredBags(planted.space, totals, held_out, bag_files, rows, count, overlap, labelled, count)
+    stored = StoredBags(planted.space, totals, held_out, bag_files, rows, count, overlap, labelled, count)
+    return stored if planted.features.weights is None else replace(stored, bag_rows=bag_rows)

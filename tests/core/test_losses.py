@@ -14,7 +14,7 @@ from llp_core.objectives.batch import Batch
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
 from llp_core.objectives.stand_ins import StandIns
-from llp_core.objectives.tilts import Chunks, solve_tilts
+from llp_core.objectives.tilts import Chunks, Part, solve_tilts
 from llp_core.optimisers.full_batch import row_loss
 
 METHODS = ["genbags", "genbags_l1", "random_l2", "random_l1", "bag_l2", "bag_l1", "bag_kl", "easy_llp"]
@@ -110,7 +110,7 @@ def test_tilts_solve_the_primal_problem():
         return divergence.sum() + np.sum(miss**2 / stand_ins.plain.noise[:, 0]) / 2
 
     best = optimize.minimize(primal, shares, bounds=[(1e-6, 1 - 1e-6)] * len(shares), tol=1e-12)
-    chunks = Chunks([(logits, problem.membership)], problem.totals.family, overlap=True)
+    chunks = Chunks([Part(logits, problem.membership)], problem.totals.family, overlap=True)
     tilts = solve_tilts(chunks, stand_ins, np.zeros((9, 1)))[0].tilts
     assert special.expit(logits + problem.membership.T @ tilts)[:, 0] == pytest.approx(best.x, abs=3e-3)
 

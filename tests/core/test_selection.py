@@ -53,7 +53,7 @@ def test_usage_is_the_slope_of_the_marginal_likelihood():
 
     base, step = likelihood(variances, shifts), 1e-4
     moved = likelihood(variances * (1 + step), shifts), likelihood(variances, shifts * (1 + step))
-    for usage, variance, value in zip(view.usage(variances, shifts), (0.5, 0.1), moved, strict=True):
+    for usage, variance, value in zip(view.usage(variances, shifts)[:2], (0.5, 0.1), moved, strict=True):
         assert np.sum(usage.squares / variance - usage.determined) / 2 == pytest.approx(
             (value - base) / step, rel=2e-3
         )
