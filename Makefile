@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-slow test-flink lint benchmark
+.PHONY: demo test test-slow test-cluster test-flink lint benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/genbags demo --out runs/demo
@@ -13,7 +13,12 @@ test: $(VENV)/.installed-dev
 	$(PYTEST) -m "not slow and not services"
 
 test-slow: $(VENV)/.installed-dev
-	$(PYTEST) -m "slow or services"
+	$(PYTEST) -m "(slow or services) and not cluster"
+
+# A Dask scheduler, three workers and an S3 server on loopback. ROWS=4500000 runs it at full size.
+test-cluster: $(VENV)/.installed-dev $(VENV)/.installed-dask $(VENV)/.installed-s3
+	PYTHON=$(BIN)/python .ci/services s3
+	CLUSTER_TEST_ROWS=$(ROWS) OMP_NUM_THREADS=1 $(BIN)/pytest -q -m cluster tests/operations
 
 # Where Maven does not serve Beam's Flink job server, the test falls back on the portable job service.
 test-flink: $(VENV)/.installed-dev
