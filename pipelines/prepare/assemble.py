@@ -15,13 +15,13 @@ from llp_core.data.features import Features, FeatureSpace
 from llp_core.weights.moments import MomentSums
 from pipelines import progress
 from pipelines.prepare.catalogue import Catalogue
-from pipelines.prepare.encode import EncodedBlock, encoding_of
+from pipelines.prepare.encode import encoding_of
 from pipelines.prepare.job import Job
 from pipelines.prepare.routes import Routes, routes_of
 from pipelines.prepare.shards import Shard, write_shard
 from pipelines.prepare.vocabulary import Fitted
 from pipelines.runs.layout import BAGS
-from pipelines.storage.spill import matrix_of, read_partition
+from pipelines.storage.spill import Spill, matrix_of, read_partition
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,9 @@ class BagSums:
 
 
 def assemble_bags(
-    shard: int, job: Job, blocks: Sequence[EncodedBlock], fitted: Fitted, catalogue: Catalogue
+    shard: int, job: Job, spills: Sequence[Spill], fitted: Fitted, catalogue: Catalogue
 ) -> list[tuple[list[Shard], BagSums]]:
-    table, routes = read_partition((block.for_bags for block in blocks), shard), routes_of(job)
+    table, routes = read_partition(spills, shard), routes_of(job)
     if table is None:
         return []
     record = table["record"].to_numpy().astype(np.int64)

@@ -13,7 +13,7 @@ from llp_core.encoding.columns import Text
 from llp_core.encoding.hashing import below
 from pipelines.prepare.job import Job
 from pipelines.prepare.rows import PlacedBlock
-from pipelines.prepare.tally import Tally, first_appearances
+from pipelines.prepare.tally import counted_bags, first_appearances
 from pipelines.reports.agreement import Keys, add_margins, margin, shared_keys
 from pipelines.reports.checks import check_against_rows
 from pipelines.reports.join import JoinSummary, join_lines
@@ -84,14 +84,14 @@ def store_report(grouping: int, job: Job, inputs: Sequence[Sequence[InputFile]])
 
 
 def partition_report(
-    pending: PendingReport, job: Job, blocks: Sequence[PlacedBlock], tallies: Sequence[Tally]
+    pending: PendingReport, job: Job, blocks: Sequence[PlacedBlock], counts: Sequence[Spill]
 ) -> list[StoredReport]:
     index, partitions = pending.grouping, blocks[0].partitions
     grouping, path = job.config.bags[index], job.scratch.path(f"report-{index}", "lines")
 
     def counted_groups() -> Iterator[pa.Table]:
         for partition in range(partitions):
-            groups, histograms = _counted(tallies, index, partition)
+            groups, histograms = _counted(counts, job, index, partition)
             yield groups.append_column("size", pa.array(histograms.sum(axis=1)))
 
     rows = RowGroups(counted_groups, grouping.ignores_case, job.config.reports[index].dates != "text")
@@ -109,11 +109,11 @@ def unlisted_fate(stored: StoredReport | None) -> Fate:
 
 
 def settle_bags(
-    where: tuple[int, int], job: Job, tallies: Sequence[Tally], reports: Sequence[StoredReport]
+    where: tuple[int, int], job: Job, counts: Sequence[Spill], reports: Sequence[StoredReport]
 ) -> list[BagPart]:
     index, partition = where
     grouping, stored = job.config.bags[index], next((one for one in reports if one.grouping == index), None)
-    groups, histograms = _counted(tallies, index, partition)
+    groups, histograms = _counted(counts, job, index, partition)
     sizes, hashes = histograms.sum(axis=1), groups["hash"].to_numpy()
     too_large = sizes > (grouping.max_size or np.inf)
     fates = np.select([sizes < grouping.min_size, too_large], [Fate.BAG_TOO_SMALL, Fate.BAG_TOO_LARGE], 0)
@@ -179,9 +179,9 @@ def _read_report(index: int, job: Job, inputs: Sequence[InputFile], rows: RowGro
     return read_report(inputs, source, config.reports[index], config.classes, rows)
 
 
-def _counted(tallies: Sequence[Tally], index: int, partition: int) -> tuple[pa.Table, np.ndarray]:
+def _counted(spills: Sequence[Spill], job: Job, index: int, partition: int) -> tuple[pa.Table, np.ndarray]:
     """Each group once, as its first row spells it, with its histogram over all blocks."""
-    counts = read_partition((tally.bags[index] for tally in tallies), partition)
+    counts = counted_bags(spills, job, index, partition)
     if counts is None:
         groups = pa.schema({"hash": "uint64", "key": "string", "by": "uint64"}).empty_table()
         return groups, np.zeros((0, 1), np.int64)

@@ -19,7 +19,6 @@ from pipelines.prepare.catalogue import Catalogue
 from pipelines.prepare.job import Job
 from pipelines.prepare.keys import bag_pairs
 from pipelines.prepare.lookup import load_lookup
-from pipelines.prepare.membership import Members
 from pipelines.prepare.routes import routes_of
 from pipelines.prepare.rows import PlacedBlock, Rows, load_rows
 from pipelines.prepare.shards import Shard, write_shard
@@ -28,7 +27,7 @@ from pipelines.runs.layout import HELD_OUT, LABELLED, ROWS
 from pipelines.sources.blocks import NO_SIDE_LINE
 from pipelines.sources.cells import UNLABELLED
 from pipelines.sources.movielens import LEFT_OUT
-from pipelines.storage.spill import Spill, table_of, write_spill
+from pipelines.storage.spill import Spill, table_of
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def encoding_of(job: Job) -> tuple[Encoding, FeatureSpace]:
 
 
 def encode_block(
-    block: PlacedBlock, job: Job, members: Sequence[Members], fitted: Fitted, catalogue: Catalogue
+    block: PlacedBlock, job: Job, members: Sequence[Spill], fitted: Fitted, catalogue: Catalogue
 ) -> list[EncodedBlock]:
     rows, routes, (encoding, space) = load_rows(block, job), routes_of(job), encoding_of(job)
     name = f"{block.index:05}.tfrecord"
@@ -88,7 +87,7 @@ def encode_block(
         proxy=proxies[places].astype(np.uint8),
         **{kind: getattr(features, kind).take(places, axis=0) for kind in ("ids", "values", "items")},
     )
-    for_bags = write_spill(
+    for_bags = job.shuffle.write(
         job.scratch.path("for-bags", f"{block.index:07}"), table, routes.shard[record], catalogue.shards
     )
 
@@ -105,9 +104,11 @@ def encode_block(
     return [EncodedBlock(for_bags, shards, accounting, Counter(encoding.unseen(features)))]
 
 
-def _find_bags(
-    block: PlacedBlock, rows: Rows, job: Job, members: Sequence[Members]
-) -> tuple[np.ndarray, ...]:
+def spills_for_bags(blocks: Sequence[EncodedBlock]) -> list[Spill]:
+    return [block.for_bags for block in blocks]
+
+
+def _find_bags(block: PlacedBlock, rows: Rows, job: Job, members: Sequence[Spill]) -> tuple[np.ndarray, ...]:
     """Every (row, bag) pair, and for each row why the first grouping that has a reason leaves it out."""
     pair_rows, pair_bags = [], []
     fates = np.full(rows.columns.rows, Fate.IN_NO_BAG)

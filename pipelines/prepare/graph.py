@@ -7,44 +7,52 @@ files -> tasks -> stored blocks -> tallies -+-> top values -> encoding -+
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pipelines import progress
 from pipelines.execution.phases import Outputs, Phases
 from pipelines.execution.reading import plan_reading
+from pipelines.execution.shuffle import Shuffle
 from pipelines.prepare import membership
 from pipelines.prepare.assemble import assemble_bags
 from pipelines.prepare.bagging import partition_report, settle_bags, store_report
 from pipelines.prepare.catalogue import Catalogue, catalogue_bags
-from pipelines.prepare.encode import encode_block
+from pipelines.prepare.encode import encode_block, spills_for_bags
 from pipelines.prepare.finish import write_marker
 from pipelines.prepare.inputs import Inputs
 from pipelines.prepare.job import Job
 from pipelines.prepare.rows import PlacedBlock, place_blocks, store_block
-from pipelines.prepare.tally import tally_block
+from pipelines.prepare.tally import spills_of, tally_block
 from pipelines.prepare.vocabulary import fit_encoding, top_values
 
 _BYTES_PER_JOIN_PARTITION = 64 << 20
 
 
 def build(phases: Phases, job: Job, inputs: Inputs, fingerprints: dict[str, str]) -> Outputs:
+    tables = [file for table in (inputs.rows, *inputs.memberships.values()) for file in table]
+    shuffle = Shuffle.plan(tables, job.source.block_bytes, job.folder)
+    job = replace(job, shuffle=shuffle)
     reports = phases.for_each(range(len(inputs.reports)), store_report, job, inputs.reports)
     tasks = plan_reading(phases, inputs.rows, job.source)
     # Waiting for the reports makes a mistake in one stop the job before the rows are read.
     stored = phases.for_each(tasks, store_block, job, after=[reports])
     blocks = phases.once(place_blocks, stored, job)
     joins = [_join_members(phases, job, inputs, index, blocks) for index in inputs.memberships]
-    members = phases.once(chain_members, *joins) if joins else []
+    members = phases.once(chain_members, *joins) if joins else None
+    pairs = shuffle.deliver(phases, members.seen_as(membership.pairs_of)) if members else []
 
-    tallies = phases.for_each(blocks, tally_block, job, members)
-    tops = phases.for_each(phases.once(value_partitions, blocks), top_values, job, tallies)
+    tallies = phases.for_each(blocks, tally_block, job, pairs)
+    counts = shuffle.deliver(phases, tallies.seen_as(spills_of))
+    tops = phases.for_each(phases.once(value_partitions, blocks), top_values, job, counts)
     fitted = phases.once(fit_encoding, job, tops, tallies).only
-    lines = phases.for_each(reports, partition_report, job, blocks, tallies)
-    parts = phases.for_each(phases.once(bag_partitions, job, blocks), settle_bags, job, tallies, lines)
-    catalogue = phases.once(catalogue_bags, job, parts, lines, members, fitted).only
+    lines = phases.for_each(reports, partition_report, job, blocks, counts)
+    parts = phases.for_each(phases.once(bag_partitions, job, blocks), settle_bags, job, counts, lines)
+    catalogue = phases.once(catalogue_bags, job, parts, lines, members or [], fitted).only
 
-    encoded = phases.for_each(blocks, encode_block, job, members, fitted, catalogue)
+    encoded = phases.for_each(blocks, encode_block, job, pairs, fitted, catalogue)
+    for_bags = shuffle.deliver(phases, encoded.seen_as(spills_for_bags))
     shards = phases.once(each_shard, catalogue)
-    assembled = phases.merge_each(shards, assemble_bags, job, encoded, fitted, catalogue)
+    assembled = phases.merge_each(shards, assemble_bags, job, for_bags, fitted, catalogue)
     return phases.once(write_marker, job, fingerprints, stored, encoded, assembled, fitted, catalogue).only
 
 
@@ -54,8 +62,9 @@ def _join_members(phases: Phases, job: Job, inputs: Inputs, index: int, blocks: 
     source = membership.membership_source(table, index, job.scratch.path(f"membership-{index}"))
     partitions = math.ceil(sum(file.size for file in inputs.rows + table_files) / _BYTES_PER_JOIN_PARTITION)
     tasks = plan_reading(phases, table_files, source)
-    lines = phases.for_each(tasks, membership.spill_members, source, table, partitions)
+    lines = phases.for_each(tasks, membership.spill_members, source, table, job, partitions)
     row_ids = phases.for_each(blocks, membership.spill_row_ids, job, index, partitions)
+    lines, row_ids = (job.shuffle.deliver(phases, spills) for spills in (lines, row_ids))
     return phases.for_each(range(partitions), membership.join_members, job, index, lines, row_ids, blocks)
 
 

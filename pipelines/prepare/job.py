@@ -1,10 +1,11 @@
 """What every step of `prepare` knows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from llp_core.methods import METHODS
 from pipelines.config.schema import Config
 from pipelines.execution.scratch import Scratch
+from pipelines.execution.shuffle import Shuffle
 from pipelines.sources.requests import rows_source, training_request
 from pipelines.sources.source import Source
 from pipelines.storage import files
@@ -31,6 +32,7 @@ class Job:
     folder: str
     scratch: Scratch
     extras: Extras
+    shuffle: Shuffle = field(default_factory=Shuffle)
 
     @property
     def source(self) -> Source:

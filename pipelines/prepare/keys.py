@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from llp_core.encoding.columns import Text
 from pipelines.prepare.job import Job
-from pipelines.prepare.membership import Members
+from pipelines.prepare.membership import pairs_folder
 from pipelines.prepare.rows import PlacedBlock, Rows
 from pipelines.reports.keys import key_hashes
-from pipelines.storage.spill import read_partition
+from pipelines.storage.spill import Spill, read_partition
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,10 @@ class Pairs:
     """Each pair's place among `bags`, which stand in order of first appearance."""
 
 
-def bag_pairs(block: PlacedBlock, rows: Rows, job: Job, index: int, members: Sequence[Members]) -> Pairs:
+def bag_pairs(block: PlacedBlock, rows: Rows, job: Job, index: int, members: Sequence[Spill]) -> Pairs:
     grouping = job.config.bags[index]
     if grouping.membership:
-        joined = read_partition(
-            (part.pairs for part in members if part.grouping == index and part.pairs), block.index
-        )
+        joined = read_partition(members, block.index, pairs_folder(job, index))
         joined = joined or pa.schema({"row": "int32", "bag": "string"}).empty_table()
         joined = joined.filter(np.isin(joined["row"].to_numpy(), rows.training))
         joined = joined.sort_by([("row", "ascending"), ("bag", "ascending")])

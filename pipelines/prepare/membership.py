@@ -13,7 +13,7 @@ from pipelines.prepare.job import Job
 from pipelines.prepare.rows import PlacedBlock, load_rows
 from pipelines.sources.blocks import read_block
 from pipelines.sources.source import Request, Source, Task
-from pipelines.storage.spill import Spill, read_partition, table_of, write_spill
+from pipelines.storage.spill import Spill, read_partition, table_of
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,14 @@ def membership_source(membership: Membership, grouping: int, scratch: str = "") 
     )
 
 
-def spill_members(task: Task, source: Source, membership: Membership, partitions: int) -> list[Spill]:
+def spill_members(
+    task: Task, source: Source, membership: Membership, job: Job, partitions: int
+) -> list[Spill]:
     texts = read_block(task, source).columns.texts
     ids = texts[membership.row].hashes()
     table = table_of(id=ids, bag=texts[membership.bag].strings())
-    return [
-        write_spill(f"{source.scratch}/members-{task.index:07}", table, below(ids, partitions), partitions)
-    ]
+    path = f"{source.scratch}/members/{task.index:07}"
+    return [job.shuffle.write(path, table, below(ids, partitions), partitions)]
 
 
 def spill_row_ids(block: PlacedBlock, job: Job, grouping: int, partitions: int) -> list[Spill]:
@@ -50,7 +51,7 @@ def spill_row_ids(block: PlacedBlock, job: Job, grouping: int, partitions: int) 
     rows = np.arange(len(ids), dtype=np.int32)
     table = table_of(id=ids, text=text.strings(), block=np.full_like(rows, block.index), row=rows)
     path = job.scratch.path(f"row-ids-{grouping}", f"{block.index:07}")
-    return [write_spill(path, table, below(ids, partitions), partitions)]
+    return [job.shuffle.write(path, table, below(ids, partitions), partitions)]
 
 
 def join_members(
@@ -79,13 +80,21 @@ def join_members(
             f"bags[{grouping}].membership puts a row in {most:,} bags; the limit is {limits.BAGS_PER_ROW}."
         )
     repeated = len(lines) - len(lines.group_by(["id", "bag"], use_threads=False).aggregate([]))
-    pairs = write_spill(
-        job.scratch.path(f"pairs-{grouping}", f"{partition:07}"),
+    pairs = job.shuffle.write(
+        f"{pairs_folder(job, grouping)}/{partition:07}",
         table_of(row=matched["row"], bag=lines["bag"]),
         matched["block"].to_numpy(),
         max(block.index for block in blocks) + 1,
     )
     return [Members(grouping, pairs, len(found), int(np.sum(~found)), repeated, most)]
+
+
+def pairs_folder(job: Job, grouping: int) -> str:
+    return job.scratch.path(f"pairs-{grouping}")
+
+
+def pairs_of(members: Sequence[Members]) -> list[Spill]:
+    return [part.pairs for part in members if part.pairs]
 
 
 def membership_warnings(members: Sequence[Members], job: Job) -> list[str]:

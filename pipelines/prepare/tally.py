@@ -12,18 +12,17 @@ from pipelines import progress
 from pipelines.config.schema import Config
 from pipelines.prepare.job import Job
 from pipelines.prepare.keys import bag_pairs
-from pipelines.prepare.membership import Members
 from pipelines.prepare.rows import PlacedBlock, Rows, load_rows
 from pipelines.reports.keys import key_strings
-from pipelines.storage.spill import Spill, table_of, write_spill, write_table
+from pipelines.storage.spill import Spill, read_partition, table_of, write_table
 
 
 @dataclass(frozen=True)
 class Tally:
     """Counts of a block's training rows, partitioned by hash so that no worker sees every value or bag."""
 
-    values: Spill
-    bags: list[Spill]
+    spills: list[Spill]
+    """Of the values, and of each grouping's groups."""
     sample: str
     side_keys: list[str]
     """For each side table, a table of the rows that have each key."""
@@ -33,17 +32,17 @@ def counted_columns(config: Config) -> list[str]:
     return list(dict.fromkeys([*config.features.categorical, *filter(None, [config.proxy.column])]))
 
 
-def tally_block(block: PlacedBlock, job: Job, members: Sequence[Members]) -> list[Tally]:
+def tally_block(block: PlacedBlock, job: Job, members: Sequence[Spill]) -> list[Tally]:
     rows, name = load_rows(block, job), f"{block.index:07}"
     values = _count_values(rows, counted_columns(job.config))
     partition = below(hash_text(values["value"].combine_chunks()), block.partitions)
-    by_value = write_spill(job.scratch.path("values", name), values, partition, block.partitions)
+    by_value = job.shuffle.write(job.scratch.path("values", name), values, partition, block.partitions)
     by_bag = []
     for grouping in range(len(job.config.bags)):
         bags = _count_bags(block, rows, job, grouping, members)
         partition = below(bags["hash"].to_numpy(), block.partitions)
         by_bag.append(
-            write_spill(job.scratch.path(f"groups-{grouping}", name), bags, partition, block.partitions)
+            job.shuffle.write(job.scratch.path(f"groups-{grouping}", name), bags, partition, block.partitions)
         )
 
     sampled = rows.training[uniform(salted(rows.hashes[rows.training], "sample")) < block.sample_rate]
@@ -58,7 +57,19 @@ def tally_block(block: PlacedBlock, job: Job, members: Sequence[Members]) -> lis
         side_keys.append(job.scratch.path(f"side-keys-{position}", name))
         write_table(side_keys[-1], _counts(keys, rows).rename_columns({"value": "key"}))
     progress.advance("counting", rows.columns.rows)
-    return [Tally(by_value, by_bag, path, side_keys)]
+    return [Tally([by_value, *by_bag], path, side_keys)]
+
+
+def spills_of(tallies: Sequence[Tally]) -> list[Spill]:
+    return [spill for tally in tallies for spill in tally.spills]
+
+
+def counted_values(counts: Sequence[Spill], job: Job, partition: int) -> pa.Table | None:
+    return read_partition(counts, partition, job.scratch.path("values"))
+
+
+def counted_bags(counts: Sequence[Spill], job: Job, grouping: int, partition: int) -> pa.Table | None:
+    return read_partition(counts, partition, job.scratch.path(f"groups-{grouping}"))
 
 
 def first_appearances(codes: np.ndarray) -> np.ndarray:
@@ -80,7 +91,7 @@ def _counts(text: Text, rows: Rows) -> pa.Table:
 
 
 def _count_bags(
-    block: PlacedBlock, rows: Rows, job: Job, grouping: int, members: Sequence[Members]
+    block: PlacedBlock, rows: Rows, job: Job, grouping: int, members: Sequence[Spill]
 ) -> pa.Table:
     pairs, config = bag_pairs(block, rows, job, grouping, members), job.config
     first, classes = first_appearances(pairs.codes), 1 if config.reports else len(config.classes)

@@ -13,15 +13,17 @@ from llp_core.encoding.columns import Columns
 from llp_core.encoding.encoders import Encoding
 from llp_core.errors import InputError
 from pipelines.config import limits
+from pipelines.config.schema import Config
 from pipelines.prepare.encoders import fit_columns
 from pipelines.prepare.job import Job
 from pipelines.prepare.proxies import PACKED_VALUES, ClusterProxies, ColumnProxies
 from pipelines.prepare.side_features import add_side_tables
-from pipelines.prepare.tally import Tally, counted_columns
+from pipelines.prepare.tally import Tally, counted_columns, counted_values
 from pipelines.runs.layout import ENCODING, ITEMS
 from pipelines.storage import files, spill
 
 _BY_FREQUENCY = [("column", "ascending"), ("rows", "descending"), ("value", "ascending")]
+_PARTITIONS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,8 @@ def load_encoding(folder: str) -> tuple[Encoding, FeatureSpace]:
     return encoding, encoding.space(table)
 
 
-def top_values(partition: int, job: Job, tallies: Sequence[Tally]) -> list[TopValues]:
-    counts = spill.read_partition((tally.values for tally in tallies), partition)
+def top_values(partition: int, job: Job, spills: Sequence[spill.Spill]) -> list[TopValues]:
+    counts = counted_values(spills, job, partition)
     if counts is None:
         return []
     config, columns = job.config, counted_columns(job.config)
@@ -61,14 +63,28 @@ def top_values(partition: int, job: Job, tallies: Sequence[Tally]) -> list[TopVa
     column, rows = counts["column"].to_numpy(), counts["rows"].to_numpy()
     distinct = np.bincount(column[np.asarray(pc.not_equal(counts["value"], ""))], minlength=len(columns))
     is_proxy = np.array([name == config.proxy.column for name in columns])
-    counts = counts.filter((rows >= config.features.min_count) | is_proxy[column]).sort_by(_BY_FREQUENCY)
+    counts = counts.filter((rows >= config.features.min_count) | is_proxy[column])
+    spill.write_table(path := job.scratch.path("top-values", str(partition)), _most_frequent(counts, config))
+    return [TopValues(path, distinct)]
+
+
+def _most_frequent(counts: pa.Table, config: Config) -> pa.Table:
+    """Each column's values that a vocabulary or the proxies can use, and its missing value, by frequency."""
+    counts = counts.sort_by(_BY_FREQUENCY)
     column = counts["column"].to_numpy()
     rank = np.arange(len(column)) - np.searchsorted(column, column)
-    path = job.scratch.path("top-values", str(partition))
-    spill.write_table(
-        path, counts.filter(rank <= np.maximum(config.features.max_values, PACKED_VALUES * is_proxy[column]))
-    )
-    return [TopValues(path, distinct)]
+    is_proxy = np.array([name == config.proxy.column for name in counted_columns(config)])
+    is_frequent = rank <= np.maximum(config.features.max_values, PACKED_VALUES * is_proxy[column])
+    return counts.filter(is_frequent | np.asarray(pc.equal(counts["value"], "")))
+
+
+def _top_of_all(tops: Sequence[TopValues], config: Config) -> pa.Table:
+    """A few partitions at a time, so that memory does not grow with their number."""
+    kept: list[pa.Table] = []
+    for first in range(0, len(tops), _PARTITIONS_AT_ONCE):
+        more = [spill.read_table(top.path) for top in tops[first : first + _PARTITIONS_AT_ONCE]]
+        kept = [_most_frequent(pa.concat_tables(kept + more), config)]
+    return kept[0]
 
 
 def fit_encoding(job: Job, tops: Sequence[TopValues], tallies: Sequence[Tally]) -> list[Fitted]:
@@ -80,7 +96,7 @@ def fit_encoding(job: Job, tops: Sequence[TopValues], tallies: Sequence[Tally]) 
         raise InputError("data: no row is left to train on. Are there fewer labelled rows than folds?")
     frequent: dict[str, pa.Table] = {}
     if tops:
-        counts = pa.concat_tables(spill.read_table(top.path) for top in tops).sort_by(_BY_FREQUENCY)
+        counts = _top_of_all(tops, config)
         starts = np.searchsorted(counts["column"].to_numpy(), np.arange(len(columns) + 1))
         frequent = {name: counts[starts[place] : starts[place + 1]] for place, name in enumerate(columns)}
     distinct = dict(
