@@ -1,4 +1,5 @@
-# One image for the command line, Beam's workers and the Flex Template launcher, so that their versions match.
+# One image for the command line, the workers of Beam and Dask, and the Flex Template launcher,
+# so that their versions match.
 # Build it from the repository's root:  docker build -f deploy/Dockerfile --target genbags -t IMAGE .
 # `--target flink` adds Beam's Flink job server.
 ARG BEAM_VERSION=2.78.0
@@ -16,7 +17,7 @@ COPY setup.py pyproject.toml README.md LICENSE constraints.txt ./
 COPY configs configs
 COPY llp_core llp_core
 COPY pipelines pipelines
-RUN pip install --no-cache-dir --constraint constraints.txt ".[gcp,s3]" "apache-beam==${BEAM_VERSION}" && rm -rf ./*
+RUN pip install --no-cache-dir --constraint constraints.txt ".[dask,gcp,s3]" "apache-beam==${BEAM_VERSION}" && rm -rf ./*
 COPY deploy/dataflow/template.py template.py
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/opt/genbags/template.py
 ENTRYPOINT ["/opt/apache/beam/boot"]

@@ -6,6 +6,8 @@ metadata:
 spec:
   backoffLimit: 2
   template:
+    metadata:
+      labels: {app.kubernetes.io/name: genbags-driver} # see the JobManager's NetworkPolicy
     spec:
       restartPolicy: Never
       containers:

@@ -1,4 +1,4 @@
-# A session cluster for the Flink Kubernetes Operator, with genbags' image beside each TaskManager.
+# A session cluster for the Flink Kubernetes Operator 1.11 or later, with genbags' image beside each TaskManager.
 # Each submission leaks some of the JobManager's memory, so create the cluster for a run and delete it after.
 apiVersion: flink.apache.org/v1beta1
 kind: FlinkDeployment
@@ -46,3 +46,24 @@ spec:
     - from:
         - podSelector:
             matchLabels: {app: genbags}
+---
+# The JobManager runs any jar that it is sent. Besides the cluster, only the driver and the operator reach it.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: genbags-job-manager
+spec:
+  podSelector:
+    matchLabels: {app: genbags, component: jobmanager}
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {app: genbags}
+    - from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: genbags-driver}
+        - namespaceSelector: {}
+          podSelector:
+            matchLabels: {app.kubernetes.io/name: flink-kubernetes-operator}
+      ports:
+        - port: 8081

@@ -31,6 +31,8 @@ with DAG(
             "--window={{ data_interval_start | ds }}",
         ],
         env_from=[V1EnvFromSource(secret_ref=V1SecretEnvSource(name="genbags-storage"))],
+        startup_timeout_seconds=1200,  # a fresh node must first pull some gigabytes
+        skip_on_exit_code=3,  # a rejected model would only be rejected again
         retries=6,  # late data may still come
         retry_delay=timedelta(minutes=30),
         execution_timeout=timedelta(hours=12),

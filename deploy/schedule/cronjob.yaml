@@ -11,7 +11,7 @@ spec:
   jobTemplate:
     spec:
       activeDeadlineSeconds: 43200
-      backoffLimit: 6
+      backoffLimit: 40 # the pauses grow to six minutes, so late data has over three hours to come
       podFailurePolicy:
         rules:
           - action: FailJob # a rejected model would only be rejected again

@@ -137,6 +137,7 @@ def test_the_launch_script_sends_what_the_template_takes(tmp_path):
     sent = subprocess.check_output(
         [DEPLOY / "dataflow/launch.sh", "prepare", *given], env=environment, text=True
     )
+    assert "--num-workers\n4\n" in sent
     parameters = sent.splitlines()[-1].removeprefix("^~^").split("~")
     found = parsed(TEMPLATE["command_line"]([f"--{parameter}" for parameter in parameters]))
     assert (found["config"], found["out"]) == ("gs://b/c.yaml", "gs://b/run")
@@ -166,6 +167,22 @@ def test_the_image_and_the_manifests_agree():
     assert parsed(retrainer["args"])["registry"] == "s3://my-bucket/registry"
 
 
+def test_the_dask_job_reaches_its_cluster_and_no_other_pod_does():
+    scheduler, service, workers, policy = manifests("dask/cluster.yaml")
+    pods = [one["spec"]["template"] for one in (scheduler, workers, *manifests("dask/job.yaml"))]
+    _, worker, driver = containers = [pod["spec"]["containers"][0] for pod in pods]
+    address = f"tcp://{service['metadata']['name']}:{service['spec']['ports'][0]['port']}"
+    assert address in worker["args"]
+    assert f"--dask_client_address={address}" in driver["args"]
+    assert len({container["image"] for container in containers}) == 1
+    assert service["spec"]["selector"] == pods[0]["metadata"]["labels"]
+    [[allowed]] = [rule["from"] for rule in policy["spec"]["ingress"]]
+    assert allowed["podSelector"] == policy["spec"]["podSelector"]
+    assert all(
+        allowed["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items() for pod in pods
+    )
+
+
 @pytest.mark.slow
 @pytest.mark.services
 def test_the_manifests_fit_kubernetes_schemas(tmp_path):
@@ -174,10 +191,17 @@ def test_the_manifests_fit_kubernetes_schemas(tmp_path):
         command = [installed("airflow/bin/kubernetes-validate"), "--strict", tmp_path / "all.yaml"]
         return subprocess.run(command, capture_output=True, text=True)
 
-    session, policy = manifests("flink/session.yaml")
+    session, *policies = manifests("flink/session.yaml")
     [cron_job], [job] = manifests("schedule/cronjob.yaml"), manifests("flink/job.yaml")
-    result = validate(cron_job, job, policy, session["spec"]["taskManager"]["podTemplate"])
-    assert (result.returncode, result.stdout.count(" passed ")) == (0, 4), result.stdout
+    result = validate(
+        cron_job,
+        job,
+        *policies,
+        session["spec"]["taskManager"]["podTemplate"],
+        *manifests("dask/cluster.yaml"),
+        *manifests("dask/job.yaml"),
+    )
+    assert (result.returncode, result.stdout.count(" passed ")) == (0, 10), result.stdout
     cron_job["spec"]["timezone"] = cron_job["spec"].pop("timeZone")
     assert validate(cron_job).returncode
 
@@ -191,6 +215,7 @@ since = TimeRestriction(dag.start_date, None, True)
 run = dag.timetable.next_dagrun_info(last_automated_data_interval=None, restriction=since)
 [task] = dag.tasks
 arguments = task.render_template(task.arguments, {"data_interval_start": run.data_interval.start})
+assert list(task.skip_on_exit_code) == [3]
 print(json.dumps([dag.max_active_runs, str(run.run_after.date()), arguments]))
 """
 
