@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from pipelines.cli import console, init, retraining, scoring, training
+from pipelines.cli.check import check
 from pipelines.cli.common import WITH_BEAM_OPTIONS
 from pipelines.cli.plan import plan
 from pipelines.cli.reproduce import reproduce
@@ -35,6 +36,7 @@ with_beam_options = app.command(context_settings=WITH_BEAM_OPTIONS)
 with_beam_options(training.demo)
 with_beam_options(plan)
 app.command()(init.init)
+app.command()(check)
 with_beam_options(training.run)
 for stage in training.STAGE_SUMMARIES:
     app.command(stage, context_settings=WITH_BEAM_OPTIONS)(training.stage_command(stage))

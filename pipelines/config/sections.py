@@ -48,8 +48,8 @@ class Table(Section):
     """Unset: by each file's name. Any other is JSON or Parquet if it begins so, or else delimited text."""
     columns: Names | None = None
     """The names of the columns, for files with no header."""
-    delimiter: str | None = Field(None, pattern=r"^[\t -!#-~]$")
-    """Unset: comma, tab, semicolon, bar or space, whichever fits."""
+    delimiter: str | None = Field(None, pattern=r'^([\t -!#-~]|[^"\\\r\n]{1,8})$')
+    """Up to eight characters. Unset: comma, tab, semicolon, bar, `::`, a space or padding, whichever fits."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Unset: taken from the top of each file."""
     dates: Literal["day_first", "month_first", "text"] | None = None

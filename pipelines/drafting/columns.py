@@ -16,7 +16,9 @@ from pipelines.sources.source import plain_name
 
 Kind = Literal["categorical", "numeric", "time", "unused"]
 _ID = re.compile(r"(?i:(^|[\W_])(u?u?id|guid|key|index|row|unnamed)([\W_\d]*$))|[a-z](Id|ID)$")
-_CODE = re.compile(r"(^|_)(code|zip|zipcode|postcode|fips|sku|no|nr)$")
+_CODE = re.compile(r"(^|_)(code|zip|zipcode|postcode|fips|sku|no|nr|type|category|status|pos)$")
+_QUANTITY = re.compile(r"price|cost|amount|size|count|total|(^|_)(age|n|num|days|hours|minutes|seconds)($|_)")
+_ANONYMOUS = re.compile(r"([a-z]|var|col|cat|feat|feature)_?\d+")
 _TIME = re.compile(r"time|date|(^|_)(ts|at|epoch)$")
 _SECONDS = (5e8, 2.5e9)
 _FEW_ROWS = 20
@@ -117,5 +119,24 @@ def _is_time(column: Column) -> bool:
 
 def _is_code(column: Column) -> bool:
     """Digits whose size means nothing."""
-    named_so = _ID.search(column.name) or _CODE.search(plain_name(column.name))
-    return column.is_whole_numbers and bool(named_so or column.share_matching(r"^0\d"))
+    name = plain_name(column.name)
+    if column.numbers is None or not column.is_whole_numbers:
+        return False
+    if _ID.search(column.name) or _CODE.search(name) or column.share_matching(r"^0\d"):
+        return True
+    order = np.argsort(column.numbers)
+    values, counts = (one[order][column.counts[order] > 0] for one in (column.numbers, column.counts))
+    if _QUANTITY.search(name) or counts.sum() < 10 * len(values):
+        return False
+    is_narrow = np.ptp(values) < values[0] / 20  # as 1001 to 1012
+    if len(values) <= 12:
+        return bool(is_narrow or _ANONYMOUS.fullmatch(name))
+    # Unlike codes, neighbouring values of a quantity are about as common, bar heaps at 0 or round numbers.
+    is_heaped = (
+        counts[values == 0].sum() > counts.sum() / 2 or np.average(values % 5 == 0, weights=counts) > 0.7
+    )
+    steps = np.diff(np.log(counts + 1))
+    is_jagged = np.average(np.abs(steps), weights=np.sqrt(np.maximum(counts[1:], counts[:-1]))) > 1.2
+    return bool(
+        (is_narrow and values[0] > 3000) or (is_jagged and not is_heaped and np.mean(steps > 0) > 0.25)
+    )

@@ -1,7 +1,7 @@
 """Putting the guesses together as a config that is checked before it is shown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,9 +16,10 @@ from pipelines.config.sections import Data, Label, Section, Table
 from pipelines.drafting.columns import Column, guess_kind, time_parts
 from pipelines.drafting.groupings import BAG_ROWS, propose_groupings
 from pipelines.drafting.label import LABEL_NAMES, find_label, gives_away, label_rule
-from pipelines.drafting.report import draft_report
+from pipelines.drafting.report import draft_report, find_weight, weights_of
+from pipelines.drafting.report_lines import ReportLines
 from pipelines.drafting.sampling import Sample, sample_table
-from pipelines.drafting.writing import Noted, comment, without_notes, yaml_lines
+from pipelines.drafting.writing import Noted, comment, printable, without_notes, yaml_lines
 from pipelines.sources.blocks import describe_reject
 from pipelines.sources.cells import parse_labels
 from pipelines.sources.source import plain_name
@@ -65,7 +66,18 @@ def draft_config(
         config["label"], revealing = _label(label, columns, sample)
         left_out |= dict.fromkeys(revealing, "it gives the label away")
         del columns[without_notes(config["label"])["column"]]
-    bags = [_reported(path, report, columns, sample, keys, folder) for path in reports]
+    lines_of = [ReportLines(_sampled_report(path, report), columns, sample.is_whole) for path in reports]
+    weight = data.get("weight") and _named(data["weight"], columns, "--set data.weight")
+    if not weight and (
+        weight := next(filter(None, (find_weight(one, keys, report) for one in lines_of)), None)
+    ):
+        config["data"]["weight"] = Noted(
+            weight, "it adds up to the report's groups, so a row stands for several"
+        )
+    if weight:
+        left_out[weight] = "it is the rows' weight"
+        lines_of = [replace(one, weights=weights_of(columns[weight])) for one in lines_of]
+    bags = [_reported(path, one, report, keys, folder) for path, one in zip(reports, lines_of, strict=True)]
     if reports:
         totals = [bag["report"].get(unit) for bag in without_notes(bags) for unit in UNITS]
         labels = {*LABEL_NAMES, *(plain_name(name) for name in totals if isinstance(name, str))}
@@ -117,7 +129,7 @@ def draft_config(
             else ""
         ),
     ]
-    return Draft("\n".join(lines) + "\n", summary)
+    return Draft("\n".join(lines) + "\n", list(map(printable, summary)))
 
 
 def stated_settings(overrides: Sequence[str], label: str | None, count: str | None) -> dict[str, Any]:
@@ -146,21 +158,22 @@ def _label(
     return {"column": Noted(column.name, "; ".join(notes))} | given, revealing
 
 
-def _reported(
-    path: str,
-    given: Mapping[str, Any],
-    columns: Mapping[str, Column],
-    rows: Sample,
-    keys: Sequence[str],
-    folder: Path | None,
-) -> dict[str, Any]:
+def _sampled_report(path: str, given: Mapping[str, Any]) -> Sample:
     reading = {key: value for key, value in given.items() if key in Table.model_fields}
-    sample = sample_table(_checked(Table, reading | {"path": files.absolute(path)}, "report"), "report")
-    shared, settings = draft_report(sample, columns, rows.is_whole, keys, given)
+    return sample_table(_checked(Table, reading | {"path": files.absolute(path)}, "report"), "report")
+
+
+def _reported(
+    path: str, report: ReportLines, given: Mapping[str, Any], keys: Sequence[str], folder: Path | None
+) -> dict[str, Any]:
+    sample = report.sample
+    shared, settings = draft_report(
+        report, keys, {"path": files.absolute(path)} | dict(sample.settings) | dict(given)
+    )
     return {
         "keys": Noted(
             shared,
-            f"shared with the report, which has {'' if sample.is_whole else 'over '}{sample.rows:,} lines",
+            f"shared with the report, of {'about' if sample.is_whole else 'over'} {sample.rows:,} lines",
         ),
         "report": _reading(path, sample, folder) | settings | dict(given),
     }

@@ -128,6 +128,8 @@ def _first_line_is_a_row(sample: Sample) -> bool:
     """It is if it has no word above numbers, and some number above numbers or cell that stands again."""
     if list(sample.columns) == [str(place) for place in range(len(sample.columns))]:
         return False  # pandas numbers the columns like this
+    if sample.key == "report" and not any(re.search(r"\d", name) for name in sample.columns):
+        return False  # a line of a report has a figure
     alike = unlike = 0
     for name, column in sample.columns.items():
         values = parse_text(column, "text", sample.key).value.values

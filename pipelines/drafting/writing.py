@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 _COMMENT_COLUMN = 30
+_ON_ONE_LINE = ("markers", "where")
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def without_notes(node: Any) -> Any:
 def yaml_lines(mapping: dict[str, Any]) -> Iterator[str]:
     for key, entry in mapping.items():
         value, note = (entry.value, entry.note) if isinstance(entry, Noted) else (entry, "")
-        if isinstance(value, dict) and value:
+        if isinstance(value, dict) and value and key not in _ON_ONE_LINE:
             yield _commented(f"{_flow(key)}:", note)
             yield from (f"  {line}" for line in yaml_lines(value))
         elif isinstance(value, list) and any(isinstance(item, dict | Noted) for item in value):
@@ -40,7 +41,12 @@ def yaml_lines(mapping: dict[str, Any]) -> Iterator[str]:
 
 def comment(text: str) -> str:
     """A line break in a column's name would end the comment, and make the rest of the name a setting."""
-    return "# " + "".join(character if character.isprintable() else " " for character in text)
+    return f"# {printable(text)}"
+
+
+def printable(text: str) -> str:
+    """Without line breaks and escape codes, by which a user's data could drive the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _item(item: dict[str, Any] | Noted) -> Iterator[str]:

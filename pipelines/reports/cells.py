@@ -55,6 +55,7 @@ class Cells:
     unexplained: np.ndarray
     """Markers such as `not available`, which are taken to say nothing."""
     is_blank: np.ndarray
+    """Empty, or part of a rule."""
     rounding: float
     """The unit of the last digit that the column shows."""
     has_percent_signs: bool
@@ -137,7 +138,7 @@ def parse_cells(
     if (backwards := ~(low <= high) & ~faulty).any():
         unreadable["is neither a number nor a range"] = backwards
     low, high = (np.where(faulty | backwards, np.nan, end) for end in (low, high))
-    per_value = (low, high, hidden, marker & ~hidden & ~is_stated_unknown, matches(written, "^$"))
+    per_value = (low, high, hidden, marker & ~hidden & ~is_stated_unknown, matches(written, "^([-=_]{3,})?$"))
     low, high, hidden, unexplained, is_blank = map(text.per_row, per_value)
     return Parsed(
         Cells(low, high, hidden, unexplained, is_blank, rounding, bool(has_sign.any())),

@@ -52,8 +52,10 @@ def _check_counts(lines: pa.Table, sizes: np.ndarray, legend: Legend, are_stated
     slack = (
         factor * (lines["rounding"].to_numpy() / 2 + 1e-6) + 0.5 * (sizes % 1 > 0) + 0.01 * report.fractional
     )
+    low, high = (matrix_of(lines, end) * factor[:, None] for end in ("low", "high"))
     found = find_impossible(
-        *(matrix_of(lines, end) * factor[:, None] for end in ("low", "high")),
+        low,
+        high,
         sizes,
         terms * report.noise.gaussian**2,
         np.sqrt(terms) * report.noise.laplace,

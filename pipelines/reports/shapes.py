@@ -48,8 +48,7 @@ def check_merged_cells(
         f"the column {{0[0]!r}} of {sheet.lines['file'][0]} is blank below the first line of each block, as "
         f"merged cells are saved. To repeat the value above, set {key}.fill_down to {{0}}."
     )
-    if len(keys) > 1 and set(merged) & set(keys):
-        gaps = [name for name in keys if per_line(sheet.labels[name], "^$").any()]
+    if gaps := [name for name in keys if name in merged]:
         lines = np.flatnonzero(np.any([per_line(sheet.labels[name], "^$") for name in gaps], axis=0))
         filled = fill_down(sheet, report.model_copy(update={"fill_down": gaps}), keys)
         as_written, as_filled = (
@@ -65,7 +64,7 @@ def looks_merged(text: Text) -> bool:
     if not matches(text.values, "^$").any():
         return False
     is_blank = per_line(text, "^$")
-    return bool(not is_blank[0] and is_blank.mean() >= 0.2 and np.all(np.diff(text.codes[~is_blank])))
+    return bool(not is_blank[0] and is_blank.mean() >= 0.25 and np.all(np.diff(text.codes)[~is_blank[1:]]))
 
 
 def one_line_for_each_group(
@@ -188,10 +187,10 @@ def _check_unique(sheet: Sheet, keys: Sequence[str], hashes: np.ndarray, legend:
             cure = (
                 f"They differ in {telling}. If the rows have that too, add it to the keys. Otherwise set "
                 f"{key}.sum_over to add such lines up, {key}.class_column and classes if it names their "
-                f"class, or {key}.where to pick some, as in {{{telling[0]}: {value!r}}}."
+                f"class, or {key}.where to pick some, as in {{{telling[0]!r}: {value!r}}}."
             )
         else:
-            cure = "No other column tells them apart. Is the line there twice, or a key column missing?"
+            cure = "Is the line there twice, or a key column missing?"
         raise InputError(
             f"{place_of(sheet.lines, position)}: the key {shown(both[0])} is also on "
             f"{place_of(sheet.lines, original)}. {cure}"

@@ -218,7 +218,7 @@ def _messages(task: Task, faults: Sequence[Fault], lines: np.ndarray) -> pa.Arra
     rejects = rejects_table(task, faults).combine_chunks()
     file, line, column, value, cause = (cells.chunk(0).cast(pa.string()) for cells in rejects.columns)
     column = pc.if_else(pc.equal(column, ""), "", pc.binary_join_element_wise(", column '", column, "'", ""))
-    value = pc.replace_substring_regex(pc.replace_substring(value, "\t", r"\t"), r"\p{Cc}", " ")
+    value = pc.replace_substring_regex(pc.replace_substring(value, "\t", r"\t"), r"\pC", " ")
     messages = pc.binary_join_element_wise(file, " line ", line, column, ": '", value, "' ", cause, ".", "")
     faulty = np.unique(np.concatenate([fault.lines for fault in faults]))
     return messages.take(pc.index_in(pa.array(lines), pa.array(faulty)))

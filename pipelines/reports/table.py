@@ -34,14 +34,15 @@ def per_line(text: Text, pattern: str) -> np.ndarray:
 
 def find_notes(sheet: Sheet, keys: Sequence[str], rows: RowGroups) -> np.ndarray:
     """Second headers, comments, rules and footnotes."""
+    is_faulty, is_blank = np.asarray(sheet.lines["fault"].is_valid()), sheet["is_blank"]
     if (bare := ~sheet["has_figure"]).any():
-        bare &= np.asarray(sheet.lines["fault"].is_valid()) | sheet["is_blank"] | _all(sheet, keys, NO_WORD)
+        bare &= is_faulty | is_blank | _all(sheet, keys, NO_WORD)
     if not bare.any():
         return bare
     outside, fits = _outside(sheet, sheet["has_figure"]), sheet["extra_cells"] == 0
-    is_empty = bare & sheet["is_blank"] & _all(sheet, keys, "^$") & (fits | outside)
+    is_empty = bare & _all(sheet, keys, "^$") & np.where(outside, is_faulty | is_blank, fits & is_blank)
     doubtful = bare & outside
-    if (inside := bare & ~outside & ~(fits & sheet["is_blank"] & ~_all(sheet, keys, r"^[#=_*-]"))).any():
+    if (inside := bare & ~outside & ~(fits & is_blank & ~_all(sheet, keys, r"^[#=_*-]"))).any():
         doubtful[inside] = _is_furniture(sheet.filter(inside))
     doubtful &= ~is_empty
     doubtful[doubtful] = rows.sizes(_keys_of(sheet, keys, doubtful)) == 0
@@ -109,6 +110,9 @@ class TotalsLines:
         covered, totals = self._covered(checked, ~self.mask), self.sheet.filter(checked)
         figure_differs, size_differs = self._differences(totals, covered)
         differs = (figure_differs.any(axis=1) | size_differs) & (covered.lines > 0)
+        if differs.any():  # a grand total may have gained a key from `fill_down`
+            everything = self._covered(checked, ~self.mask, np.ones_like(self._open))
+            differs &= np.column_stack(self._differences(totals, everything)).any(axis=1)
         differs &= ~np.isin(covered.group, covered.group[~differs])
         for position in np.flatnonzero(differs)[:1]:
             what, stated, low, high = "size", totals["size"], covered.size, covered.size

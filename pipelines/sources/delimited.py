@@ -2,6 +2,7 @@
 
 import csv
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,8 @@ import pyarrow.csv
 from llp_core.errors import InputError
 from pipelines.config import limits
 from pipelines.config.sections import Data
-from pipelines.sources.cells import MISSING_NUMBERS
+from pipelines.sources.aligned import STAND_IN, single, with_single_delimiter
+from pipelines.sources.cells import MISSING_NUMBERS, Column
 from pipelines.sources.quoting import inside_quotes, line_breaks
 from pipelines.sources.source import Fault, Layout, RawTable, Source, Task
 from pipelines.sources.unpack import encoding_error
@@ -36,7 +38,8 @@ def read(task: Task, source: Source) -> RawTable:
 
 def split_record(record: str, layout: Layout) -> list[str]:
     """The cells of a line that does not fit the header."""
-    return next(csv.reader([record], delimiter=layout.delimiter, skipinitialspace=layout.spaced))
+    mark = single(layout.delimiter)
+    return next(csv.reader([record.replace(layout.delimiter, mark)], delimiter=mark))
 
 
 def _totals_lines(contents: list[bytes], task: Task) -> dict[int, str]:
@@ -52,8 +55,28 @@ def _totals_lines(contents: list[bytes], task: Task) -> dict[int, str]:
 
 
 def _read_records(contents: list[bytes], task: Task, source: Source) -> RawTable:
-    layout, request = task.pieces[0].layout, source.request
+    layout = task.pieces[0].layout
     data = b"".join(content if content.endswith(b"\n") else content + b"\n" for content in contents)
+    if single(layout.delimiter) == layout.delimiter:
+        return _read_text(data, layout, task, source)
+    try:
+        data = with_single_delimiter(data, layout.delimiter, layout.gutters)
+    except UnicodeError:
+        raise encoding_error(_first_undecodable(data, task), source) from None
+    raw = _read_text(data, replace(layout, delimiter=STAND_IN), task, source)
+
+    def restored(cells: Column) -> Column:
+        is_text = pa.types.is_string(cells.type)
+        return pc.replace_substring(cells, STAND_IN, layout.delimiter) if is_text else cells
+
+    table = raw.table
+    if b'"' in data:  # a quoted cell may hold the delimiter
+        table = pa.table(list(map(restored, table.columns)), table.column_names)
+    return RawTable(table, raw.lines, [replace(fault, values=restored(fault.values)) for fault in raw.faults])
+
+
+def _read_text(data: bytes, layout: Layout, task: Task, source: Source) -> RawTable:
+    request = source.request
     if layout.spaced:
         data = data.replace(f'{layout.delimiter} "'.encode(), f'{layout.delimiter}"'.encode())
     numbers = request.numeric_columns - {*request.texts, *request.verbatim} if layout.decimal else set()
@@ -63,12 +86,12 @@ def _read_records(contents: list[bytes], task: Task, source: Source) -> RawTable
             return RawTable(table, np.arange(len(table)))
     except pa.ArrowInvalid:
         pass  # the careful reading finds the line, or reads a number that Arrow cannot
-    return _read_carefully(data, task, source)
+    return _read_carefully(data, layout, task, source)
 
 
-def _read_carefully(data: bytes, task: Task, source: Source) -> RawTable:
+def _read_carefully(data: bytes, layout: Layout, task: Task, source: Source) -> RawTable:
     """For text in which a line is not always a row: empty rows, quoted line breaks, too many or few cells."""
-    layout, breaks = task.pieces[0].layout, line_breaks(data)
+    breaks = line_breaks(data)
     last_lines = np.flatnonzero(~inside_quotes(data, breaks, layout.delimiter, spaced=False))
     lines, offsets = np.r_[0, last_lines[:-1] + 1], np.r_[0, breaks[last_lines] + 1]
     records = pa.Array.from_buffers(

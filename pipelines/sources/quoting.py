@@ -19,9 +19,15 @@ def inside_quotes(
     run_starts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
     odd_runs = quotes[run_starts[np.diff(run_starts, append=len(quotes)) % 2 == 1]]
     before = content[odd_runs - 1]
-    flips = (odd_runs == 0) | (before == NEWLINE) | (before == ord(delimiter))
+
+    def follow_delimiter(places: np.ndarray) -> np.ndarray:
+        mark = delimiter if delimiter.strip(" ") else " "  # aligned columns may be one space apart
+        backwards = enumerate(mark.encode()[::-1], start=1)
+        return np.all([content.take(places - step, mode="wrap") == byte for step, byte in backwards], axis=0)
+
+    flips = (odd_runs == 0) | (before == NEWLINE) | follow_delimiter(odd_runs)
     if spaced:
-        flips |= (before == _SPACE) & (content[odd_runs - 2] == ord(delimiter))
+        flips |= (before == _SPACE) & follow_delimiter(odd_runs - 1)
     count = np.cumsum(flips) + starts_inside
     after_run = (count - np.maximum.accumulate(np.where(flips, 0, count))) % 2 == 1
     return np.r_[starts_inside, after_run][np.searchsorted(odd_runs, positions)]

@@ -8,11 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from statistics import median
 
 from llp_core.encoding.spelling import SLASH_DATE
 from llp_core.errors import InputError
 from pipelines.config import limits
 from pipelines.config.formats import CRITEO_COLUMNS
+from pipelines.config.sections import Data
+from pipelines.sources.aligned import ALIGNED, Gutters, find_gutters, single, with_single_delimiter
 from pipelines.sources.cells import decimal_evidence
 from pipelines.sources.source import InputFile, Layout, Source, find_columns, name_simplifier
 from pipelines.sources.unpack import encoding_error, ending
@@ -20,6 +23,8 @@ from pipelines.sources.unpack import encoding_error, ending
 HEAD_BYTES = 2 * limits.LINE_BYTES
 _DELIMITERS = ",\t;| "
 _TOP_RECORDS = 40
+ROW_NAMES = "row.names"
+"""The name that R gives to a first column that has none."""
 
 csv.field_size_limit(max(csv.field_size_limit(), HEAD_BYTES))
 
@@ -30,6 +35,7 @@ class Record:
     start: int
     """The number of lines before it."""
     end: int
+    starts_quoted: bool
 
 
 @dataclass(frozen=True)
@@ -37,19 +43,28 @@ class Top:
     """The first records of a file, cut at one candidate delimiter."""
 
     delimiter: str
+    gutters: Gutters
     records: list[Record]
+    is_export: bool
+    """Whether it is a table that may stand among notes, as a report does."""
 
     @cached_property
     def width(self) -> int:
-        return max(
-            Counter(len(record.cells) for record in self.records).items(), key=lambda pair: pair[::-1]
-        )[0]
+        widths = [len(record.cells) for record in self.records]
+        if self.is_export and self.delimiter != " ":
+            # A short table may have more notes around it than lines, but those seldom split alike.
+            cut = [len(record.cells) * (not _is_comment(record)) for record in self.records]
+            widths = [one for one, *after in zip(cut, cut[1:], cut[2:], strict=False) if after == [one] * 2]
+            widths = [width for width in widths if width > 1] or [
+                len(record.cells) for record in self.records
+            ]
+        return max(Counter(widths).items(), key=lambda pair: pair[::-1])[0]
 
     @property
     def regularity(self) -> tuple[bool, bool, int, int]:
         """Larger for the likelier delimiter. A space is in too much text to win over another that fits."""
         fitting = sum(len(record.cells) == self.width for record in self.records)
-        return self.width > 1, self.delimiter != " ", fitting, self.width
+        return self.width > 1, bool(self.delimiter.strip(" ")), fitting, self.width
 
     @property
     def first_full_record(self) -> Record:
@@ -57,6 +72,21 @@ class Top:
         filled = [sum(bool(cell.strip()) for cell in record.cells) for record in self.records]
         enough = min(max(2, min(3, self.width // 2)), max(filled))
         return next(record for record, cells in zip(self.records, filled, strict=True) if cells >= enough)
+
+    @property
+    def likely_header(self) -> Record:
+        """Where no names are asked for. In an export it is the first line about as full as most."""
+        if not self.is_export:
+            return self.first_full_record
+        filled = [sum(bool(cell.strip()) for cell in record.cells[1:]) + 1 for record in self.records]
+        usual = median(n for n, one in zip(filled, self.records, strict=True) if len(one.cells) == self.width)
+        for place, record in enumerate(self.records):
+            below = [one.cells for one in self.records[place + 1 :]]
+            fits = len(record.cells) >= self.width or len(_fitted(record, below)) == self.width
+            is_note = _is_comment(record) and (len(record.cells) != self.width or filled[place] < usual)
+            if fits and filled[place] >= 0.8 * usual - (len(record.cells) < self.width) and not is_note:
+                return record
+        return self.first_full_record
 
 
 def sniff(head: bytes, file: InputFile, source: Source) -> tuple[Layout, int, int]:
@@ -69,28 +99,39 @@ def sniff(head: bytes, file: InputFile, source: Source) -> tuple[Layout, int, in
     if raw_lines and b"\0" in raw_lines[0]:
         raise encoding_error(file.path, source)
 
-    def records(delimiter: str, first_line: int = 0) -> Iterator[Record]:
-        reader = csv.reader(codecs.iterdecode(raw_lines[first_line:], "utf-8-sig"), delimiter=delimiter)
+    def records(delimiter: str, gutters: Gutters, first_line: int = 0) -> Iterator[Record]:
+        lines = raw_lines[first_line:]
+        if single(delimiter) != delimiter:
+            text = b"\n".join(line.rstrip(b"\r\n") for line in lines)
+            lines = with_single_delimiter(text, delimiter, gutters).splitlines(keepends=True)
+        reader = csv.reader(codecs.iterdecode(lines, "utf-8-sig"), delimiter=single(delimiter))
         start = first_line
         for cells in reader:
             if "".join(cells).strip():
-                yield Record(cells, start, first_line + reader.line_num)
+                yield Record(
+                    cells, start, first_line + reader.line_num, b'"' in raw_lines[start].lstrip()[:1]
+                )
             start = first_line + reader.line_num
 
     try:
-        delimiters = "," if ending(file) == "xlsx" else source.table.delimiter or _candidates(head)
-        tops = [Top(delimiter, list(islice(records(delimiter), _TOP_RECORDS))) for delimiter in delimiters]
+        is_export = not isinstance(source.table, Data)
+        cuts = _candidates(head, raw_lines, "," if ending(file) == "xlsx" else source.table.delimiter)
+        tops = [Top(*cut, list(islice(records(*cut), _TOP_RECORDS)), is_export) for cut in cuts]
         if not (tops := [top for top in tops if top.records]):
             raise InputError(f"{file.path} is empty.")
-        top, names, first_line = _find_header(tops, file, source)
-        positions = find_columns(names, source, file.path)
+        top, header = _find_header(tops, file, source)
+        first_line = header.end
         rows = [record.cells for record in top.records if record.start >= first_line]
+        names = _fitted(header, rows)
+        if is_export and not names[0].strip():
+            names = (ROW_NAMES, *names[1:])
+        positions = find_columns(names, source, file.path)
 
         def cells_of(columns: set[str]) -> set[str]:
             places = [place for name, place in positions if name in columns]
             body = (
                 record.cells
-                for record in records(top.delimiter, first_line)
+                for record in records(top.delimiter, top.gutters, first_line)
                 if len(record.cells) == len(names)
             )
             return {cells[place].strip() for cells in body for place in places}
@@ -104,23 +145,34 @@ def sniff(head: bytes, file: InputFile, source: Source) -> tuple[Layout, int, in
             dates = _date_order(cells_of(set(request.file_columns)))
     except UnicodeError:
         raise encoding_error(file.path, source) from None
-    layout = Layout("csv", _fitted(names, rows), positions, decimal, dates, top.delimiter, _is_spaced(rows))
+    layout = Layout(
+        "csv", names, positions, decimal, dates, top.delimiter, _is_spaced(rows), gutters=top.gutters
+    )
     return layout, sum(map(len, raw_lines[:first_line])) or 3 * head.startswith(codecs.BOM_UTF8), first_line
 
 
-def _candidates(head: bytes) -> list[str]:
+def _candidates(head: bytes, lines: Sequence[bytes], stated: str | None) -> list[tuple[str, Gutters]]:
     """The delimiters that occur, and one that does not: any of those reads a file as a single column."""
     absent = [delimiter for delimiter in _DELIMITERS if delimiter.encode() not in head]
-    return [delimiter for delimiter in _DELIMITERS if delimiter not in absent[1:]]
+    delimiters = [delimiter for delimiter in _DELIMITERS if delimiter not in absent[1:]]
+    top = lines[:_TOP_RECORDS]
+    if stated:
+        delimiters = [stated if stated.strip(" ") else " "]
+    elif 2 * sum(b"::" in line for line in top) > len(top):
+        delimiters.append("::")
+    cuts: list[tuple[str, Gutters]] = [(delimiter, ()) for delimiter in delimiters]
+    if " " in delimiters and (gutters := find_gutters(lines)) is not None:
+        cuts += [(ALIGNED, gutters), (ALIGNED, ())]
+    return cuts
 
 
-def _find_header(tops: list[Top], file: InputFile, source: Source) -> tuple[Top, Sequence[str], int]:
-    """The right delimiter's records, the column names, and the number of lines before the first row."""
+def _find_header(tops: list[Top], file: InputFile, source: Source) -> tuple[Top, Record]:
+    """The right delimiter's records, and the header. Names from the config make a header of no lines."""
     simplify = name_simplifier(source)
     wanted = set(map(simplify, source.request.file_columns))
     tops = sorted(tops, key=lambda top: top.regularity, reverse=True)
     candidates = [(top, record) for top in tops for record in top.records]
-    best = (0, tops[0], tops[0].first_full_record)
+    best = (0, tops[0], tops[0].likely_header)
     for top, record in candidates:
         is_title = len(record.cells) < top.width / 2
         found = 0 if is_title else len(wanted.intersection(map(simplify, record.cells)))
@@ -134,23 +186,38 @@ def _find_header(tops: list[Top], file: InputFile, source: Source) -> tuple[Top,
             raise InputError(
                 f"{file.path} seems to have no header. Name its columns in {source.key}.columns."
             )
-        return top, header.cells, header.end
+        return top, header
     unlabelled = [name for name in stated if name != source.request.may_lack]
     for top in tops:
         for names in (stated, unlabelled):
             if top.width == len(names):
-                return top, names, top.first_full_record.start
+                start = top.first_full_record.start
+                return top, Record(list(names), start, start, False)
     raise InputError(f"{file.path} has {tops[0].width} cells in a line, but {len(stated)} columns are named.")
 
 
-def _fitted(names: Sequence[str], rows: list[list[str]]) -> tuple[str, ...]:
-    """`names` for as many cells as the rows have, where only they or only the header end in a delimiter."""
-    widths = set(map(len, rows))
-    if len(widths) == 1:
-        width = widths.pop()
-        if not "".join([*names[width:], *(cell for cells in rows for cell in cells[len(names) :])]).strip():
-            return (*names[:width], *[""] * (width - len(names)))
+def _fitted(header: Record, rows: list[list[str]]) -> tuple[str, ...]:
+    """A name for each cell of the rows, where only they or only the header end in a delimiter, or where R
+    has written row names."""
+    names, widths = header.cells, Counter(map(len, rows))
+    if len(rows) > 2 * widths[1] or len(names) == 1:
+        width = max(widths, key=lambda width: (widths[width], width == len(names)), default=len(names))
+    else:  # mostly notes
+        width = max(widths, default=len(names))
+    rows = [cells for cells in rows if len(cells) == width]
+    if not "".join([*names[width:], *(cell for cells in rows for cell in cells[len(names) :])]).strip():
+        return (*names[:width], *[""] * (width - len(names)))
+    firsts = [cells[0].strip() for cells in rows]
+    if width == len(names) + 1 and len(set(firsts)) == len(firsts) > widths[len(names)]:
+        # A header that lacks its last name looks the same, but does not come with R's quotes or numbering.
+        is_numbered = firsts == [str(number + 1) for number in range(len(firsts))] and len(firsts) > 1
+        if header.starts_quoted or (is_numbered and not re.search(r"(?i)(id|no|index|row)$", names[0])):
+            return (ROW_NAMES, *names)
     return tuple(names)
+
+
+def _is_comment(record: Record) -> bool:
+    return record.cells[0].startswith("#")
 
 
 def _is_spaced(rows: list[list[str]]) -> bool:

@@ -106,6 +106,8 @@ class Layout:
     delimiter: str = ""
     spaced: bool = False
     """A space follows each delimiter."""
+    gutters: tuple[tuple[int, int], ...] = ()
+    """Where the spaces between aligned columns start and end."""
     types: tuple[str, ...] = ()
     """Of the requested columns in Parquet; in JSON, the path to each of `names`."""
     nested: tuple[str, ...] = ()

@@ -191,7 +191,9 @@ def test_what_cannot_be_guessed_is_asked_for(shop):
         drafted(rows, "--report", report)
     config = drafted(rows, "--report", report, "--count", "refunds", "--set", "report.noise.laplace=2")
     assert config["bags"][0]["report"].items() >= {"count": "refunds", "noise": {"laplace": 2}}.items()
-    with pytest.raises(InputError, match=r"Its lines repeat on the shared columns \['store'\]"):
+    with pytest.raises(
+        InputError, match=r"(?s)a key column missing.*with --key; it took them to be \['store'\]"
+    ):
         drafted(rows, "--report", saved(totals(shop, "store", "page").drop(columns="page"), report))
 
 
