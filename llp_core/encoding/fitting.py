@@ -45,13 +45,15 @@ def fit_standardised(column: str, sample: np.ndarray) -> Standardised:
     return Standardised(column=column, mean=present.mean(), deviation=present.std() or 1)
 
 
-def quantile_cuts(sample: np.ndarray, buckets: int) -> list[float]:
+def quantile_cuts(sample: np.ndarray, buckets: int, weights: np.ndarray | None = None) -> list[float]:
     """Cuts for at most `buckets` buckets of about equal frequency.
 
     A value that overfills a bucket counts as just one bucket's worth, so a column that is nine tenths zeros
     still spends its other buckets on the remaining tenth.
     """
-    values, counts = np.unique(sample[~np.isnan(sample)], return_counts=True)
+    present = ~np.isnan(sample) if weights is None else ~np.isnan(sample) & (weights > 0)
+    values, positions = np.unique(sample[present], return_inverse=True)
+    counts = np.bincount(positions, None if weights is None else weights[present])
     if len(values) <= buckets:
         return values[1:].tolist()
     heaviest = np.sort(counts)[::-1][: buckets - 1]

@@ -82,7 +82,7 @@ def read_totals(
 
     def described(bag: int, cause: str) -> str:
         shown = ", ".join(f"{count:.10g}" for count in low[bag])
-        return f"Bag {ids.tolist()[bag]!r} has {sizes[bag]} rows and counts {shown}: {cause}"
+        return f"Bag {ids.tolist()[bag]!r} has {sizes[bag]:.10g} rows and counts {shown}: {cause}"
 
     def refuse(faulty: Any, cause: str) -> None:
         if faulty.any():
@@ -94,7 +94,7 @@ def read_totals(
         cause = " ".join([f"{_PROBLEMS[found.problem]}{beyond}.", *(_CURES[cause] for cause in found.causes)])
         if found.bag < 0:
             raise InputError(
-                f"The bags have {sizes.sum()} rows and counts of {found.value:,.0f} in all: {cause}"
+                f"The bags have {sizes.sum():.10g} rows and counts of {found.value:,.0f} in all: {cause}"
             )
         if found.is_certain:
             raise InputError(described(found.bag, cause))

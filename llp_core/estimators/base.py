@@ -11,12 +11,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from llp_core.arrays import Matrix
+from llp_core.arrays import Matrix, scale_columns
 from llp_core.data.problem import Problem
 from llp_core.errors import InputError
 from llp_core.estimators.bags import check_agreement, read_membership, read_totals
 from llp_core.estimators.columns import Columns, Numeric
-from llp_core.estimators.frames import as_table, in_row_order
+from llp_core.estimators.frames import as_table, in_row_order, read_weights
 from llp_core.families.classes import probabilities
 
 
@@ -28,6 +28,9 @@ class BagClassifier(BaseEstimator, ABC):
 
     numeric: Numeric = "scaled"
     """How numeric columns are encoded. A subclass may take it as a parameter."""
+
+    _takes_weights = False
+    """Whether `_fit` heeds `Problem.weights`."""
 
     @abstractmethod
     def _fit(self, problem: Problem) -> None: ...
@@ -47,6 +50,7 @@ class BagClassifier(BaseEstimator, ABC):
         laplace: Any = 0.0,
         groupings: Any = None,
         distributions: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Learn from the rows `X` (a data frame, an array or a sparse matrix) and their bags' counts.
 
@@ -61,18 +65,29 @@ class BagClassifier(BaseEstimator, ABC):
             laplace: Scale of Laplace noise on the counts, likewise.
             groupings: The report that each bag comes from.
             distributions: Each bag's distribution, for generalized bags. Unset: its grouping.
+            sample_weight: How many like rows each row stands for. It may be fractional, or 0.
         """
         table = as_table(X)
         validate_data(self, table, skip_check_array=True)
         membership, ids = read_membership(in_row_order(bags, X, "bags"), table.shape[0])
-        sizes = np.diff(membership.indptr)
+        weights = read_weights(sample_weight, table)
+        if weights is not None:
+            if not self._takes_weights:
+                raise InputError(
+                    f"{type(self).__name__} cannot take sample_weight. Repeat the rows, or use LLPClassifier."
+                )
+            membership = scale_columns(membership, np.sign(weights))
+            membership.eliminate_zeros()
+        sizes = np.diff(membership.indptr) if weights is None else membership @ weights
         totals, self.classes_ = read_totals(
             sizes, ids, counts, upper, noise, laplace, groupings, distributions
         )
         check_agreement(membership, totals)
-        self.columns_ = Columns.fit(table, self.numeric)
+        self.columns_ = Columns.fit(table, self.numeric, weights)
         design = self.columns_.transform(table)
-        problem = Problem(design, membership, totals, self.columns_.ordered, self.columns_.sources)
+        problem = Problem(
+            design, membership, totals, self.columns_.ordered, self.columns_.sources, weights=weights
+        )
         self._fit(problem.take(np.flatnonzero(sizes)))
         return self
 

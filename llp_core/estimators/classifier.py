@@ -6,6 +6,7 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from pydantic import ValidationError
 from scipy import sparse
 from sklearn.cluster import MiniBatchKMeans
@@ -49,6 +50,8 @@ class LLPClassifier(BagClassifier):
     array([1, 0])
     """
 
+    _takes_weights = True
+
     def __init__(
         self,
         method: str = DEFAULT_METHOD,
@@ -78,7 +81,7 @@ class LLPClassifier(BagClassifier):
         method = METHODS[settings.method]
         if method.needs_mean_operator:
             raise InputError("Mean Map has an estimator of its own: use llp_core.MeanMap.")
-        if method.needs_row_labels and problem.totals.sizes.max() > 1:
+        if method.needs_row_labels and problem.membership.sum(axis=1).max() > 1:
             raise InputError(f"The method {self.method} needs row labels: give each row a bag of its own.")
         seed = int(np.random.default_rng(self.random_state).integers(1 << 31))
         weights = self.weights_matrix
@@ -107,9 +110,19 @@ def solve_for_weights(problem: Problem, seed: int) -> tuple[Problem, np.ndarray]
         distribution = np.random.default_rng(seed).permutation(len(totals)) % _DISTRIBUTIONS
     if not isinstance(design, np.ndarray):  # scikit-learn takes only 32-bit indices
         design = sparse.csr_array((design.data, *sparse.safely_cast_index_arrays(design)), design.shape)
-    proxies = min(_PROXIES, design.shape[0])
-    clusters = MiniBatchKMeans(proxies, n_init=1, max_iter=10, random_state=seed).fit_predict(design)
-    proxy_counts = dense(problem.membership @ sparse.eye_array(proxies, format="csr")[clusters])
+    clusters = _clusters(design, problem.weights, seed)
+    indicators = sparse.eye_array(_PROXIES, format="csr")[clusters]
+    proxy_counts = dense(problem.weighted(np.ones(len(clusters))) @ indicators)
     sums = MomentSums.of(proxy_counts[:, proxy_counts.any(axis=0)], distribution, distribution.max() + 1)
     weights = solve_weights(sums.finish(), SolveSettings())
     return replace(problem, totals=replace(totals, distribution=distribution)), weights.matrix
+
+
+def _clusters(design: Matrix, weights: np.ndarray | None, seed: int) -> np.ndarray:
+    """Like rows are merged first, so that repeating a row and weighting it give the same clusters."""
+    rows = np.arange(design.shape[0]) if weights is None else np.flatnonzero(weights)
+    kinds = pd.factorize((design @ np.random.default_rng(0).normal(size=design.shape[1]))[rows].round(9))[0]
+    distinct = design[rows[np.unique(kinds, return_index=True)[1]]]
+    k_means = MiniBatchKMeans(min(_PROXIES, distinct.shape[0]), n_init=1, max_iter=10, random_state=seed)
+    masses = np.bincount(kinds, None if weights is None else weights[rows])
+    return k_means.fit(distinct, sample_weight=masses).predict(design)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,9 @@ from llp_core.encoding import columns, fitting
 from llp_core.encoding.encoders import Buckets, Encoding, Standardised, Vocabulary
 from llp_core.encoding.spelling import respell
 from llp_core.errors import InputError
-from llp_core.estimators.frames import as_table
+from llp_core.estimators.frames import as_table, take_rows
 
-Numeric = Literal["scaled", "buckets", "raw"]
+Numeric = Literal["scaled", "buckets", "both", "raw"]
 _BUCKETS, _RAREST_CATEGORY, _DENSE_SHARE = 32, 5, 0.25
 
 
@@ -27,8 +27,9 @@ _BUCKETS, _RAREST_CATEGORY, _DENSE_SHARE = 32, 5, 0.25
 class Columns:
     """The encoding of a table. It depends on the values alone, never on their container.
 
-    Text is one-hot. Numbers other than 0/1 are standardised (`scaled`), one-hot by quantile (`buckets`), or
-    left alone (`raw`). A missing number switches on a column of its own; a plain number then takes the mean.
+    Text is one-hot. Numbers other than 0/1 are standardised (`scaled`), one-hot by quantile (`buckets`),
+    `both`, or left alone (`raw`). A missing number switches on a column of its own; a plain number then takes
+    the mean.
     """
 
     names: pd.Index
@@ -39,10 +40,13 @@ class Columns:
     is_dense: bool = False
 
     @staticmethod
-    def fit(table: Any, numeric: Numeric) -> Columns:
-        if numeric not in ("scaled", "buckets", "raw"):
-            raise InputError(f"numeric is {numeric!r}. Use 'scaled', 'buckets' or 'raw'.")
+    def fit(table: Any, numeric: Numeric, weights: np.ndarray | None = None) -> Columns:
+        if numeric not in get_args(Numeric):
+            raise InputError(f"numeric is {numeric!r}. Use 'scaled', 'buckets', 'both' or 'raw'.")
         table = as_table(table)
+        weights = np.ones(table.shape[0]) if weights is None else weights
+        if not weights.all():
+            table, weights = take_rows(table, np.flatnonzero(weights)), weights[weights > 0]
         labels = getattr(table, "columns", range(table.shape[1]))
         names = pd.Index([f"x{label}" if isinstance(label, int) else str(label) for label in labels])
         if names.has_duplicates:
@@ -51,8 +55,8 @@ class Columns:
         if isinstance(table, pd.DataFrame):
             is_text = ~table.dtypes.map(pd.api.types.is_numeric_dtype).to_numpy(bool)
         texts, numbers = _split(table, names, is_text)
-        slotted, standardised = _fit_numbers(numbers, names[~is_text], numeric)
-        vocabularies = [_fit_text(name, text) for name, text in texts.items()]
+        slotted, standardised = _fit_numbers(numbers, names[~is_text], numeric, weights)
+        vocabularies = [_fit_text(name, text, weights) for name, text in texts.items()]
         encoding = Encoding(slotted=[*vocabularies, *slotted], standardised=standardised)
 
         design = Columns(names, encoding, np.arange(len(encoding.feature_names())))._design(texts, numbers)
@@ -128,34 +132,35 @@ def _split(
     return texts, numbers
 
 
-def _fit_text(name: str, text: columns.Text) -> Vocabulary:
-    rows = np.bincount(text.codes)
+def _fit_text(name: str, text: columns.Text, weights: np.ndarray) -> Vocabulary:
+    rows = np.bincount(text.codes, weights)
     frequent = pa.table({"value": text.values, "rows": rows}).filter(rows >= _RAREST_CATEGORY)
     return fitting.fit_vocabulary(name, frequent, len(frequent))
 
 
 def _fit_numbers(
-    numbers: sparse.csc_array, names: pd.Index, numeric: Numeric
+    numbers: sparse.csc_array, names: pd.Index, numeric: Numeric, weights: np.ndarray
 ) -> tuple[list[Buckets], list[Standardised]]:
     """A number that is not cut into buckets but has gaps gets buckets with no cut, which flag the gaps."""
-    (rows, width), filled = numbers.shape, np.diff(numbers.indptr)
-    column, missing = np.repeat(np.arange(width), filled), np.isnan(numbers.data)
-    means, variances = np.nan_to_num(mean_variance_axis(numbers, 0)) if width else np.zeros((2, 0))
+    width = numbers.shape[1]
+    column, missing = np.repeat(np.arange(width), np.diff(numbers.indptr)), np.isnan(numbers.data)
+    filled = np.bincount(column, weights[numbers.indices], width)
+    means, variances = np.nan_to_num(mean_variance_axis(numbers, 0, weights)) if width else np.zeros((2, 0))
     scaled = (np.bincount(column, ~missing & (numbers.data != 1), width) > 0) & (numeric != "raw")
     # Centring a column that is mostly zero would fill it, and its mean is small anyway.
-    centres = np.where(scaled & (filled > rows * _DENSE_SHARE), means, 0)
+    centres = np.where(scaled & (filled > weights.sum() * _DENSE_SHARE), means, 0)
     deviations = np.where(scaled & (variances > 1e-24 * means**2), np.sqrt(variances), 1)
     has_gaps, fills = np.bincount(column, missing, width) > 0, (means - centres) / deviations
     buckets, standardised = [], []
     for place, name in enumerate(names):
         cuts = []
-        if numeric == "buckets" and scaled[place]:
-            cuts = fitting.quantile_cuts(numbers[:, [place]].toarray()[:, 0], _BUCKETS)
-        if len(cuts) < 2:
+        if numeric in ("buckets", "both") and scaled[place]:
+            cuts = fitting.quantile_cuts(numbers[:, [place]].toarray()[:, 0], _BUCKETS, weights)
+            cuts = cuts if len(cuts) > 1 else []
+        if not cuts or numeric == "both":
             scale = Standardised(
                 column=name, mean=centres[place], deviation=deviations[place], missing=fills[place]
             )
-            cuts = []
             standardised.append(scale)
         if cuts or has_gaps[place]:
             buckets.append(Buckets(column=name, cuts=cuts))

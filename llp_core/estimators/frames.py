@@ -44,6 +44,34 @@ def in_row_order(values: Any, table: Any, name: str) -> Any:
     )
 
 
+def take_rows(table: Any, rows: np.ndarray) -> Any:
+    if isinstance(table, pd.DataFrame):
+        return table.iloc[rows]
+    return sparse.csr_array(table)[rows] if sparse.issparse(table) else table[rows]
+
+
+def read_weights(sample_weight: Any, table: Any) -> np.ndarray | None:
+    """How many like rows each row of `table` stands for."""
+    if sample_weight is None:
+        return None
+    values = in_row_order(sample_weight, table, "sample_weight")
+    if np.shape(values) != table.shape[:1]:
+        raise InputError(
+            f"sample_weight has shape {np.shape(values)}, but X has {table.shape[0]} rows. Give one each."
+        )
+    values = pd.Series(values)
+    weights = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    if (faulty := ~(np.isfinite(weights) & (weights >= 0))).any():
+        row = int(np.argmax(faulty))
+        raise InputError(
+            f"sample_weight is {values.tolist()[row]!r} at position {row}. "
+            "Give every row a number of 0 or more; a row of weight 0 is left out."
+        )
+    if not weights.any():
+        raise InputError("Every sample_weight is zero, which leaves no row. Give some rows a weight above 0.")
+    return weights
+
+
 def _is_arrow(data: Any) -> bool:
     """Whether it is a table or a column of Arrow, polars or the like."""
     exports = hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")

@@ -58,7 +58,7 @@ class Moments:
 
 @dataclass(frozen=True)
 class MomentSums:
-    """Sums of whole numbers, which are exact, so that any split and merge order gives one answer."""
+    """Sums of whole numbers are exact below 2^53, so any split and merge order then gives one answer."""
 
     bags: np.ndarray
     sums: np.ndarray
@@ -68,10 +68,10 @@ class MomentSums:
     def of(proxy_counts: np.ndarray, distribution: np.ndarray, distributions: int) -> MomentSums:
         """From `proxy_counts` [bags, proxies] and each bag's distribution."""
         proxies = proxy_counts.shape[1]
-        sums = np.zeros((distributions, proxies), np.int64)
-        products = np.zeros((distributions, proxies, proxies), np.int64)
+        sums = np.zeros((distributions, proxies))
+        products = np.zeros((distributions, proxies, proxies))
         for index in np.unique(distribution):
-            counts = proxy_counts[distribution == index].astype(np.float64)  # for BLAS; exact below 2^53
+            counts = proxy_counts[distribution == index].astype(np.float64)
             sums[index], products[index] = counts.sum(axis=0), counts.T @ counts
         return MomentSums(np.bincount(distribution, minlength=distributions), sums, products)
 
