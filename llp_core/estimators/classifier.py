@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from llp_core.data.problem import Problem
 from llp_core.errors import InputError
 from llp_core.estimators.base import BagClassifier
 from llp_core.estimators.columns import Numeric
+from llp_core.estimators.subgroups import Evidence, Memory, estimate_frame, row_weights, subgroup_keys
 from llp_core.methods import DEFAULT_METHOD, METHODS
 from llp_core.models import LINEAR, MLP
 from llp_core.models.network import Network
@@ -93,8 +96,38 @@ class LLPClassifier(BagClassifier):
         )
         self.fitted_ = train(InMemory(problem, weights, seed), start, settings, seed, cautious=method.tuned)
         self.network_, self.summary_ = self.fitted_.network, self.fitted_.summary
+        self._memory = Memory(partial(Evidence.of, problem, self.fitted_))
         for message in self.fitted_.warnings:
             warnings.warn(message, BagWarning, stacklevel=3)
+
+    def estimate(
+        self,
+        X: Any,
+        by: Any = None,
+        *,
+        level: float = 0.9,
+        sample_weight: Any = None,
+        own_rows: bool | None = None,
+    ) -> pd.DataFrame:
+        """The rate in each subgroup of `X`, with its interval and bounds: the table of `genbags estimate`.
+
+        Args:
+            by: A column of `X` or a list of them, or a value for each row. Unset: all rows together.
+            level: The probability that an interval holds the truth.
+            sample_weight: How many like rows each one stands for. The rows of `fit` keep their weights.
+            own_rows: Whether these are the rows of `fit`, which are estimated given every total. Other rows
+                are estimated by the model alone. Unset: told by their values.
+        """
+        design, keys = self._encode(X), subgroup_keys(X, by)
+        features = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        evidence, weights = self._memory.evidence, row_weights(sample_weight, X)
+        classes = self.classes_[-evidence.fit.totals.outputs :]
+        table, cautions = estimate_frame(
+            evidence, design, weights, keys, list(features), classes, level, own_rows
+        )
+        for message in cautions:
+            warnings.warn(message, BagWarning, stacklevel=2)
+        return table
 
     def _logits(self, design: Matrix) -> np.ndarray:
         return self.network_.layers(design)[-1]

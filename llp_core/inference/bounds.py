@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse, special
 
 from llp_core.data.totals import Totals
+from llp_core.families import Family
 from llp_core.inference.sums import SubgroupSums
 
 NOISE_RISK = 1e-3
@@ -16,36 +17,35 @@ NOISE_RISK = 1e-3
 _ROUNDING = 1e-9
 
 
+def label_range(family: Family) -> tuple[float, float]:
+    """The least and the most that one row's label can be. For an amount, either may be infinite."""
+    least, most = family.support(np.ones(1))
+    return least[0], most[0]
+
+
 def true_range(totals: Totals) -> tuple[np.ndarray, np.ndarray]:
     """The least and the most that each total [bags, outputs] was before any noise."""
     risk = NOISE_RISK / totals.low.size
     slack = (-special.ndtri(risk / 2) * np.sqrt(totals.variance) - np.log(risk) * totals.laplace)[:, None]
     sizes = totals.sizes[:, None]
-    # The publisher may have counted more rows than we hold, or fewer, and the difference may hold anything.
-    scale = totals.scale[:, None]
-    extra = sizes / scale - sizes
-    low = np.clip((totals.low - slack) / scale - np.maximum(extra, 0), 0, sizes)
-    high = np.clip((totals.high + slack) / scale - np.minimum(extra, 0), 0, sizes)
+    # The publisher may have counted more rows than we hold, or fewer, and those may hold anything.
+    scale, (least, most) = totals.scale[:, None], label_range(totals.family)
+    theirs, ours = np.maximum(sizes / scale - sizes, 0), np.maximum(sizes - sizes / scale, 0)
+    low = (totals.low - slack) / scale - _times(theirs, most) + _times(ours, least)
+    high = (totals.high + slack) / scale - _times(theirs, least) + _times(ours, most)
+    low, high = (np.clip(end, *totals.family.support(sizes)) for end in (low, high))
     if totals.outputs == 1:
         return low, high
     # A class holds whatever the others do not.
-    least, most = (sizes - end.sum(axis=1, keepdims=True) + end for end in (high, low))
-    return np.clip(least, low, high), np.clip(most, low, high)
+    fewest, fullest = (sizes - end.sum(axis=1, keepdims=True) + end for end in (high, low))
+    return np.clip(fewest, low, high), np.clip(fullest, low, high)
 
 
 def subgroup_bounds(
-    subgroups: SubgroupSums,
-    bag_sizes: np.ndarray,
-    totals: tuple[np.ndarray, np.ndarray],
-    layers: Sequence[np.ndarray],
-    labels: tuple[float, float],
+    subgroups: SubgroupSums, totals: Totals, bag_sizes: np.ndarray, layers: Sequence[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each subgroup's least and greatest rate [subgroups, outputs], and whether it consists of whole bags.
-
-    Args:
-        totals: The ends of `true_range`.
-        labels: The least and the most that one row's label can be. Either may be infinite.
-    """
+    """Each subgroup's least and greatest rate [subgroups, outputs], and whether it consists of whole bags."""
+    labels, ends = label_range(totals.family), true_range(totals)
     sizes, members = subgroups.sizes[:, None], sparse.csc_array(subgroups.members)
     low, high = (np.full(subgroups.predicted.shape, float(end)) for end in labels)
     whole = np.zeros(len(sizes), bool)
@@ -57,8 +57,8 @@ def subgroup_bounds(
         bag, inside = bags[pairs.col], pairs.data[:, None]
         others = _remainder(bag_sizes[bag, None], inside)
         unreported = _remainder(sizes, add_up @ inside)
-        least = np.maximum(_times(inside, labels[0]), totals[0][bag] - _times(others, labels[1]))
-        most = np.minimum(_times(inside, labels[1]), totals[1][bag] - _times(others, labels[0]))
+        least = np.maximum(_times(inside, labels[0]), ends[0][bag] - _times(others, labels[1]))
+        most = np.minimum(_times(inside, labels[1]), ends[1][bag] - _times(others, labels[0]))
         low = np.maximum(low, (add_up @ least + _times(unreported, labels[0])) / sizes)
         high = np.minimum(high, (add_up @ most + _times(unreported, labels[1])) / sizes)
         whole |= (add_up @ others + unreported)[:, 0] == 0

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse, special
 
 from llp_core.errors import InputError
-from llp_core.inference.bounds import subgroup_bounds, true_range
+from llp_core.inference.bounds import subgroup_bounds
 from llp_core.inference.observed import Observed
 from llp_core.inference.posterior import Posterior
 from llp_core.inference.sums import Chunk, SubgroupSums
@@ -57,21 +57,18 @@ def estimate_subgroups(
             rows, which only the model speaks for.
     """
     check_level(level)
-    sums, sizes, labels = posterior.sums, subgroups.sizes[:, None], (0.0, 1.0)
-    mean = sums.predicted.sum(axis=0) / sums.sizes.sum()
-    family = posterior.totals.family
+    sums, totals, sizes = posterior.sums, posterior.fit.totals, subgroups.sizes[:, None]
+    mean, family = sums.predicted.sum(axis=0) / sums.sizes.sum(), totals.family
     constant = Chunk(family, family.link(mean)[None], sparse.csr_array((0, 1)), np.zeros(1, int), np.ones(1))
     if chunks is None:
         modelled, neighbourhood = subgroups.predicted, sizes * mean
     else:
         modelled = _given_totals(chunks, posterior, posterior.observed, len(subgroups))
         bag_sizes = sums.sizes[:, None]
-        alike = Observed.of(posterior.totals, bag_sizes * mean, bag_sizes[:, None] * constant.derivatives)
+        alike = Observed.of(totals, bag_sizes * mean, bag_sizes[:, None] * constant.derivatives)
         neighbourhood = _given_totals(_Alike(chunks, constant.logits), posterior, alike, len(subgroups))
 
-    least, most, whole = subgroup_bounds(
-        subgroups, sums.sizes, true_range(posterior.totals), posterior.layers, labels
-    )
+    least, most, whole = subgroup_bounds(subgroups, totals, sums.sizes, posterior.layers)
     variance, correction, exposure = uncertainty(posterior, subgroups, relation)
     rate = _within((modelled + correction) / sizes, least, most)
     neighbourhood = _within(neighbourhood / sizes, least, most)
@@ -85,15 +82,19 @@ def estimate_subgroups(
     sensitivity = np.divide(
         sizes * abs(rate - overall), exposure, np.full(rate.shape, np.inf), where=possible
     )
-    return Estimates(subgroups.sizes, rate, low, high, least, most, neighbourhood, fragile, sensitivity)
+    unit = posterior.fit.unit
+    rates = [unit * column for column in (rate, low, high, least, most, neighbourhood)]
+    columns = subgroups.sizes, *rates, fragile, sensitivity / family.logit_change(unit)[1]
+    return Estimates(*columns)
 
 
 def _given_totals(
     chunks: Iterable[Chunk], posterior: Posterior, observed: Observed, subgroups: int
 ) -> np.ndarray:
-    shifts = observed.shifts[posterior.totals.grouping, None]
+    totals = posterior.fit.totals
+    shifts = observed.shifts[totals.grouping, None]
     tolerance = _TOLERANCES[observed.values.size > _MANY_TOTALS]
-    return tilted_totals(chunks, observed, shifts, subgroups, posterior.overlap, tolerance)
+    return tilted_totals(chunks, totals.family, observed, shifts, subgroups, posterior.overlap, tolerance)
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,14 @@ from llp_core.inference.blocks import block_diagonal, cross, diagonals, row_prod
 
 _NOISE_FLOOR = 1e-4
 """Exact reports over the same rows repeat each other, which would make their covariance singular."""
-_SHIFTS = np.r_[0, np.geomspace(1e-5, 4, 60)]
 _ROUNDS = 2
 CLEAR_EVIDENCE = 4.0
 """A rise in -2 log likelihood that is about two standard errors."""
+
+
+def candidate_variances(largest_prior_variance: float) -> np.ndarray:
+    """For a kind of effect on the logits, each about a quarter above the last."""
+    return np.r_[0, np.exp(np.arange(np.log(1e-5), np.log(4 * largest_prior_variance), 0.22))]
 
 
 @dataclass(frozen=True)
@@ -52,18 +56,21 @@ class Observed:
         response = None if fitted_response is None else turn @ fitted_response
         shifts, evident = np.zeros((2, totals.grouping.max() + 1))
         near, own_variances, marginal = predicted, diagonals(derivatives), totals.family.marginal
+        candidates = candidate_variances(marginal.largest_prior_variance)
         for _ in range(_ROUNDS):
             values, noise = totals.equivalent(near)
-            noise = noise + totals.extra_variance.reshape(len(totals), -1) + _NOISE_FLOOR
+            noise = noise + totals.extra_variance + _NOISE_FLOOR
             residuals = (turn @ (values - predicted).ravel()).reshape(values.shape)
             plain = variances + np.einsum("gki,gk->gi", axes**2, noise)
             spread = plain + shifts[totals.grouping, None] * variances**2
             freedom = 1 - _leverages(response, spread.ravel()).reshape(spread.shape)
             for number in np.unique(totals.grouping):
                 own = totals.grouping == number
-                deviance = _deviance(*(part[own].ravel() for part in (residuals, plain, variances, freedom)))
-                shifts[number] = _SHIFTS[deviance.argmin()]
-                evident[number] = _SHIFTS[np.argmax(deviance < deviance.min() + CLEAR_EVIDENCE)]
+                deviance = _deviance(
+                    candidates, *(part[own].ravel() for part in (residuals, plain, variances, freedom))
+                )
+                shifts[number] = candidates[deviance.argmin()]
+                evident[number] = candidates[np.argmax(deviance < deviance.min() + CLEAR_EVIDENCE)]
             # A noisy or hidden total is read anew, near where its bag's shift puts the prediction.
             response_to_shift = shifts[totals.grouping, None] * own_variances
             moved = (
@@ -74,12 +81,16 @@ class Observed:
 
 
 def _deviance(
-    residuals: np.ndarray, plain: np.ndarray, variances: np.ndarray, freedom: np.ndarray
+    candidates: np.ndarray,
+    residuals: np.ndarray,
+    plain: np.ndarray,
+    variances: np.ndarray,
+    freedom: np.ndarray,
 ) -> np.ndarray:
-    """-2 log likelihood at each of `_SHIFTS`."""
-    deviance = np.zeros(len(_SHIFTS))
-    for part in row_slices(len(residuals), len(_SHIFTS)):
-        spread = plain[part] + _SHIFTS[:, None] * variances[part] ** 2
+    """-2 log likelihood at each candidate variance of the shifts."""
+    deviance = np.zeros(len(candidates))
+    for part in row_slices(len(residuals), len(candidates)):
+        spread = plain[part] + candidates[:, None] * variances[part] ** 2
         deviance += np.log(spread) @ freedom[part] + (1 / spread) @ residuals[part] ** 2
     return deviance
 

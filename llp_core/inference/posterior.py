@@ -14,8 +14,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from llp_core.arrays import Matrix, dense
-from llp_core.data.totals import Totals
 from llp_core.inference.blocks import block_diagonal, cross, fastest, inverses, plus_diagonal, positions
+from llp_core.inference.fit import Fit
 from llp_core.inference.layers import overlaps, split_into_layers
 from llp_core.inference.observed import Observed
 from llp_core.inference.sums import BagSums
@@ -58,12 +58,10 @@ class Errors:
 
 @dataclass(frozen=True)
 class Posterior:
+    fit: Fit
     sums: BagSums
     response: Matrix
     """J"""
-    totals: Totals
-    held_out: np.ndarray
-    """[bags]: the model was fitted without these totals."""
     observed: Observed
     overlap: bool
     layers: list[np.ndarray]
@@ -71,8 +69,8 @@ class Posterior:
     """One for all the totals, or one for each layer where they are too many and overlap."""
 
     @staticmethod
-    def of(sums: BagSums, totals: Totals, held_out: np.ndarray | None = None) -> Posterior:
-        held_out = np.zeros(len(totals), bool) if held_out is None else held_out
+    def of(fit: Fit, sums: BagSums) -> Posterior:
+        totals, held_out = fit.totals, fit.held_out
         response = fastest(sums.response)
         fitted = sparse.diags_array(np.repeat(~held_out, sums.outputs).astype(float)) @ response
         observed = Observed.of(totals, sums.predicted, sums.derivatives, fitted)
@@ -83,7 +81,7 @@ class Posterior:
         else:
             apart = layers if links.nnz else [np.arange(len(totals))]
             errors = [Errors.of_disjoint(bags, sums, shifts, observed.noise) for bags in apart]
-        return Posterior(sums, response, totals, held_out, observed, bool(links.nnz), layers, errors)
+        return Posterior(fit, sums, response, observed, bool(links.nnz), layers, errors)
 
     def weighed(self, columns: Matrix) -> Matrix:
         """The inverse of the errors' covariance times `columns` [bags * outputs, any]."""

@@ -89,7 +89,7 @@ class _GroupSums:
 class BagSums(_GroupSums):
     @staticmethod
     def of(chunk: Chunk, design: Matrix, basis: sparse.csr_array) -> BagSums:
-        """`basis` [width + 1, effects] comes from `prior.effect_basis`."""
+        """`basis` [width + 1, effects] is `Fit.basis`."""
         return BagSums(*_sum_groups(chunk.membership, chunk, design, basis))
 
 

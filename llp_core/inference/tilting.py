@@ -11,7 +11,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import cg
 
+from llp_core.families import Family
 from llp_core.inference.blocks import block_diagonal, diagonals, inverses, plus_diagonal, sum_blocks
+from llp_core.inference.bounds import label_range
 from llp_core.inference.observed import Observed
 from llp_core.inference.sums import Chunk
 
@@ -21,6 +23,7 @@ _CG_STEPS = 100
 
 def tilted_totals(
     chunks: Iterable[Chunk],
+    family: Family,
     observed: Observed,
     shifts: np.ndarray,
     subgroups: int,
@@ -34,6 +37,9 @@ def tilted_totals(
         shifts: [bags, 1]: the variance of each bag's shift. The larger, the more a noisy total is believed.
         tolerance: The last step is the one that starts with every total met to about this, in logits.
     """
+    # Half the miss, added to the curvature, keeps a step under 2 and leaves a short one as it is. A mean
+    # that has no limit is linear in its logit, and takes the whole step.
+    damping = np.isfinite(label_range(family)[0]) / 2
     tilts, noise, allowed = np.zeros_like(observed.values), None, None
     for _ in range(_MOST_STEPS):
         predicted, derivatives, shared = _bag_sums(chunks, tilts, overlap)
@@ -41,8 +47,7 @@ def tilted_totals(
             variances = diagonals(derivatives)
             noise, allowed = observed.noise / (1 + shifts * variances), tolerance * (variances + 1)
         misses = observed.values - predicted - noise * tilts
-        # Half the miss, added to the curvature, keeps a step under 2 and leaves a short one as it is.
-        tilts = tilts + _solve(derivatives, shared, noise + np.abs(misses) / 2, misses)
+        tilts = tilts + _solve(derivatives, shared, noise + damping * np.abs(misses), misses)
         if (np.abs(misses) < allowed).all():
             break
     parts = (chunk.indicators(subgroups) @ _tilted(chunk, tilts).predicted for chunk in chunks)

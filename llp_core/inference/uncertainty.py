@@ -24,9 +24,9 @@ from llp_core.inference.blocks import (
     row_slices,
     side_by_side,
 )
-from llp_core.inference.observed import CLEAR_EVIDENCE
+from llp_core.inference.fit import most_effects
+from llp_core.inference.observed import CLEAR_EVIDENCE, candidate_variances
 from llp_core.inference.posterior import Errors, Posterior
-from llp_core.inference.prior import most_effects
 from llp_core.inference.sums import SubgroupSums
 
 Relation = Literal["feature", "features", "other"]
@@ -34,7 +34,6 @@ Relation = Literal["feature", "features", "other"]
 
 _ASSUMED_DEVIATION = {"feature": 0.0, "features": 0.2, "other": 0.5}
 """Of the subgroups' own effects, in logits, unless the totals clearly say otherwise."""
-_VARIANCES = np.r_[0, np.geomspace(1e-4, 4, 50)]
 _MOST_LAYERS = 8
 
 
@@ -74,10 +73,10 @@ def uncertainty(posterior: Posterior, subgroups: SubgroupSums, relation: Relatio
 def _effects(posterior: Posterior, subgroups: SubgroupSums, relation: Relation) -> _Effects:
     sums, residuals = posterior.sums, posterior.weighed_residuals
     step = posterior.covariance @ (
-        posterior.response.T @ (residuals * np.repeat(posterior.held_out, sums.outputs))
+        posterior.response.T @ (residuals * np.repeat(posterior.fit.held_out, sums.outputs))
     )
     # A model that misses whole bags by so much misses subgroups by about as much.
-    misfit = posterior.observed.evident_shifts[np.unique(posterior.totals.grouping)]
+    misfit = posterior.observed.evident_shifts[np.unique(posterior.fit.totals.grouping)]
     least = float(misfit.mean() if subgroups.shared.nnz else misfit.min())
     assumed = _ASSUMED_DEVIATION[relation] ** 2
     if not subgroups.shared.nnz or len(subgroups) > most_effects(len(sums), sums.outputs):
@@ -93,7 +92,8 @@ def _effects(posterior: Posterior, subgroups: SubgroupSums, relation: Relation) 
     information, axes = np.linalg.eigh(own_information - joint.T @ imitation)
     information = np.maximum(information, 0)
     gradient = axes.T @ (own.T @ residuals - imitation.T @ (posterior.response.T @ residuals))
-    variance = max(least, _own_variance(information, gradient, assumed))
+    largest = posterior.fit.totals.family.largest_prior_variance
+    variance = max(least, _own_variance(information, gradient, assumed, largest))
 
     shrinkage = 1 / (1 + variance * information)
     deviation, own_covariance = np.sqrt(variance), (axes * shrinkage) @ axes.T
@@ -113,9 +113,9 @@ def _effects(posterior: Posterior, subgroups: SubgroupSums, relation: Relation) 
     )
 
 
-def _own_variance(information: np.ndarray, gradient: np.ndarray, assumed: float) -> float:
+def _own_variance(information: np.ndarray, gradient: np.ndarray, assumed: float, largest: float) -> float:
     """The `assumed` one, unless the totals clearly favour another."""
-    variances = np.r_[assumed, _VARIANCES][:, None]
+    variances = np.r_[assumed, candidate_variances(largest)][:, None]
     spread = 1 + variances * information
     deviance = (np.log(spread) - variances * gradient**2 / spread).sum(axis=1)
     return (
@@ -172,7 +172,7 @@ def _diagonal_blocks(left: Matrix, right: Matrix, outputs: int) -> np.ndarray:
 
 def _unreported_variance(posterior: Posterior, subgroups: SubgroupSums) -> np.ndarray:
     """Groups that a report leaves out have shifts too. They are taken to be the size of its smallest bag."""
-    outputs, totals = subgroups.outputs, posterior.totals
+    outputs, totals = subgroups.outputs, posterior.fit.totals
     variance = np.zeros_like(subgroups.predicted)
     for bags in posterior.layers:
         number = totals.grouping[bags[0]]

@@ -108,6 +108,14 @@ def spills_for_bags(blocks: Sequence[EncodedBlock]) -> list[Spill]:
     return [block.for_bags for block in blocks]
 
 
+def bags_of_rows(
+    block: PlacedBlock, rows: Rows, job: Job, members: Sequence[Spill], overlap: int
+) -> np.ndarray:
+    """[rows, overlap]: the bags of every row of the block, padded with -1."""
+    pair_rows, pair_bags, _ = _find_bags(block, rows, job, members)
+    return _padded(pair_rows, pair_bags, rows.columns.rows, overlap)
+
+
 def _find_bags(block: PlacedBlock, rows: Rows, job: Job, members: Sequence[Spill]) -> tuple[np.ndarray, ...]:
     """Every (row, bag) pair, and for each row why the first grouping that has a reason leaves it out."""
     pair_rows, pair_bags = [], []

@@ -8,6 +8,7 @@ files -> tasks -> stored blocks -> tallies -+-> top values -> encoding -+
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from pipelines import progress
 from pipelines.execution.phases import Outputs, Phases
@@ -24,22 +25,18 @@ from pipelines.prepare.job import Job
 from pipelines.prepare.rows import PlacedBlock, place_blocks, store_block
 from pipelines.prepare.tally import spills_of, tally_block
 from pipelines.prepare.vocabulary import fit_encoding, top_values
+from pipelines.storage.spill import Spill
 
+AnyJob = TypeVar("AnyJob", bound=Job)
 _BYTES_PER_JOIN_PARTITION = 64 << 20
 
 
 def build(phases: Phases, job: Job, inputs: Inputs, fingerprints: dict[str, str]) -> Outputs:
-    tables = [file for table in (inputs.rows, *inputs.memberships.values()) for file in table]
-    shuffle = Shuffle.plan(tables, job.source.block_bytes, job.folder)
-    job = replace(job, shuffle=shuffle)
+    job = with_shuffle(job, inputs)
+    shuffle = job.shuffle
     reports = phases.for_each(range(len(inputs.reports)), store_report, job, inputs.reports)
-    tasks = plan_reading(phases, inputs.rows, job.source)
     # Waiting for the reports makes a mistake in one stop the job before the rows are read.
-    stored = phases.for_each(tasks, store_block, job, after=[reports])
-    blocks = phases.once(place_blocks, stored, job)
-    joins = [_join_members(phases, job, inputs, index, blocks) for index in inputs.memberships]
-    members = phases.once(chain_members, *joins) if joins else None
-    pairs = shuffle.deliver(phases, members.seen_as(membership.pairs_of)) if members else []
+    stored, blocks, members, pairs = read_rows(phases, job, inputs, after=[reports])
 
     tallies = phases.for_each(blocks, tally_block, job, pairs)
     counts = shuffle.deliver(phases, tallies.seen_as(spills_of))
@@ -54,6 +51,24 @@ def build(phases: Phases, job: Job, inputs: Inputs, fingerprints: dict[str, str]
     shards = phases.once(each_shard, catalogue)
     assembled = phases.merge_each(shards, assemble_bags, job, for_bags, fitted, catalogue)
     return phases.once(write_marker, job, fingerprints, stored, encoded, assembled, fitted, catalogue).only
+
+
+def with_shuffle(job: AnyJob, inputs: Inputs) -> AnyJob:
+    tables = [file for table in (inputs.rows, *inputs.memberships.values()) for file in table]
+    return replace(job, shuffle=Shuffle.plan(tables, job.source.block_bytes, job.folder))
+
+
+def read_rows(
+    phases: Phases, job: Job, inputs: Inputs, after: Sequence[Outputs] = ()
+) -> tuple[Outputs, Outputs, Outputs | None, Outputs | list[Spill]]:
+    """The stored and the placed blocks; and of any membership tables, their joins and (row, bag) pairs."""
+    stored = phases.for_each(plan_reading(phases, inputs.rows, job.source), store_block, job, after=after)
+    blocks = phases.once(place_blocks, stored, job)
+    joins = [_join_members(phases, job, inputs, index, blocks) for index in inputs.memberships]
+    if not joins:
+        return stored, blocks, None, []
+    members = phases.once(chain_members, *joins)
+    return stored, blocks, members, job.shuffle.deliver(phases, members.seen_as(membership.pairs_of))
 
 
 def _join_members(phases: Phases, job: Job, inputs: Inputs, index: int, blocks: Outputs) -> Outputs:

@@ -18,11 +18,11 @@ class Inputs:
     side_tables: list[list[InputFile]]
 
     @staticmethod
-    def of(config: Config) -> "Inputs":
-        rows = list_files(config.data, "data")
+    def of(config: Config, with_reports: bool = True) -> "Inputs":
+        rows, reports = list_files(config.data, "data"), config.reports if with_reports else ()
         return Inputs(
             rows,
-            [list_files(report, f"bags[{index}].report") for index, report in enumerate(config.reports)],
+            [list_files(report, f"bags[{index}].report") for index, report in enumerate(reports)],
             {
                 index: list_files(grouping.membership, f"bags[{index}].membership")
                 for index, grouping in enumerate(config.bags)

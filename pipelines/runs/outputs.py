@@ -69,6 +69,13 @@ def side_output(stem: str, ending: str, inputs: Sequence[str], is_output: IsOutp
     return next(name for name in names if is_free(_resolved_folder(name)))
 
 
+def scratch_beside(out: str, inputs: Sequence[str]) -> str:
+    """The folder for the temporary files of a job that writes `out`. The caller may delete it."""
+    work = files.join(out.rpartition("/")[0], f".{files.name_of(out)}.genbags")
+    check_no_input([file.path for file in files.under(work)], inputs, f"The scratch folder {work}")
+    return work
+
+
 @contextmanager
 def claimed(
     folder: str, kind: Kind, inputs: Sequence[str], registry: str | None = None

@@ -90,8 +90,7 @@ def _check_outputs(out: str, inputs: Sequence[str]) -> tuple[str, str]:
         outputs.check_parts(out, inputs, prediction.PARQUET_PART, prediction.is_scores)
     else:
         outputs.check_output(out, inputs)
-    work = files.join(out.rpartition("/")[0], f".{files.name_of(out)}.genbags")
-    outputs.check_no_input([file.path for file in files.under(work)], inputs, f"The scratch folder {work}")
+    work = outputs.scratch_beside(out, inputs)
     stem = f"{out.removesuffix('.csv').removesuffix('.parquet')}.rejects"
     return work, outputs.side_output(stem, ".csv", inputs, prediction.is_rejects)
 

@@ -11,10 +11,11 @@ from scipy import sparse, special
 from llp_core.data.totals import Totals
 from llp_core.inference import posterior as posterior_module
 from llp_core.inference.estimates import estimate_subgroups
+from llp_core.inference.fit import Fit
 from llp_core.inference.posterior import Posterior
-from llp_core.inference.prior import effect_basis
-from llp_core.inference.sums import BagSums, Chunk, SubgroupSums
+from llp_core.inference.sums import BagSums, SubgroupSums
 from llp_core.inference.uncertainty import uncertainty
+from llp_core.models.network import Network
 from llp_core.objectives.penalty import Penalty
 
 
@@ -33,7 +34,8 @@ class World:
         outputs = 1 if classes == 2 else classes
         self.kinds = np.arange(rows) % kinds
         self.design = sparse.csr_array(indicators(self.kinds).T)
-        self.logits = random.normal(size=(kinds, outputs))[self.kinds]
+        self.network = Network.linear(random.normal(size=(kinds, outputs)), np.zeros(outputs))
+        self.logits = self.network.layers(self.design)[-1]
         self.weights = random.integers(1, 4, rows) * 1.0 if weighted else np.ones(rows)
         codes = [
             (random.integers(bags, size=rows) + self.kinds * random.integers(2, size=rows))
@@ -50,21 +52,20 @@ class World:
         grouping = np.repeat(np.arange(reports), [part.shape[0] for part in parts])
         exact = Totals.exact(self.membership @ self.weights, self.membership @ self.labels)
         self.totals = replace(exact, grouping=grouping)
-        self.basis = effect_basis(Penalty.of(1.0, kinds, ()), self.totals, self.design)
 
     def truth(self, subgroups):
         return indicators(subgroups) @ self.labels / (indicators(subgroups) @ self.weights)[:, None]
 
     def gather(self, subgroups, parts=None):
         parts = parts or [np.arange(len(subgroups))]
-        family = self.totals.family
+        fit = Fit.of(self.network, Penalty.of(1.0, self.design.shape[1], ()), self.totals, self.design)
         chunks = [
-            Chunk(family, self.logits[p], self.membership[:, p], subgroups[p], self.weights[p]) for p in parts
+            fit.chunk(self.design[p], self.weights[p], self.membership[:, p], subgroups[p]) for p in parts
         ]
-        pairs = [(chunk, self.design[part], self.basis) for chunk, part in zip(chunks, parts, strict=True)]
+        pairs = [(chunk, self.design[part], fit.basis) for chunk, part in zip(chunks, parts, strict=True)]
         bags = reduce(BagSums.merge, (BagSums.of(*pair) for pair in pairs))
         own = reduce(SubgroupSums.merge, (SubgroupSums.of(*pair, subgroups.max() + 1) for pair in pairs))
-        return Posterior.of(bags, self.totals), own, chunks
+        return Posterior.of(fit, bags), own, chunks
 
     def estimate(self, subgroups, parts=None, **options):
         return estimate_subgroups(*self.gather(subgroups, parts), **options)
@@ -85,7 +86,7 @@ def test_variance_and_exposure_are_those_of_the_rows_joint_normal(classes, repor
         for matrix in (
             world.membership.toarray(),
             indicators(subgroups).toarray(),
-            np.c_[world.design.toarray(), np.ones(240)] @ world.basis,
+            np.c_[world.design.toarray(), np.ones(240)] @ posterior.fit.basis,
         )
     )
     chance = sparse.block_diag(

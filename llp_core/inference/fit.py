@@ -1,0 +1,87 @@
+"""A fitted model as inference takes it, with what was believed of its effects before any total was seen.
+
+The uncertainty is that of adding a linear model to the logits. For a linear model that is its own. For a
+network it leaves out the uncertainty of the interactions, which only the subgroups' own effects stand for.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from llp_core.arrays import Matrix
+from llp_core.data.totals import Totals
+from llp_core.inference.sums import Chunk
+from llp_core.models.network import Network
+from llp_core.objectives.penalty import Penalty
+
+_WEAKEST_PENALTY = 0.01
+_INTERCEPT_DEVIATION = 10.0
+_MOST_EFFECTS, _LEAST_EFFECTS = 2000, 64
+_MOST_PRODUCTS = 5e9
+
+
+@dataclass(frozen=True)
+class Fit:
+    """An amount is divided by `unit` throughout, in which its rows have the variance of their family."""
+
+    network: Network
+    totals: Totals
+    held_out: np.ndarray
+    """[bags]: the model was fitted without these totals."""
+    basis: sparse.csr_array
+    """[width + 1, effects]: it turns standard normal effects into the features' weights and the intercept."""
+    unit: float
+
+    @staticmethod
+    def of(
+        network: Network,
+        penalty: Penalty,
+        totals: Totals,
+        sample: Matrix,
+        unit: float = 1.0,
+        held_out: np.ndarray | None = None,
+    ) -> Fit:
+        """A very wide model keeps the effects that move the logits most, in a `sample` of the design."""
+        weakest = _WEAKEST_PENALTY / totals.family.largest_prior_variance
+        if penalty.strength < weakest:
+            penalty = Penalty.of(weakest, len(penalty.ridge), penalty.ordered)
+        # The log odds of two among many classes have twice the variance of one weight. A lone output gets
+        # the same, which also allows for its penalty having been tuned on these very totals.
+        root = penalty.root() * (np.sqrt(2) if totals.outputs == 1 else 1)
+        most = most_effects(len(totals), totals.outputs) - 1
+        if root.shape[1] > most:
+            influence = (sparse.csr_array(sample) @ root).power(2).sum(axis=0)
+            root = root[:, np.sort(np.argsort(-influence, kind="stable")[:most])]
+        basis = sparse.csr_array(sparse.block_diag([root, [[_INTERCEPT_DEVIATION]]], "csr"))
+        held_out = np.zeros(len(totals), bool) if held_out is None else held_out
+        return Fit(network.in_units(unit), totals.in_units(unit), held_out, basis, unit)
+
+    @property
+    def keeps_every_effect(self) -> bool:
+        return self.basis.shape[0] == self.basis.shape[1]
+
+    def chunk(
+        self,
+        design: Matrix,
+        weights: np.ndarray | None,
+        membership: sparse.sparray | None = None,
+        subgroups: np.ndarray | None = None,
+    ) -> Chunk:
+        """Unless given, the rows weigh 1, are in no bag, and are all in one subgroup."""
+        rows = design.shape[0]
+        return Chunk(
+            self.totals.family,
+            self.network.layers(design)[-1].astype(np.float64),
+            sparse.csc_array((len(self.totals), rows)) if membership is None else membership,
+            np.zeros(rows, np.int32) if subgroups is None else subgroups,
+            np.ones(rows) if weights is None else weights.astype(np.float64),
+        )
+
+
+def most_effects(bags: int, outputs: int) -> int:
+    """How many effects, each with a value for every output, can be weighed jointly in seconds."""
+    affordable = np.clip(np.sqrt(_MOST_PRODUCTS / (bags * outputs)), _LEAST_EFFECTS, _MOST_EFFECTS)
+    return max(int(affordable) // outputs, 2)

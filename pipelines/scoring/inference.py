@@ -1,0 +1,55 @@
+"""A run's model beside its totals: where every interval starts."""
+
+import io
+
+import numpy as np
+
+from llp_core.data.loading import bags_of, design_of
+from llp_core.data.problem import membership_of
+from llp_core.data.records import Rows, read_rows
+from llp_core.inference.fit import Fit
+from llp_core.inference.sums import BagSums
+from llp_core.objectives.penalty import Penalty
+from pipelines.prepare.catalogue import totals_of
+from pipelines.prepare.output import Prepared
+from pipelines.prepare.shards import Shard
+from pipelines.runs.layout import ROWS, TRAINING
+from pipelines.runs.scorer import Scorer
+from pipelines.storage import files
+
+_SAMPLE_ROWS = 10_000
+
+
+def fit_of(prepared: Prepared, scorer: Scorer) -> Fit:
+    training = files.read_json(files.join(prepared.folder, TRAINING))
+    first = _stored_rows(prepared.shards(ROWS)[0], prepared.folder, scorer)[0]
+    sample = design_of(first.features.take(slice(_SAMPLE_ROWS)), scorer.space)
+    penalty = _penalty(scorer, training["penalty"], training.get("column_penalties", []))
+    totals, held_out = totals_of(prepared.bag_table), np.asarray(prepared.bag_table["held_out"])
+    return Fit.of(scorer.network, penalty, totals, sample, training.get("unit", 1.0), held_out)
+
+
+def stored_bag_sums(shard: Shard, folder: str, scorer: Scorer, fit: Fit) -> list[BagSums]:
+    """Of one file of the run's `rows`. Merged over all of them, they are what `Posterior.of` takes."""
+    sums = []
+    for rows in _stored_rows(shard, folder, scorer):
+        design, membership = (
+            design_of(rows.features, scorer.space),
+            membership_of(bags_of(rows), len(fit.totals)),
+        )
+        sums.append(BagSums.of(fit.chunk(design, rows.features.weights, membership), design, fit.basis))
+    return sums
+
+
+def _stored_rows(shard: Shard, folder: str, scorer: Scorer) -> list[Rows]:
+    return list(read_rows(io.BytesIO(shard.read(folder)), shard.name, scorer.space))
+
+
+def _penalty(scorer: Scorer, strength: float, by_column: list[float]) -> Penalty:
+    """`auto` records a penalty for each one-hot column, for each plain number, and for the items' vectors."""
+    space = scorer.space
+    widths = [*np.diff(scorer.encoding.offsets), *[1] * space.value_columns]
+    widths += [space.item_table.shape[1]] * space.item_columns
+    if len(by_column) != len(widths):
+        return Penalty.of(strength, space.width, space.ordered)
+    return Penalty.of(1.0, space.width, space.ordered).times(np.repeat(by_column, widths))
