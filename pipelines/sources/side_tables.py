@@ -20,6 +20,7 @@ from pipelines.config.sections import Data, SideTable
 from pipelines.sources import cells
 from pipelines.sources.blocks import read_block
 from pipelines.sources.planning import layout_of, plan_serially
+from pipelines.sources.sniffing import ROW_NAMES
 from pipelines.sources.source import InputFile, Request, Source, Task, list_files, plain_name
 from pipelines.storage import files
 
@@ -115,7 +116,8 @@ class Join:
         source = self._source(self.table.model_copy(update=dict.fromkeys(SideTable.KINDS, ())))
         layout = layout_of(self.files(), source)
         keys = {place for name, place in layout.positions if name in self.table.keys}
-        return [name.strip() for place, name in enumerate(layout.names) if place not in keys and name.strip()]
+        names = (name.strip() for place, name in enumerate(layout.names) if place not in keys)
+        return [name for name in names if name not in ("", ROW_NAMES, "__index_level_0__")]  # row numbers
 
     def _expanded(self) -> SideTable:
         """A name with `*` stands for the columns that it matches and that no other name has claimed."""

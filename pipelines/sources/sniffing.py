@@ -142,7 +142,7 @@ def sniff(head: bytes, file: InputFile, source: Source) -> tuple[Layout, int, in
             decimal = _decimal_mark(cells_of({*request.numeric_columns, *request.verbatim}), top.delimiter)
         dates: str | None = source.table.dates
         if not dates and _may_hold_slash_dates(head):
-            dates = _date_order(cells_of(set(request.file_columns)))
+            dates = date_order(cells_of(set(request.file_columns)))
     except UnicodeError:
         raise encoding_error(file.path, source) from None
     layout = Layout(
@@ -246,7 +246,7 @@ def _decimal_mark(cells: set[str], delimiter: str) -> str | None:
     return None if delimiter == ";" or (delimiter != "," and any("," in cell for cell in either)) else "."
 
 
-def _date_order(cells: set[str]) -> str | None:
+def date_order(cells: set[str]) -> str | None:
     dates = [re.split("[/-]", cell) for cell in cells if re.match(SLASH_DATE, cell)]
     day_first, month_first = (any(int(date[place]) > 12 for date in dates) for place in (0, 1))
     return None if day_first == month_first else "day_first" if day_first else "month_first"

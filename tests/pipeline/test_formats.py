@@ -114,6 +114,11 @@ def test_a_report_as_an_analytics_service_nests_it(save, tmp_path):
     assert lines == {("2026-03-01", str(2**100 + 1)): (7, 1200), ("2026-03-02", str(2**100 + 1)): (12, 1200)}
 
 
+def test_the_order_of_dates_comes_from_the_first_records(save, tmp_path):
+    path = save(lines_of([{"at": {"day": "01/02/2026"}}, {}, {"at": {"day": "14/02/2026"}}]))
+    assert read_rows(path, tmp_path, texts=["at.day"])["at.day"] == ["2026-02-01", "", "2026-02-14"]
+
+
 def test_a_key_may_first_show_far_down(save, tmp_path):
     path = save(lines_of([{"area": "x" * 700}] * 4000 + [{"area": "b", "Sales": {"Unit Price": 1.5}}]))
     assert read_rows(path, tmp_path, numbers=["sales.unit_price"])["sales.unit_price"] == [None] * 4000 + [
@@ -251,7 +256,7 @@ EDITIONS = {
 }
 
 
-@pytest.mark.parametrize("edition", ["100k"])
+@pytest.mark.parametrize("edition", EDITIONS)
 def test_the_older_movielens_editions(save, tmp_path, edition):
     for name, text in EDITIONS[edition].items():
         save(text.encode("latin-1"), f"ml/{name}")
@@ -270,3 +275,5 @@ def test_the_older_movielens_editions(save, tmp_path, edition):
     assert flags == {"genre Action": [1, 0], "genre Comedy": [1, 0], "genre Western": [0, 1]}
     with pytest.raises(InputError, match="Set `format: movielens`"):
         read_rows(tmp_path / "ml", tmp_path, texts=["movieId"])
+    drafted = yaml.safe_load(draft_config(str(tmp_path / "ml")).text)
+    assert (drafted["data"]["format"], drafted["label"]) == ("movielens", {"column": "rating", "at_least": 4})

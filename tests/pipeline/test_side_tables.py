@@ -179,7 +179,7 @@ def read_side(tmp_path, text, **settings):
 
 def test_unlisted_columns_are_told_apart_by_their_values(tmp_path):
     table = read_side(
-        tmp_path, 'Id,zip,size,day,name\n1,01234,"1,200",2024-03-01,x\n2,90210,NA,2024-03-02,7\n'
+        tmp_path, ',Id,zip,size,day,name\n0,1,01234,"1,200",2024-03-01,x\n1,2,90210,NA,2024-03-02,7\n'
     ).table
     assert (table.categorical, table.standardised) == (("zip", "day", "name"), ("size",))
 

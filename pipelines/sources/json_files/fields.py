@@ -39,6 +39,13 @@ def _walk(values: list[Any], path: tuple[Any, ...]) -> Iterator[tuple[Path, bool
         yield path, not kinds & {dict, list}
 
 
+def texts_at(values: list[Any], path: Path) -> list[str]:
+    """From the records that `find_fields` was given."""
+    for step in path:
+        values = [one.get(step) if isinstance(step, str) else one[step[0]] for one in values if one]
+    return [value for value in values if isinstance(value, str)]
+
+
 def type_of(paths: Sequence[Path]) -> pa.DataType:
     """The Arrow type that holds a string at each of `paths`, and nothing else."""
     if not paths[0]:

@@ -13,7 +13,8 @@ from llp_core.errors import InputError
 from pipelines.config import limits
 from pipelines.sources import splitting
 from pipelines.sources.json_files.documents import as_lines, check_depth
-from pipelines.sources.json_files.fields import SAMPLED_RECORDS, find_fields
+from pipelines.sources.json_files.fields import SAMPLED_RECORDS, find_fields, texts_at
+from pipelines.sources.sniffing import date_order
 from pipelines.sources.source import BLOCK_ROWS, InputFile, Layout, Piece, Source, find_columns, plain_name
 from pipelines.sources.unpack import is_packed, open_unpacked
 from pipelines.storage import files
@@ -119,7 +120,9 @@ def _layout(chunks: Iterator[bytes], file: InputFile, source: Source) -> Layout:
             )
     paths, nested = tuple(map(json.dumps, fields.values())), tuple(name for name in names if not fields[name])
     table = source.table
-    return Layout("json", names, positions, table.decimal or ".", table.dates, types=paths, nested=nested)
+    in_use = [fields[names[place]] or () for _, place in positions]
+    dates = table.dates or date_order({text for path in in_use for text in texts_at(records, path)})
+    return Layout("json", names, positions, table.decimal or ".", dates, types=paths, nested=nested)
 
 
 def key_pattern(column: str) -> str:
