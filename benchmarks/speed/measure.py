@@ -26,6 +26,11 @@ class Cost:
     seconds: float
     gigabytes: float
     output: str = ""
+    cpu_seconds: float = 0
+
+
+Line = tuple[str, Cost | None, str]
+"""The work, its cost, and the ratio or figure that it is measured for."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,7 @@ class Bench:
                 median(cost.seconds for cost in costs),
                 median(cost.gigabytes for cost in costs),
                 costs[-1].output,
+                median(cost.cpu_seconds for cost in costs),
             )
             for name, costs in runs.items()
         }
@@ -106,4 +112,4 @@ def measure(command: Command, status: int = 0) -> Cost:
         raise RuntimeError(f"{command} ended with status {process.returncode}:\n{text}")
     # Sampling can miss a brief peak, which the kernel's own high-water mark of the main process does not.
     high_water = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Cost(seconds, max(peak, high_water) / 1e9, text)
+    return Cost(seconds, max(peak, high_water) / 1e9, text, usage.ru_utime + usage.ru_stime)

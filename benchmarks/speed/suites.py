@@ -1,6 +1,7 @@
 """What is measured, and against what. Each suite yields the lines of its part of the table."""
 
 import json
+import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -8,23 +9,19 @@ from statistics import median
 
 import pyarrow.parquet as pq
 
-from benchmarks.speed import criteo_shaped, movielens_shaped, shapes
-from benchmarks.speed.measure import Bench, Command, Cost, genbags, measure, python
+from benchmarks.speed import movielens_shaped, shapes
+from benchmarks.speed.default_run import default_run, rows_of, small_runs
+from benchmarks.speed.measure import Bench, Command, Line, genbags, measure, python
 
 CONFIGS = Path(__file__).parents[2] / "configs"
-Line = tuple[str, Cost | None, str]
-"""The work, its cost, and the ratio or figure that it is measured for."""
 
 _PEERS = {
     "DuckDB": "with_duckdb",
+    "DuckDB in 2 GB": "with_duckdb",
     "pandas": "with_pandas",
     "Beam by rows": "with_beam_rows",
     "Arrow parse": "arrow_parse",
 }
-
-
-def _criteo(bench: Bench, rows: int) -> Path:
-    return bench.generated(f"criteo-{rows}.tsv", partial(criteo_shaped.write, rows=rows))
 
 
 def _ours(
@@ -36,7 +33,8 @@ def _ours(
 
 
 def _peer(bench: Bench, name: str, data: Path, *folds: int) -> Command:
-    return python(f"benchmarks.speed.peers.{_PEERS[name]}", data, bench.out(name), *folds)
+    limit = ["env", "DUCKDB_MEMORY_LIMIT=2GB"] if name == "DuckDB in 2 GB" else []
+    return [*limit, *python(f"benchmarks.speed.peers.{_PEERS[name]}", data, bench.out(name), *folds)]
 
 
 def _steps(what: str, run: Path) -> dict[str, float]:
@@ -52,7 +50,7 @@ def _streaming(run: Path, rows: int) -> Line:
 
 def agreement(bench: Bench) -> Iterator[Line]:
     """Without folds, since each tool draws its own."""
-    data, peers = _criteo(bench, rows := 200_000), ("DuckDB", "pandas", "Beam by rows")
+    data, peers = rows_of(bench, rows := 200_000), ("DuckDB", "pandas", "Beam by rows")
     commands = {name: _peer(bench, name, data, 0) for name in peers}
     costs = bench.race({"subset": _ours(bench, "prepare", "subset", data, "evaluate.folds=0")} | commands)
     bags = pq.read_table(bench.out("subset") / "bags.parquet").to_pylist()
@@ -65,10 +63,10 @@ def agreement(bench: Bench) -> Iterator[Line]:
 
 
 def criteo(bench: Bench) -> Iterator[Line]:
-    data = _criteo(bench, rows := bench.scaled(4_500_000))
+    data = rows_of(bench, rows := bench.scaled(4_500_000))
     measure(_ours(bench, "run", "trained", data, "train.epochs=1", "--force"))
     predict = genbags("predict", bench.out("trained"), data, "--out", bench.out("predict") / "scores.csv")
-    peers = {name: _peer(bench, name, data) for name in ("DuckDB", "pandas", "Arrow parse")}
+    peers = {name: _peer(bench, name, data) for name in ("DuckDB", "DuckDB in 2 GB", "pandas", "Arrow parse")}
     costs = bench.race({"small": _ours(bench, "prepare", "small", data), "predict": predict} | peers)
     small = costs["small"]
     yield f"`prepare`, {rows:,} rows", small, f"{small.seconds / costs['DuckDB'].seconds:.2f} times DuckDB"
@@ -79,15 +77,19 @@ def criteo(bench: Bench) -> Iterator[Line]:
             f"{costs[name].seconds / small.seconds:.2f} times `prepare`",
         )
 
-    data = _criteo(bench, rows := bench.scaled(45_000_000))
+    data = rows_of(bench, rows := bench.scaled(45_000_000))
     ours = {"large": _ours(bench, "prepare", "large", data), "run": _ours(bench, "run", "run", data)}
-    costs = bench.race(ours | {"DuckDB": _peer(bench, "DuckDB", data)}, long=True)
+    costs = bench.race(
+        ours | {name: _peer(bench, name, data) for name in ("DuckDB", "DuckDB in 2 GB")}, long=True
+    )
     large, duckdb, used = (
         costs["large"],
         costs["DuckDB"],
         bench.read_json("run", "manifest.json")["rows"]["used"],
     )
     yield f"DuckDB, {rows:,} rows", duckdb, ""
+    limited = costs["DuckDB in 2 GB"]
+    yield f"DuckDB in 2 GB, {rows:,} rows", limited, f"{limited.seconds / large.seconds:.2f} times `prepare`"
     yield (
         f"`prepare`, {rows:,} rows",
         large,
@@ -104,7 +106,7 @@ def criteo(bench: Bench) -> Iterator[Line]:
 
 
 def training(bench: Bench) -> Iterator[Line]:
-    data = _criteo(bench, rows := bench.scaled(4_500_000))
+    data = rows_of(bench, rows := bench.scaled(4_500_000))
     for name, settings in (("genbags", []), ("supervised", ["train.method=supervised", "train.epochs=5"])):
         measure(_ours(bench, "run", name, data, *settings))
     ours, supervised = (bench.read_json(name, "metrics.json")["auc"] for name in ("genbags", "supervised"))
@@ -165,12 +167,29 @@ def hard_shapes(bench: Bench) -> Iterator[Line]:
 
 def plan(bench: Bench) -> Iterator[Line]:
     """Any of the 26 categorical columns may be a key, and all 39 columns are features."""
-    data = _criteo(bench, rows := bench.scaled(4_500_000))
+    data = rows_of(bench, rows := bench.scaled(4_500_000))
     keys = [word for number in range(1, 27) for word in ("--from", f"C{number}")]
     advise = genbags("plan", data, *keys, "--out", bench.out("plan") / "plan.csv")
     costs = bench.race({"plan": advise, "small": _ours(bench, "prepare", "small", data)})
     ratio = costs["plan"].seconds / costs["small"].seconds
     yield f"`plan` over 26 columns, {rows:,} rows", costs["plan"], f"{ratio:.2f} times `prepare`"
+
+
+def store_traffic(bench: Bench) -> Iterator[Line]:
+    """Blocks of 1 MB, so that a shuffle which grew with the square of the input would show it."""
+    first = None
+    for rows in (bench.scaled(450_000), bench.scaled(4_500_000)):
+        shutil.rmtree(bench.out("store"), ignore_errors=True)
+        cost = measure(python("benchmarks.speed.store_traffic", rows_of(bench, rows), bench.out("store"), 1))
+        traffic = json.loads(cost.output.splitlines()[-1])
+        first = first or (traffic["requests"], cost.gigabytes)
+        yield (
+            f"`prepare` on a store, three groupings, one worker, {rows:,} rows",
+            cost,
+            f"{traffic['requests']:,} requests, {traffic['requests'] / first[0]:.1f} times the first; "
+            f"{cost.gigabytes / first[1]:.2f} times its memory; {traffic['fetched'] / 1e9:.2f} GB fetched, "
+            f"{traffic['fetched'] / traffic['asked']:.3f} times what was asked for",
+        )
 
 
 def start_up(bench: Bench) -> Iterator[Line]:
@@ -180,5 +199,17 @@ def start_up(bench: Bench) -> Iterator[Line]:
 
 
 SUITES: dict[str, Callable[[Bench], Iterator[Line]]] = {
-    suite.__name__: suite for suite in (start_up, agreement, criteo, plan, training, movielens, hard_shapes)
+    suite.__name__: suite
+    for suite in (
+        start_up,
+        small_runs,
+        agreement,
+        criteo,
+        default_run,
+        store_traffic,
+        plan,
+        training,
+        movielens,
+        hard_shapes,
+    )
 }

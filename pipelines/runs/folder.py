@@ -59,6 +59,8 @@ class Run:
     def stage(self, stage: str, fingerprint: str, *outputs: str) -> Iterator[None]:
         """The fingerprint is recorded only once the stage has ended well, with checksums of `outputs`."""
         stages, began = self.manifest["stages"], time.monotonic()
+        if stages.get("prepare", {}).get("state") == "submitted":
+            _clear_scratch(self.folder)
         for later in stages.keys() & STAGES[STAGES.index(stage) + 1 :]:
             stages[later]["state"] = "stale"
         stages[stage] = {"state": "unfinished"}
@@ -103,10 +105,18 @@ def open_run(
     folder = files.absolute(out)
     with claimed(folder, layout.RUN, input_paths(config), registry):
         manifest = read_manifest(folder) or Manifest(format_version=FORMAT_VERSION, stages={})
-        for name in files.names_in(folder):
-            if re.fullmatch(layout.SCRATCH, name):
-                files.delete_folder(files.join(folder, name))
+        if (
+            manifest["stages"].get("prepare", {}).get("state") != "submitted"
+        ):  # a template's job may be at work
+            _clear_scratch(folder)
         yield Run(folder, config, beam_arguments, manifest)
+
+
+def _clear_scratch(folder: str) -> None:
+    """This also stops any job that has outlived its driver."""
+    for name in files.names_in(folder):
+        if re.fullmatch(layout.SCRATCH, name):
+            files.delete_folder(files.join(folder, name))
 
 
 def read_manifest(folder: str) -> Manifest | None:

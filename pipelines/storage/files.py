@@ -25,7 +25,7 @@ from pipelines.storage.s3 import S3
 from pipelines.storage.store import Store, bucket_and_name, create_object, open_object
 
 _PARTIAL_SUFFIX = r"\.[0-9a-f]{8}\.partial"
-_STORES: dict[str, Callable[[PipelineOptions], Store]] = {"s3": S3, "gs": Gcs}
+STORES: dict[str, Callable[[PipelineOptions], Store]] = {"s3": S3, "gs": Gcs}
 _FOLDER_MARKERS = ("/", "_$folder$")
 """How consoles and Hadoop end the name of an empty object that stands for a folder."""
 _DELETERS = 8
@@ -62,12 +62,12 @@ def name_of(path: str) -> str:
 def store_of(path: str) -> Store | None:
     """None for a disk, and for the file systems that are left to Beam."""
     scheme = path.partition("://")[0]
-    return _connect(scheme, file_system_options()) if scheme in _STORES and not is_local(path) else None
+    return _connect(scheme, file_system_options()) if scheme in STORES and not is_local(path) else None
 
 
-@lru_cache(maxsize=len(_STORES))  # Beam's options are replaced, never changed
+@lru_cache(maxsize=len(STORES))  # Beam's options are replaced, never changed
 def _connect(scheme: str, options: PipelineOptions | None) -> Store:
-    return _STORES[scheme](options or PipelineOptions([]))
+    return STORES[scheme](options or PipelineOptions([]))
 
 
 def exists(path: str) -> bool:

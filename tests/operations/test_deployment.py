@@ -15,6 +15,8 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from llp_core.errors import InputError
 from pipelines.cli.app import app
 from pipelines.config.load import load_config
+from pipelines.execution.scratch import JobEnded, Scratch
+from pipelines.runs.folder import open_run
 from pipelines.stages.run import run_all, run_stage
 from tests.operations.months import month_rows
 from tests.operations.servers import ROOT, installed
@@ -102,6 +104,20 @@ def test_prepare_is_one_dataflow_job_that_solve_waits_for(submitted, config_file
     assert (manifest["config"]["seed"], manifest["config"]["features"]["numeric"]) == (3, ["size"])
     with pytest.raises(InputError, match="has not finished"):
         run_stage("solve", load_config(config_file), tmp_path / "run")
+
+
+def test_a_templates_job_outlasts_solve_but_not_a_later_prepare(config_file, tmp_path):
+    config, run = load_config(config_file), tmp_path / "run"
+    with open_run(config, run) as held:
+        held.manifest["stages"]["prepare"] = {"state": "submitted"}
+        held.save()
+    (scratch := Scratch.within(str(run))).permit()
+    with pytest.raises(InputError, match="has not finished"):
+        run_stage("solve", config, run)
+    assert scratch.first_error() is None
+    run_stage("prepare", config, run)
+    with pytest.raises(JobEnded):
+        scratch.first_error()
 
 
 @pytest.mark.slow

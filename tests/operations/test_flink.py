@@ -1,7 +1,9 @@
 """The same config on remote runners, with Python workers in processes of their own."""
 
 import json
+import logging
 import os
+import signal
 import subprocess
 import sys
 import urllib.request
@@ -11,6 +13,7 @@ import psutil
 import pytest
 
 from llp_core.errors import InputError
+from pipelines.execution.runner import run_graph
 from pipelines.prepare.output import Prepared
 from pipelines.retraining.retrain import retrain
 from pipelines.stages.predict import predict
@@ -105,6 +108,19 @@ def test_a_workers_message_about_bad_input_reaches_the_driver(remote, tmp_path):
     rows.write_text(rows.read_text() + "7,ant,large,1\n")
     with pytest.raises(InputError, match="line 3002, column 'size'"):
         run_stage("prepare", shop_config(rows), tmp_path / "remote", remote)
+
+
+def test_sigterm_cancels_the_job_whose_id_was_told(remote, tmp_path, caplog):
+    def terminate(job):
+        told.append(job)
+        signal.raise_signal(signal.SIGTERM)
+
+    told = []
+    with caplog.at_level(logging.INFO, "genbags"), pytest.raises(KeyboardInterrupt):
+        run_graph(lambda phases: phases.for_each(["ab"] * 100, list), str(tmp_path), remote, terminate)
+    assert told != ["unknown"]
+    assert f"Cancelled job {told[0]}" in caplog.text
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
 def test_the_cluster_starts_on_loopback_and_stops(tmp_path):

@@ -5,11 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import apache_beam as beam
 import pytest
-from apache_beam.runners.portability.fn_api_runner.fn_runner import BundleManager
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner.fn_runner import BundleManager, FnApiRunner
 
 from llp_core.errors import InputError
 from pipelines.execution import single_graph
+from pipelines.execution.phases import Phases
 from pipelines.execution.runner import run_graph
 from pipelines.execution.scratch import JobEnded, Scratch
 from pipelines.prepare import graph, rows
@@ -132,6 +135,16 @@ def test_a_job_cannot_write_once_a_later_command_has_its_folder(tmp_path):
     with pytest.raises(JobEnded):
         run_graph(lambda phases: phases.once(write_late, target), str(tmp_path), [])
     assert Path(target).read_bytes() == b"from the later run"
+
+
+def test_a_job_without_a_driver_leaves_no_scratch_files(tmp_path):
+    """As one launched from a template."""
+    phases = Phases(Scratch.within(str(tmp_path)))
+    phases.scratch.permit()
+    result = phases.once(together, phases.merge_each("ab", shout))
+    with beam.Pipeline(FnApiRunner(), PipelineOptions([])) as pipeline:
+        single_graph.add_phases(pipeline, phases, result, has_driver=False)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_file_that_the_job_did_not_write_is_not_unpickled(tmp_path):

@@ -1,5 +1,7 @@
 """DuckDB on two threads: one parse into a table, ENUM casts for the vocabularies, Parquet sorted by bag."""
 
+import os
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -7,7 +9,10 @@ import pyarrow as pa
 from benchmarks.speed.peers import task
 
 path, out, folds = task.arguments()
-db = duckdb.connect(config={"threads": 2, "memory_limit": "18GB", "temp_directory": str(out / "spill")})
+# Under a limit its tables must be in a file, where they are compressed and can leave the memory.
+limit = os.environ.get("DUCKDB_MEMORY_LIMIT")
+settings = {"threads": "2", "memory_limit": limit or "18GB", "temp_directory": str(out / "spill")}
+db = duckdb.connect(str(out / "tables.duckdb") if limit else ":memory:", config={**settings})
 types = {
     name: "TINYINT" if name == "label" else "INTEGER" if name in task.NUMBERS else "VARCHAR"
     for name in task.COLUMNS
