@@ -71,22 +71,16 @@ def judge(
 
 
 def beats_constant(candidate: BagError, confidence: float) -> Check:
-    """Two tests, each of which covers the other's blind spot.
+    """A test of the likelihood ratio on the held-out totals.
 
     If the constant is the truth, any model's likelihood of fresh totals is k times the constant's with a
     probability of at most 1 / k. That holds however few counts are published, where a bootstrap would take a
-    tiny gain on every hidden count for certain. The bootstrap holds where bags vary more than chance allows.
+    tiny gain on every hidden count for certain.
     """
-    gains = candidate.constant - candidate.model
-    needed = -2 * np.log(1 - confidence)
-    if gains.sum() <= 0:
-        passed, verdict = False, "no gain"
-    elif gains.sum() < needed:
-        passed, verdict = False, f"a gain of {gains.sum():,.2f} in all, where evidence takes {needed:.2f}"
-    elif passed := clearly_positive(gains, confidence):
-        verdict = "a clear gain"
-    else:
-        verdict = "the gain rests on too few of them"
+    gain = float(np.sum(candidate.constant - candidate.model))
+    needed = -2 * np.log(1 - confidence) * _dispersion(candidate.model)
+    passed = bool(gain >= needed)
+    verdict = f"a gain of {gain:,.2f} in all, where evidence takes {needed:,.2f}" if gain > 0 else "no gain"
     names = "clearly beats the constant predictor", "candidate against the best constant"
     return _comparison(*names, passed, candidate.model, candidate.constant, verdict)
 
@@ -166,6 +160,15 @@ def clearly_positive(differences: np.ndarray, confidence: float) -> bool:
     pools = np.bincount(np.arange(len(differences)) % _POOLS, differences)
     sums = np.random.default_rng(0).choice(pools, (_RESAMPLES, len(pools))).sum(axis=1)
     return bool(np.mean(sums > 0) >= confidence)
+
+
+def _dispersion(deviances: np.ndarray) -> float:
+    """How many times more the bags vary than chance would make them, and at least 1.
+
+    The deviances' mean would say so too, but hidden counts dilute it with zeros, and they leave this ratio
+    alone. A chi-squared variable's second moment is three times its mean.
+    """
+    return max(1.0, float(np.sum(deviances**2) / (3 * np.sum(deviances) + 1e-12)))
 
 
 def _comparison(

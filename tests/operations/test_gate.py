@@ -45,9 +45,18 @@ def test_with_hidden_counts_only_a_real_signal_beats_the_constant():
     assert sum(passes(planted(seed, 0.04, 0.6, 11)) for seed in range(20)) >= 18
 
 
-def test_a_tiny_gain_on_every_bag_is_no_evidence_and_nor_is_one_lucky_bag():
+def test_a_tiny_gain_on_every_bag_is_no_evidence_and_nor_is_luck_on_one_wild_bag():
     assert not beats_constant(BagError(np.zeros(80), np.full(80, 0.01)), 0.95).passed
-    assert not beats_constant(BagError(np.full(20, 2.0), np.r_[np.ones(19), 60]), 0.95).passed
+    assert not beats_constant(BagError(np.r_[np.ones(19), 350], np.r_[np.ones(19), 400]), 0.95).passed
+
+
+@pytest.mark.parametrize(("rate", "hidden_below"), [(0.2, 0), (0.02, 11)])
+def test_bags_that_vary_for_unknown_reasons_do_not_let_a_model_of_noise_pass(rate, hidden_below):
+    trial = planted(0, rate, 0.5, hidden_below, bags=200 * 40)
+    totals, noise = trial.totals, np.random.default_rng(1).lognormal(-0.02, 0.2, (200 * 40, 1))
+    errors = BagError.of(totals, totals.sizes[:, None] * totals.rate * noise, totals.rate)
+    windows = map(BagError, errors.model.reshape(200, 40), errors.constant.reshape(200, 40))
+    assert np.mean([beats_constant(window, 0.95).passed for window in windows]) <= 0.05
 
 
 def test_the_bootstrap_is_wrong_about_as_often_as_its_confidence_says():
