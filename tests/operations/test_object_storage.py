@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -52,6 +53,20 @@ def upload(store, folder, remote):
 
 def test_files_behave_as_on_a_disk(remote, tmp_path):
     assert exercise_files(remote) == exercise_files(str(tmp_path))
+
+
+def test_predict_writes_over_an_earlier_output_and_nothing_else(store, remote):
+    upload(store, Path(__file__).parents[1] / "pipeline/released/version-1", remote)
+    files.write(f"{remote}/mine.parquet/part-00000.parquet", b"mine")
+    for out, message in {
+        "new_rows.csv": "is also the input",
+        "run/manifest.json": "a file of the run folder",
+        "mine.parquet/": "genbags did not write",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            predict(f"{remote}/run", f"{remote}/new_*.csv", f"{remote}/{out}")
+    first, again = (predict(f"{remote}/run", f"{remote}/new_*.csv", f"{remote}/s.parquet") for _ in range(2))
+    assert first == again
 
 
 def test_retraining_and_scoring_give_what_they_give_on_a_disk(store, remote, tmp_path):
