@@ -15,6 +15,11 @@ from benchmarks.speed.measure import Bench, Command, Line, genbags, measure, pyt
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
+_THREE_GROUPINGS = "bags=[{}]".format(
+    ", ".join(
+        f"{{keys: [{keys}], min_size: 50, max_size: 2500}}" for keys in ("C14, C7", "C17, C18", "C23, C13")
+    )
+)
 _PEERS = {
     "DuckDB": "with_duckdb",
     "DuckDB in 2 GB": "with_duckdb",
@@ -117,11 +122,8 @@ def training(bench: Bench) -> Iterator[Line]:
     )
     yield _streaming(bench.out("genbags"), rows)
 
-    groupings = ", ".join(
-        f"{{keys: [{keys}], min_size: 50, max_size: 2500}}" for keys in ("C14, C7", "C17, C18", "C23, C13")
-    )
     for stage in ("prepare", "solve"):
-        measure(_ours(bench, stage, "three", data, f"bags=[{groupings}]", "solve.balance=true"))
+        measure(_ours(bench, stage, "three", data, _THREE_GROUPINGS, "solve.balance=true"))
     epochs = [_steps("epochs", bench.out("three")) for _ in range(bench.repeats)]
     joint, plain = (median(one[method] for one in epochs) for method in ("joint", "genbags"))
     yield "An epoch of `joint`, three reports", None, f"{joint:.1f} s: {joint / plain:.2f} times `genbags`"
@@ -192,6 +194,22 @@ def store_traffic(bench: Bench) -> Iterator[Line]:
         )
 
 
+def estimate(bench: Bench) -> Iterator[Line]:
+    data = rows_of(bench, rows := bench.scaled(4_500_000))
+    for name, settings in (("one grouping", []), ("three groupings", [_THREE_GROUPINGS])):
+        measure(_ours(bench, "run", name, data, "train.epochs=1", *settings))
+        run, table = bench.out(name), ("--by", "C6", "--out", bench.out("tables") / "table.csv")
+        commands = {
+            "predict": genbags("predict", run, data, "--out", bench.out("predict") / "scores.csv"),
+            "own rows": genbags("estimate", run, *table),
+            "other rows": genbags("estimate", run, data, *table),
+        }
+        costs = bench.race(commands)
+        for kind in ("own rows", "other rows"):
+            ratio = costs[kind].seconds / costs["predict"].seconds
+            yield f"`estimate`, {rows:,} {kind}, {name}", costs[kind], f"{ratio:.2f} times `predict`"
+
+
 def start_up(bench: Bench) -> Iterator[Line]:
     faulty = genbags("run", CONFIGS / "criteo.yaml", "--out", bench.out("none"), "--set", "sead=1")
     for name, command, status in (("`genbags --help`", genbags("--help"), 0), ("A config error", faulty, 2)):
@@ -208,6 +226,7 @@ SUITES: dict[str, Callable[[Bench], Iterator[Line]]] = {
         default_run,
         store_traffic,
         plan,
+        estimate,
         training,
         movielens,
         hard_shapes,

@@ -70,6 +70,8 @@ def estimate_subgroups(
 
     least, most, whole = subgroup_bounds(subgroups, totals, sums.sizes, posterior.layers)
     variance, correction, exposure = uncertainty(posterior, subgroups, relation)
+    if chunks is None:  # the rate stays the model's own, so what that has yet to learn is a further error
+        variance, correction = variance + correction**2, 0 * correction
     rate = _within((modelled + correction) / sizes, least, most)
     neighbourhood = _within(neighbourhood / sizes, least, most)
     margin = special.ndtri((1 + level) / 2) * np.sqrt(variance) / sizes

@@ -56,7 +56,7 @@ def fragility_warning(
         rate, neighbourhood = estimates.rate[subgroup], estimates.neighbourhood[subgroup]
         output = np.argmax(np.abs(rate - neighbourhood) * estimates.fragile[subgroup])
         of_class = f", class {classes[output]}," if len(classes) > 1 else ""
-        examples.append(f"{name}{of_class} has {rate[output]:.3g} against {neighbourhood[output]:.3g}")
+        examples.append(f"{name!r}{of_class} has {rate[output]:.3g} against {neighbourhood[output]:.3g}")
     count = f"{estimates.fragile.any(axis=1).sum():,} of {len(estimates.rows):,}"
     rival = "the neighbourhood estimate, which fits the totals as well" if own_rows else "the overall rate"
     return (

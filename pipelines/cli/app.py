@@ -9,6 +9,7 @@ import typer
 from pipelines.cli import console, init, retraining, scoring, training
 from pipelines.cli.check import check
 from pipelines.cli.common import WITH_BEAM_OPTIONS
+from pipelines.cli.estimate import estimate
 from pipelines.cli.plan import plan
 from pipelines.cli.reproduce import reproduce
 
@@ -41,6 +42,7 @@ with_beam_options(training.run)
 for stage in training.STAGE_SUMMARIES:
     app.command(stage, context_settings=WITH_BEAM_OPTIONS)(training.stage_command(stage))
 with_beam_options(scoring.predict)
+with_beam_options(estimate)
 with_beam_options(scoring.compare)
 with_beam_options(retraining.retrain)
 app.add_typer(retraining.registry_commands, name="registry")

@@ -31,7 +31,7 @@ def world():
 def test_confounding_is_flagged_and_the_neighbourhood_estimate_is_right():
     rows = confounded_areas()
     model = LLPClassifier().fit(rows[["kind"]], rows.area, rows.groupby("area").y.sum())
-    with pytest.warns(BagWarning, match=r"fragile.*b has 0\.3.*a report grouped by kind"):
+    with pytest.warns(BagWarning, match=r"fragile.*'b' has 0\.3.*a report grouped by kind"):
         table = model.estimate(rows, by="kind").set_index("kind")
     truth = rows.groupby("kind").y.mean()
     assert table.fragile["b"] and table.rate["b"] > 2 * truth["b"]

@@ -1,0 +1,1 @@
+"""`genbags estimate`: rates of subgroups, with intervals and bounds."""

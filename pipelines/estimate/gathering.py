@@ -1,0 +1,174 @@
+"""The pass over the rows: each block's sums, and the little of it that later passes read again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from llp_core.arrays import Matrix
+from llp_core.data.loading import design_of
+from llp_core.data.problem import membership_of
+from llp_core.encoding.columns import Columns, Text
+from llp_core.errors import InputError
+from llp_core.inference.fit import Fit
+from llp_core.inference.sums import BagSums, Chunk, SubgroupSums
+from pipelines import progress
+from pipelines.config import limits
+from pipelines.execution.reading import Receipt, receipt_for
+from pipelines.execution.scratch import Scratch
+from pipelines.prepare.encode import bags_of_rows
+from pipelines.prepare.job import Job
+from pipelines.prepare.rows import PlacedBlock, load_rows
+from pipelines.prepare.shards import Shard
+from pipelines.runs.scorer import Scorer
+from pipelines.scoring.inference import stored_bag_sums
+from pipelines.sources.blocks import NO_SIDE_LINE, read_block
+from pipelines.sources.source import Source, Task
+from pipelines.storage import spill
+
+
+@dataclass(frozen=True)
+class Gathering:
+    """What every task knows."""
+
+    scratch: Scratch
+    run: str
+    scorer_path: str
+    by: tuple[str, ...]
+
+    @property
+    def scorer(self) -> Scorer:
+        return self.scratch.load_once(Scorer.load, self.scorer_path)
+
+    @property
+    def fit_path(self) -> str:
+        return self.scratch.path("fit")
+
+    @property
+    def fit(self) -> Fit:
+        return self.scratch.load_once(self.scratch.load, self.fit_path)
+
+
+@dataclass(frozen=True)
+class Subgroups:
+    keys: pa.StringArray
+    """Each subgroup's values, joined."""
+    values: pa.Table
+    sums: SubgroupSums
+
+    def merge(self, other: Subgroups) -> Subgroups:
+        keys = Text.of(pa.concat_arrays([self.keys, other.keys]))
+        count, firsts = len(keys.values), np.unique(keys.codes, return_index=True)[1]
+        _check_count(count, self.values.column_names)
+        ours, theirs = np.split(keys.codes, [len(self.keys)])
+        sums = self.sums.renumbered(ours, count).merge(other.sums.renumbered(theirs, count))
+        return Subgroups(keys.values, pa.concat_tables([self.values, other.values]).take(firsts), sums)
+
+
+@dataclass(frozen=True)
+class Rereading(Job):
+    """`prepare`'s way of reading the run's rows and finding their bags, with nothing written to the run."""
+
+    by: tuple[str, ...] = ()
+
+    @property
+    def source(self) -> Source:
+        return with_columns(super().source, self.by)
+
+    def output(self, *names: str) -> str:
+        return self.scratch.path("unused", *names)
+
+
+def with_columns(source: Source, by: Sequence[str]) -> Source:
+    request = replace(source.request, texts={**source.request.texts, **dict.fromkeys(by, "--by")})
+    return replace(source, request=request)
+
+
+def gather_own_rows(
+    block: PlacedBlock, job: Rereading, members: Sequence[spill.Spill], overlap: int, gathering: Gathering
+) -> list[tuple[Subgroups, BagSums, list[str]]]:
+    """Also the path from which `KeptRows` reads this block."""
+    rows, fit = load_rows(block, job), gathering.fit
+    for meter in ("counting", "encoding"):
+        progress.advance(meter, rows.columns.rows)
+    kept = np.flatnonzero(rows.labels != NO_SIDE_LINE)
+    bags = bags_of_rows(block, rows, job, members, overlap)[kept]
+    if not (summed := _sum_up(rows.columns.take(kept), bags, gathering)):
+        return []
+    subgroups, chunk, design, bags = summed
+    keys = pa.DictionaryArray.from_arrays(chunk.subgroups, subgroups.keys)
+    logits, weights = chunk.logits.astype(np.float32), chunk.weights.astype(np.float32)
+    path = job.scratch.path("kept", str(block.index))
+    spill.write_table(path, spill.table_of(keys=keys, logits=logits, bags=bags, weights=weights))
+    return [(subgroups, BagSums.of(chunk, design, fit.basis), [path])]
+
+
+def gather_other_rows(
+    task: Task, source: Source, gathering: Gathering
+) -> list[tuple[Subgroups | None, list[Receipt]]]:
+    block = read_block(task, source)
+    summed = _sum_up(block.columns, np.full((block.columns.rows, 1), -1), gathering)
+    return [(summed.subgroups if summed else None, [receipt_for(block, task, source)])]
+
+
+def gather_stored_bags(shard: Shard, gathering: Gathering) -> list[BagSums]:
+    return stored_bag_sums(shard, gathering.run, gathering.scorer, gathering.fit)
+
+
+@dataclass(frozen=True)
+class KeptRows:
+    """The run's rows without their features, one block in memory at a time."""
+
+    paths: Sequence[str]
+    keys: pa.StringArray
+    fit: Fit
+
+    def __iter__(self) -> Iterator[Chunk]:
+        for table in map(spill.read_table, self.paths):
+            keys = table["keys"].combine_chunks()
+            yield Chunk(
+                self.fit.totals.family,
+                spill.matrix_of(table, "logits"),
+                membership_of(spill.matrix_of(table, "bags"), len(self.fit.totals)),
+                np.asarray(pc.index_in(keys.dictionary, self.keys))[np.asarray(keys.indices)],
+                table["weights"].to_numpy(),
+            )
+
+
+class _Summed(NamedTuple):
+    subgroups: Subgroups
+    chunk: Chunk
+    design: Matrix
+    bags: np.ndarray
+
+
+def _sum_up(columns: Columns, bags: np.ndarray, gathering: Gathering) -> _Summed | None:
+    """Of the rows that have any weight. `bags` is [rows, overlap], padded with -1."""
+    scorer, fit = gathering.scorer, gathering.fit
+    features, texts = scorer.encoding.encode(columns), [columns.texts[name] for name in gathering.by]
+    if features.weights is not None:
+        kept = np.flatnonzero(features.weights)
+        features, texts, bags = features.take(kept), [text.take(kept) for text in texts], bags[kept]
+    if not len(features):
+        return None
+    joined = Text.together(texts)
+    used, firsts, codes = np.unique(joined.codes, return_index=True, return_inverse=True)
+    _check_count(len(used), gathering.by)
+    values = pa.table([text.take(firsts).strings() for text in texts], list(gathering.by))
+    design, membership = design_of(features, scorer.space), membership_of(bags, len(fit.totals))
+    chunk = fit.chunk(design, features.weights, membership, codes.astype(np.int32))
+    sums = SubgroupSums.of(chunk, design, fit.basis, len(used))
+    return _Summed(Subgroups(joined.values.take(used), values, sums), chunk, design, bags)
+
+
+def _check_count(subgroups: int, by: Sequence[str]) -> None:
+    if subgroups > limits.SUBGROUPS:
+        raise InputError(
+            f"--by {' --by '.join(by)} makes more than {limits.SUBGROUPS:,} subgroups. Cut a number into "
+            "bands under `derived`, or score single rows with `genbags predict --condition`."
+        )
