@@ -119,8 +119,8 @@ def check_agreement(membership: sparse.csr_array, totals: Totals) -> None:
     groupings = [totals.grouping == grouping for grouping in np.unique(totals.grouping)]
     by_rows: dict[bytes, list[tuple[int, Sums]]] = {}
     for number, bags in enumerate(groupings if len(groupings) > 1 else ()):
-        ends = (end[bags].sum(axis=0, keepdims=True) for end in (totals.low, totals.high))
-        sums = Sums(*ends, totals.noise[bags].sum(keepdims=True), totals.laplace[bags].max(keepdims=True))
+        low, high = (end[bags].sum(axis=0, keepdims=True) for end in (totals.low, totals.high))
+        sums = Sums(low, high, totals.noise[bags].sum(keepdims=True), totals.laplace[bags].max(keepdims=True))
         by_rows.setdefault(hashlib.sha256((bags @ membership).tobytes()).digest(), []).append((number, sums))
     for alike in by_rows.values():
         for (first, ours), (second, theirs) in combinations(alike, 2):

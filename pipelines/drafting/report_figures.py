@@ -106,7 +106,7 @@ class Figures:
         units = {name: self._unit(name) for name in left}
         for unit in ("count", "proportion", "percent"):
             if len(names := [name for name in left if units[name] == unit]) > 1:
-                sums = sum(map(self._figures, names)) / self._full(unit, names[0])
+                sums = np.sum([self._figures(name) for name in names], axis=0) / self._full(unit, names[0])
                 if (rest := _as_classes(sums, unit)) is not None:
                     positive = ", of which the second is the positive one" * (len(names) + len(rest) == 2)
                     note = f"they add up to the group, so each is a class{positive}"
@@ -124,7 +124,7 @@ class Figures:
         unit = (units[name] == "count" and self._amount(name)) or units[name]
         if unit in AMOUNTS:
             note = f"the {unit} of an amount; if it is a count or a rate times some factor, see `scale`"
-        if self.report.cells[name].hidden.any():
+        if self.report.cells[name].hidden.any() and "hidden_below" not in self.given:
             note += (
                 '; some are blank or hidden: add `hidden_below` for a threshold, or `markers: {"": 0}` for 0'
             )
@@ -190,6 +190,12 @@ class Figures:
             settings["markers"] = Noted(markers, "publishers write such numbers where they have no figure")
         figures = self._figures(name)
         shown = figures[np.isfinite(figures)]
+        if (
+            unit in ("count", "total")
+            and self.report.cells[name].is_blank.any()
+            and shown.sum() in self.report.skipped_figures(name)
+        ):
+            settings["markers"] = Noted({"": "0"}, "the totals line shows that the blanks add nothing")
         if (
             unit == "count"
             and not {"noise", "scale"} & set(self.given)

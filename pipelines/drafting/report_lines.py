@@ -34,6 +34,7 @@ class ReportLines:
     weights: np.ndarray | None = None
     filled: tuple[str, ...] = ()
     """Columns whose blanks were filled from above."""
+    skipped: tuple[Mapping[str, pa.ChunkedArray], ...] = ()
 
     @cached_property
     def lines(self) -> dict[str, Column]:
@@ -59,7 +60,14 @@ class ReportLines:
         if kept.all() or not kept.any():
             return self
         columns = {name: cells.filter(kept) for name, cells in self.sample.columns.items()}
-        return replace(self, sample=replace(self.sample, columns=columns))
+        skipped = {name: cells.filter(~kept) for name, cells in self.sample.columns.items()}
+        return replace(self, sample=replace(self.sample, columns=columns), skipped=(*self.skipped, skipped))
+
+    def skipped_figures(self, name: str) -> list[float]:
+        """Of the lines that are no data, such as totals."""
+        decimal = self.sample.layout.decimal
+        parsed = (parse_cells(lines[name], "total", decimal, self.sample.key).value for lines in self.skipped)
+        return [figure for cells in parsed for figure in cells.shown.tolist()]
 
     def table(self, where: Mapping[str, Any]) -> "ReportLines":
         """Roughly the lines of data, to guess from. The run's own reader has the last word."""

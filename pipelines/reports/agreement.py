@@ -34,12 +34,15 @@ def margin(
     if keys:
         every = key_parts(groups["key"], len(grouping.keys))
         parts = [every[grouping.keys.index(name)] for name in keys]
+    # Rounding can err the same way on every line, as where all rates are small, so it widens the range.
+    gaussian = lines["terms"].to_numpy() * (totals.scale * legend.report.noise.gaussian) ** 2
+    rounding = np.sqrt(3 * np.maximum(totals.variance - gaussian, 0))[:, None]
     terms = table_of(
         hash=key_hashes(parts, ignore_case=True),
         key=key_strings(parts),
         line=lines["line"] if "line" in lines.column_names else np.full(len(groups), _NO_LINE),
-        low=totals.low,
-        high=totals.high,
+        low=totals.low - rounding,
+        high=totals.high + rounding,
         variance=_variance(totals, legend),
         laplace=totals.laplace,
     )

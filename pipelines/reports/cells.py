@@ -126,7 +126,7 @@ def parse_cells(
     digits = _least_digits(unit, written, low)
     rounding = _last_digit(low[(low == high) & ~is_band & ~below & ~above], digits)
     margin = 0.0
-    if unit in ("proportion", "percent") and not np.isin(low[is_span], high[is_span]).any():
+    if unit in ("proportion", "percent") and np.isin(low[is_span], high[is_span]).sum() <= is_span.sum() / 4:
         # Bands with gaps between them, as in 10-14 and 15-19, hold rounded figures.
         ends = np.r_[low[is_band], high[is_band]]
         margin = _last_digit(ends[np.isfinite(ends)], digits) / 2

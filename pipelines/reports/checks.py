@@ -53,6 +53,8 @@ def _check_counts(lines: pa.Table, sizes: np.ndarray, legend: Legend, are_stated
         factor * (lines["rounding"].to_numpy() / 2 + 1e-6) + 0.5 * (sizes % 1 > 0) + 0.01 * report.fractional
     )
     low, high = (matrix_of(lines, end) * factor[:, None] for end in ("low", "high"))
+    if low.shape[1] == 1 and not np.any((high < 0) | (low > sizes[:, None])):
+        return []
     found = find_impossible(
         low,
         high,

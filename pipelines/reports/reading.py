@@ -15,10 +15,17 @@ from pipelines.config.sections import Derived
 from pipelines.reports.checks import check_lines
 from pipelines.reports.join import EXAMPLES, JoinSummary
 from pipelines.reports.keys import RowGroups, key_parts
-from pipelines.reports.shapes import added_over_splits, check_merged_cells, is_wanted, one_line_for_each_group
+from pipelines.reports.shapes import (
+    added_over_splits,
+    check_merged_cells,
+    is_wanted,
+    one_line_for_each_group,
+    sizes_repeat,
+)
 from pipelines.reports.sheet import Export, Sheet, read_sheet
-from pipelines.reports.table import TotalsLines, fill_down, find_notes
+from pipelines.reports.table import fill_down, find_notes
 from pipelines.reports.totals import Legend, add_lines, line_totals
+from pipelines.reports.totals_lines import TotalsLines
 from pipelines.sources.planning import plan_serially
 from pipelines.sources.source import PART_COLUMN, InputFile, Request, Source, Task
 from pipelines.storage import files
@@ -78,6 +85,8 @@ def read_report(
 
     legend = Legend(key, _settled(report, sheet), tuple(classes))
     lines = one_line_for_each_group(sheet, keys, legend, report.absent)
+    if report.sum_over and sizes_repeat(lines, len(keys), rows):
+        lines = added_over_splits(lines, legend.report, sizes_repeat=True)
     warnings = check_lines(lines, legend, bool(sheet["has_percent_signs"].any()))
     lines = added_over_splits(lines, legend.report)
     if report.is_amount:
@@ -121,7 +130,7 @@ def _lines_of_data(
     sheet = sheet.filter(wanted)
     totals = TotalsLines(sheet, report, keys, rows)
     note("totals_lines", totals.mask)
-    doubts = totals.mismatches()
+    doubts = totals.doubts()
     if totals.mask.all():
         raise InputError(f"{key}: {whole.lines['file'][0]} has only lines of totals.")
     sheet = sheet.filter(~totals.mask)

@@ -11,14 +11,14 @@ from llp_core.encoding.hashing import combine
 from llp_core.encoding.spelling import respell
 from llp_core.errors import InputError
 from pipelines.config.load import suggest
-from pipelines.config.report import Report
-from pipelines.reports.keys import RowGroups, key_hashes, key_strings, shown
+from pipelines.config.report import PER_ROW, Report
+from pipelines.reports.keys import RowGroups, key_hashes, key_parts, key_strings, shown
 from pipelines.reports.sheet import Sheet, place_of
 from pipelines.reports.table import fill_down, per_line
 from pipelines.reports.totals import Legend, add_lines
 from pipelines.sources.cells import label_spelling, matches
 from pipelines.sources.source import PART_COLUMN, plain_name
-from pipelines.storage.spill import table_of
+from pipelines.storage.spill import matrix_of, table_of
 
 
 def is_wanted(sheet: Sheet, report: Report, key: str) -> np.ndarray:
@@ -79,7 +79,7 @@ def one_line_for_each_group(
     _check_unique(sheet, keys, key_hashes(parts + classes, ignore_case) if is_split else hashes, legend)
 
     figures = {name: sheet[name] for name in ("size", "low", "high", "hidden")}
-    first: np.ndarray | slice = slice(None)
+    first = np.arange(len(sheet))
     if classes:
         groups = Text.of(pa.array(key_hashes(parts, ignore_case))).codes
         first = np.unique(groups, return_index=True)[1]
@@ -87,20 +87,46 @@ def one_line_for_each_group(
     if legend.columns > 1 and report.unit == "count" and not (report.size or report.noise or report.rest):
         is_exact = figures["low"] == figures["high"]
         figures["size"] = np.where(is_exact, figures["low"], np.nan).sum(axis=1)
-    places = np.arange(len(sheet))[first]
     return table_of(
         hash=hashes[first],
-        key=key_strings([text.take(places) for text in parts[: len(keys)]]),
-        file=sheet.lines["file"].take(places),
+        key=key_strings([text.take(first) for text in parts[: len(keys)]]),
+        file=sheet.lines["file"].take(first),
         line=sheet["line"][first],
         rounding=sheet["rounding"][first],
-        terms=np.ones(len(places)),
+        terms=np.ones(len(first)),
         **figures,
     )
 
 
-def added_over_splits(lines: pa.Table, report: Report) -> pa.Table:
-    return add_lines(lines, Text.of(lines["hash"]).codes, report) if report.sum_over else lines
+def sizes_repeat(lines: pa.Table, keys: int, rows: RowGroups) -> bool:
+    """Whether a group's lines each give the whole group's size, as deaths by cause repeat the population."""
+    groups, sizes = Text.of(lines["hash"]).codes, lines["size"].to_numpy()
+    _, first, terms = np.unique(groups, return_index=True, return_counts=True)
+    is_split = (terms > 1) & (sizes[first] > 0)
+    if not is_split.any() or np.any(np.abs(sizes - sizes[first][groups]) > 0):
+        return False
+    held = rows.sizes(key_parts(lines["key"].take(first[is_split]), keys))
+    ratios = (held / sizes[first[is_split]])[held > 0]
+    # Equal parts of groups that differ in size would be a coincidence, unless the rows bear them out.
+    return bool(
+        len(ratios)
+        and np.median(ratios) < 1.25
+        and (np.median(ratios) > 0.8 or np.ptp(sizes[first[is_split]]) > 0)
+    )
+
+
+def added_over_splits(lines: pa.Table, report: Report, sizes_repeat: bool = False) -> pa.Table:
+    if not report.sum_over or len((groups := Text.of(lines["hash"])).values) == len(lines):
+        return lines
+    added = add_lines(lines, groups.codes, report)
+    if not sizes_repeat:
+        return added
+    columns = {name: added[name] for name in added.column_names} | {"hidden": matrix_of(added, "hidden")}
+    terms = added["terms"].to_numpy()
+    factor = terms if report.unit in PER_ROW else np.ones(len(terms))
+    ends = {end: matrix_of(added, end) * factor[:, None] for end in ("low", "high")}
+    scaled = {"size": added["size"].to_numpy() / terms, "rounding": added["rounding"].to_numpy() * factor}
+    return table_of(**(columns | ends | scaled))
 
 
 def _classes_as_columns(
@@ -167,6 +193,8 @@ def telling_columns(hashes: np.ndarray, others: dict[str, Text]) -> list[str]:
 
 
 def _check_unique(sheet: Sheet, keys: Sequence[str], hashes: np.ndarray, legend: Legend) -> None:
+    if np.all(np.diff(np.sort(hashes))):
+        return
     _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
     for position in np.flatnonzero(first[inverse] != np.arange(len(hashes)))[:1]:
         original, key = first[inverse[position]], legend.key

@@ -192,11 +192,11 @@ def _read_task(task: Task, source: Source, report: Report, columns: Sequence[str
     widths = written.per_misfit([len(cells) for cells in written.misfits.values()], written.width)
     has_figure = np.any([cells.has_figure for cells in described], axis=0)
     is_rounded = report.unit in PER_ROW or report.scale < 1
-    paths, numbers = task.locate(written.lines)
+    paths = Text.of(pa.array([piece.file.path for piece in task.pieces])).take(task.pieces_of(written.lines))
     return table_of(
         **{f"label {name}": strings for name, strings in labels.items()},
-        file=paths,
-        line=numbers,
+        file=pa.DictionaryArray.from_arrays(paths.codes, paths.values),
+        line=task.locate(written.lines)[1],
         size=sizes,
         rounding=np.full(len(table), is_rounded * min(cells.rounding for cells in figures) / report.scale),
         low=np.column_stack([cells.low for cells in figures]) / report.scale,

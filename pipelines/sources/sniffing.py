@@ -161,7 +161,7 @@ def _candidates(head: bytes, lines: Sequence[bytes], stated: str | None) -> list
     elif 2 * sum(b"::" in line for line in top) > len(top):
         delimiters.append("::")
     cuts: list[tuple[str, Gutters]] = [(delimiter, ()) for delimiter in delimiters]
-    if " " in delimiters and (gutters := find_gutters(lines)) is not None:
+    if " " in delimiters and b"  " in head and (gutters := find_gutters(lines)) is not None:
         cuts += [(ALIGNED, gutters), (ALIGNED, ())]
     return cuts
 
@@ -175,6 +175,7 @@ def _find_header(tops: list[Top], file: InputFile, source: Source) -> tuple[Top,
     best = (0, tops[0], tops[0].likely_header)
     for top, record in candidates:
         is_title = len(record.cells) < top.width / 2
+        is_title |= top.delimiter == ALIGNED and sum(map(bool, record.cells)) < 2
         found = 0 if is_title else len(wanted.intersection(map(simplify, record.cells)))
         best = max(best, (found, top, record), key=lambda candidate: candidate[0])
         if found == len(wanted):
@@ -210,7 +211,8 @@ def _fitted(header: Record, rows: list[list[str]]) -> tuple[str, ...]:
     firsts = [cells[0].strip() for cells in rows]
     if width == len(names) + 1 and len(set(firsts)) == len(firsts) > widths[len(names)]:
         # A header that lacks its last name looks the same, but does not come with R's quotes or numbering.
-        is_numbered = firsts == [str(number + 1) for number in range(len(firsts))] and len(firsts) > 1
+        numbers = [int(first) for first in firsts if first.isdecimal() and len(first) < 10]
+        is_numbered = len(numbers) == len(firsts) > 1 and numbers == sorted(numbers) and numbers[0] < 100
         if header.starts_quoted or (is_numbered and not re.search(r"(?i)(id|no|index|row)$", names[0])):
             return (ROW_NAMES, *names)
     return tuple(names)

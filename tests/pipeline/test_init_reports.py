@@ -61,6 +61,7 @@ LONG = {"count": "hits", "class_column": "choice", "classes": ["no", "yes"]}
             COUNTED | {"fill_down": ["region"]},
         ),
         (report_text(A05=-666666666), COUNTED | {"markers": {"-666666666": "unknown"}}),
+        (report_text(header="area,hits,n\n,550,2000", A01=""), COUNTED | {"markers": {"": "0"}}),
         (report_text(A01=10.37, A02=13.63), COUNTED | {"fractional": True}),
         (report_text(lambda hits: hits / 100, "area,percent,n"), {"proportion": "percent", "size": "n"}),
         (

@@ -55,6 +55,13 @@ EXPORTS = {
         "area,hits,n\n,560,2000\n" + each("{area},{hits},100"),
         {"totals_lines": 1},
     ),
+    "totals under a name": (report_text() + "Whole country,560,2000\n", {"totals_lines": 1}),
+    "totals under the first key": (report_text(header="area,hits,n\nA01,560,2000"), {"totals_lines": 1}),
+    "R's tibble": (
+        "# A tibble: 20 x 3\n   area   hits     n\n   <chr> <int> <int>\n"
+        + each(lambda area, hits: f"{int(area[1:]):2} {area}   {hits:5}   100"),
+        {"title_lines": 1, "note_lines": 1},
+    ),
     "notes padded by a spreadsheet": (
         "Visits,,\nExported:,2026-04-01,\n,,\n"
         + report_text()
@@ -189,6 +196,42 @@ def test_lines_split_by_a_column_that_the_rows_lack(tmp_path, whole):
     found = joined(tmp_path, "area,device,hits,n\n" + each(split), sum_over=["device"], noise={"gaussian": 3})
     assert (found.ranges, found.warnings) == (CLEAN, "")
     assert set(found.totals.variance) == {18}
+
+
+@pytest.mark.parametrize("unit", ["count", "percent"])
+def test_split_lines_may_each_repeat_the_size_of_their_group(tmp_path, unit):
+    lines = each(
+        lambda area, hits: f",{area},falls,{hits - 3},100\n,{area},fires,3,100\nTotal,{area},,{hits},100"
+    )
+    found = joined(tmp_path, f"notes,area,cause,hits,n\n{lines}", sum_over=["cause"], **{unit: "hits"})
+    assert (found.ranges, found.warnings, found.summary["totals_lines"]) == (CLEAN, "", 20)
+
+
+@pytest.mark.parametrize(
+    ("line", "rows", "settings", "is_theirs"),
+    [
+        (",1400,5000", 3000, {}, False),
+        (",560,2000", 1500, {}, False),
+        (",300,2000", 2000, {}, True),
+        (",560,", 60, {}, False),
+        (",28,", 60, {"percent": "hits", "size": None}, False),
+        (",10,", 60, {"percent": "hits", "size": None}, True),
+    ],
+)
+def test_the_rows_tell_whether_a_line_with_no_key_is_theirs(tmp_path, line, rows, settings, is_theirs):
+    found = joined(tmp_path, f"{report_text()}{line}\n", AREAS | {"": rows}, **settings)
+    assert ("" in found.ranges) == is_theirs
+
+
+def test_where_they_cannot_tell_it_warns(tmp_path):
+    found = joined(tmp_path, report_text() + ",1400,5000\n", AREAS | {"": 3000}, size=None)
+    assert "line 22 is taken as the line of the rows with its key, but could be a totals" in found.warnings
+
+
+def test_a_large_part_is_no_sum_just_because_noise_or_hiding_would_allow_it(tmp_path):
+    for small, settings in (("*", {}), ("2", {"noise": {"gaussian": 30}})):
+        text = "area,device,hits\n" + each(f"{{area}},phone,{{hits}}\n{{area}},tv,{small}\n{{area}},car,3")
+        assert not joined(tmp_path, text, size=None, sum_over=["device"], **settings).summary["totals_lines"]
 
 
 def test_split_lines_add_up_their_rates_and_hidden_cells(tmp_path):
