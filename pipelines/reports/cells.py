@@ -106,7 +106,10 @@ def parse_cells(
     single, has_sign = pc.if_else(pc.equal(relation, ""), values, bound), matches(values, "%$")
 
     def numbers(spelled: pa.Array) -> np.ndarray:
-        parsed, signed = parse_numbers(spelled, decimal, setting), matches(spelled, "%$")
+        signed = matches(spelled, "%$")
+        if matches(spelled, r"^-?\d+(\.\d+)?$" if decimal == "." else r"^-?\d+$").all():
+            spelled = spelled.cast(pa.float64())  # which spares the search for other ways to write a number
+        parsed = parse_numbers(spelled, decimal, setting)
         for cause, mask in parsed.unreadable.items():
             if cause == "is not a number":
                 cause += f". If it is a marker, give its meaning in {setting}.markers"

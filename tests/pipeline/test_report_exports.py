@@ -371,3 +371,18 @@ def test_rows_may_be_delimited_in_the_same_ways(tmp_path, text, settings):
         "a": ["x::y", ""],
         "b": [1, 2],
     }
+
+
+def test_each_file_of_a_report_has_its_own_notes_and_totals(tmp_path):
+    (tmp_path / "parts").mkdir()
+    header, *lines = report_text().splitlines()
+    for name, own in (("a.csv", lines[:10]), ("b.csv", lines[10:])):
+        (tmp_path / "parts" / name).write_text(
+            "\n".join([header, "Area,Yes,All", *own, ",280,1000", "Source: us"])
+        )
+    found = joined(tmp_path, None, name="parts")
+    assert (found.ranges, found.warnings) == (CLEAN, "")
+    assert [text.split("/")[-1][:13] for text in found.summary["examples"]["totals_lines"]] == [
+        "a.csv line 13",
+        "b.csv line 13",
+    ]
