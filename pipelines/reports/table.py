@@ -41,6 +41,10 @@ def find_notes(sheet: Sheet, keys: Sequence[str], rows: RowGroups) -> np.ndarray
     outside, fits = is_outside_of(sheet, sheet["has_figure"]), sheet["extra_cells"] == 0
     is_empty = bare & _all(sheet, keys, "^$") & np.where(outside, is_faulty | is_blank, fits & is_blank)
     doubtful = bare & outside
+    if (plain := is_empty & ~is_faulty).any():
+        # With a number in a column that is not in use, it may be the hidden line of rows that lack a key.
+        numbers = [matches(cells, r"^[\d.,]+$") for _, cells in sheet.filter(plain).cells()]
+        doubtful[plain], is_empty[plain] = True, ~np.any(numbers, axis=0)
     if (inside := bare & ~outside & ~(fits & is_blank & ~_all(sheet, keys, r"^[#=_*-]"))).any():
         doubtful[inside] = _is_furniture(sheet.filter(inside))
     doubtful &= ~is_empty

@@ -66,7 +66,12 @@ class TotalsLines:
         found = found | self._marked_elsewhere(_any(self._blank))
         found[of_parts] |= self._covered(of_parts, ~of_parts & ~found).lines > 0
         doubtful = (worded | keyless) & ~found
-        found[doubtful] = self._by_the_rows(doubtful, worded, ~doubtful & ~found)
+        held = np.zeros(len(found))
+        held[doubtful] = self.rows.sizes(keys_of(self.sheet, self.keys, doubtful))
+        if held.any():  # a name such as `Total Wine` is theirs, and so is any line with one key of its own
+            bare = [per_line(self.sheet.labels[name], f"{JUST_TOTAL}|^$") for name in self.keys]
+            doubtful &= (held == 0) | np.all(bare, axis=0)
+        found[doubtful] = self._by_the_rows(doubtful, worded, ~doubtful & ~found, held[doubtful])
         return found | self._unmarked_subtotals(~found & ~keyless)
 
     def doubts(self) -> list[str]:
@@ -195,15 +200,18 @@ class TotalsLines:
                     found |= says_so & (not np.any(says_so & ~self._open.any(axis=1))) & lacks_a_key
         return found
 
-    def _by_the_rows(self, doubtful: np.ndarray, worded: np.ndarray, data: np.ndarray) -> np.ndarray:
+    def _by_the_rows(
+        self, doubtful: np.ndarray, worded: np.ndarray, data: np.ndarray, held: np.ndarray
+    ) -> np.ndarray:
         """Some rows may lack a key, or be of a brand named Total. A far larger line is not theirs."""
-        held = self.rows.sizes(keys_of(self.sheet, self.keys, doubtful))
         covered, measure = self._covered(doubtful, data), self._measure[doubtful]
         whole = covered.size if self.report.size else covered.low[:, -1]
         is_outside = is_outside_of(self.sheet, data)[doubtful] & (covered.lines > 0)
         is_largest = is_outside & (measure >= covered.largest) & (measure > 0)
         is_totals = np.where(held == 0, worded[doubtful] | (is_outside & ~(measure < covered.largest)), False)
-        if not np.any(contested := is_outside & (held > 0) & (is_largest | np.isnan(measure))):
+        if not np.any(
+            contested := is_outside & (held > 0) & (covered.lines > 1) & (is_largest | np.isnan(measure))
+        ):
             return is_totals
         others = self._rows_of(data)
         theirs = whole * held / max(others, 1e-9)  # what a line of just those rows would have
@@ -220,6 +228,7 @@ class TotalsLines:
                     "but could be a totals line. The report's `size` would settle it."
                 )
         is_overall = self._is_overall(doubtful, data, covered, held / (held + others))
+        is_overall &= ~worded[doubtful]
         return is_totals | (contested & np.where(np.isnan(measure), is_overall, is_sum | is_nearer_sum))
 
     def _is_overall(
@@ -247,7 +256,10 @@ class TotalsLines:
         for pattern in np.unique(self._blank[partial], axis=0):
             lines = partial & (self._blank == pattern).all(axis=1)
             if self._prove_to_be_sums(lines, self._covered(lines, full)):
-                found |= lines
+                # Small counts may add up by chance, so rows that lack the same keys get the benefit of doubt.
+                held = self.rows.sizes(keys_of(self.sheet, self.keys, lines))
+                is_chance = held.any() and (len(held) < 5 or np.allclose(held, self.sheet["size"][lines]))
+                found |= lines & (not is_chance)
         return found
 
     def _prove_to_be_sums(self, lines: np.ndarray, covered: _Covered, is_named_so: bool = False) -> bool:

@@ -223,6 +223,14 @@ def test_the_rows_tell_whether_a_line_with_no_key_is_theirs(tmp_path, line, rows
     assert ("" in found.ranges) == is_theirs
 
 
+def test_names_that_begin_with_total_are_names_if_the_rows_have_them(tmp_path):
+    sizes = {"Total Wine/x": 900, "Total Wine/": 10, "all/x": 500, "b/x": 10, "b/y": 10, "-/": 700}
+    text = "region,area,hits,n\n" + "".join(
+        f"{key.replace('/', ',')},{n // 2},{n}\n" for key, n in sizes.items()
+    )
+    assert list(joined(tmp_path, text, sizes, ("region", "area")).ranges) == list(sizes)
+
+
 def test_where_they_cannot_tell_it_warns(tmp_path):
     found = joined(tmp_path, report_text() + ",1400,5000\n", AREAS | {"": 3000}, size=None)
     assert "line 22 is taken as the line of the rows with its key, but could be a totals" in found.warnings
