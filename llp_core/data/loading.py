@@ -48,6 +48,8 @@ def design_of(features: Features, space: FeatureSpace) -> Matrix:
     numbers = np.hstack([features.values, items], dtype=np.float64)
     if not space.slots:
         return numbers
+    if not numbers.shape[1]:
+        return one_hot(features.ids, space.slots).astype(np.float64, copy=False)
     return sparse.hstack([one_hot(features.ids, space.slots), sparse.csr_array(numbers)], format="csr")
 
 

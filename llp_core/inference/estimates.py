@@ -18,7 +18,6 @@ from llp_core.inference.uncertainty import Relation, uncertainty
 
 FRAGILE_GAP = 0.15
 """The distance from the neighbourhood estimate that matters, in logits at the overall rate."""
-_MANY_TOTALS, _TOLERANCES = 3000, (1e-3, 3e-2)
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,10 @@ def estimate_subgroups(
     if chunks is None:
         modelled, neighbourhood = subgroups.predicted, sizes * mean
     else:
-        modelled = _given_totals(chunks, posterior, posterior.observed, len(subgroups))
+        modelled = tilted_totals(chunks, posterior, posterior.observed, len(subgroups))
         bag_sizes = sums.sizes[:, None]
         alike = Observed.of(totals, bag_sizes * mean, bag_sizes[:, None] * constant.derivatives)
-        neighbourhood = _given_totals(_Alike(chunks, constant.logits), posterior, alike, len(subgroups))
+        neighbourhood = tilted_totals(_Alike(chunks, constant.logits), posterior, alike, len(subgroups))
 
     least, most, whole = subgroup_bounds(subgroups, totals, sums.sizes, posterior.layers)
     variance, correction, exposure = uncertainty(posterior, subgroups, relation)
@@ -88,15 +87,6 @@ def estimate_subgroups(
     rates = [unit * column for column in (rate, low, high, least, most, neighbourhood)]
     columns = subgroups.sizes, *rates, fragile, sensitivity / family.logit_change(unit)[1]
     return Estimates(*columns)
-
-
-def _given_totals(
-    chunks: Iterable[Chunk], posterior: Posterior, observed: Observed, subgroups: int
-) -> np.ndarray:
-    totals = posterior.fit.totals
-    shifts = observed.shifts[totals.grouping, None]
-    tolerance = _TOLERANCES[observed.values.size > _MANY_TOTALS]
-    return tilted_totals(chunks, totals.family, observed, shifts, subgroups, posterior.overlap, tolerance)
 
 
 @dataclass(frozen=True)

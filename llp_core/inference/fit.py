@@ -21,6 +21,7 @@ _WEAKEST_PENALTY = 0.01
 _INTERCEPT_DEVIATION = 10.0
 _MOST_EFFECTS, _LEAST_EFFECTS = 2000, 64
 _MOST_PRODUCTS = 5e9
+_MOST_ROW_EFFECTS, _LEAST_ROW_EFFECTS = 5e8, 128
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,17 @@ class Fit:
         sample: Matrix,
         unit: float = 1.0,
         held_out: np.ndarray | None = None,
+        rows: int = 0,
     ) -> Fit:
-        """A very wide model keeps the effects that move the logits most, in a `sample` of the design."""
+        """A very wide model keeps the effects that move the logits most, in a `sample` of so many `rows`."""
         weakest = _WEAKEST_PENALTY / totals.family.largest_prior_variance
         if penalty.strength < weakest:
             penalty = Penalty.of(weakest, len(penalty.ridge), penalty.ordered)
         # The log odds of two among many classes have twice the variance of one weight. A lone output gets
         # the same, which also allows for its penalty having been tuned on these very totals.
         root = penalty.root() * (np.sqrt(2) if totals.outputs == 1 else 1)
-        most = most_effects(len(totals), totals.outputs) - 1
+        affordable = max(int(_MOST_ROW_EFFECTS / (rows or sample.shape[0])), _LEAST_ROW_EFFECTS)
+        most = min(most_effects(len(totals), totals.outputs), affordable) - 1
         if root.shape[1] > most:
             influence = (sparse.csr_array(sample) @ root).power(2).sum(axis=0)
             root = root[:, np.sort(np.argsort(-influence, kind="stable")[:most])]

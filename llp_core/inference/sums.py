@@ -15,7 +15,7 @@ from scipy import sparse
 
 from llp_core.arrays import NUMPY, Matrix
 from llp_core.families import Family
-from llp_core.inference.blocks import per_output, positions, sum_blocks, times_blocks
+from llp_core.inference.blocks import fastest, per_output, positions, sum_blocks, times_blocks
 
 _LEAST_DERIVATIVE = 1e-12
 """Keeps two bags that share a row linked, however sure the model is of that row."""
@@ -68,7 +68,7 @@ class _GroupSums:
     """[groups, outputs]"""
     derivatives: np.ndarray
     """[groups, outputs, outputs]: the sum of D."""
-    response: sparse.csr_array
+    response: Matrix
     """[groups * outputs, effects * outputs]: the derivative of `predicted` in the effects of the features."""
     shared: sparse.csr_array
     """[groups * outputs, bags * outputs]: the sum of D over the rows that a group shares with a bag."""
@@ -87,10 +87,13 @@ class _GroupSums:
 
 @dataclass(frozen=True)
 class BagSums(_GroupSums):
+    rows: int
+    """How many were summed, whatever their weight."""
+
     @staticmethod
     def of(chunk: Chunk, design: Matrix, basis: sparse.csr_array) -> BagSums:
         """`basis` [width + 1, effects] is `Fit.basis`."""
-        return BagSums(*_sum_groups(chunk.membership, chunk, design, basis))
+        return BagSums(*_sum_groups(chunk.membership, chunk, design, basis), len(chunk.weights))
 
 
 @dataclass(frozen=True)
@@ -131,11 +134,14 @@ class SubgroupSums(_GroupSums):
 
 def _sum_groups(
     groups: sparse.sparray, chunk: Chunk, design: Matrix, basis: sparse.csr_array
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, sparse.csr_array, sparse.csr_array]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Matrix, sparse.csr_array]:
     outputs, groups = chunk.logits.shape[1], sparse.csr_array(groups)
     weighted, derivatives = times_blocks(groups, chunk.derivatives), sum_blocks(groups, chunk.derivatives)
+    used = np.flatnonzero(np.diff(basis.indptr)[:-1])
+    if len(used) < design.shape[1]:
+        design, basis = design[:, used], basis[np.r_[used, -1]]
     by_weight = weighted @ (design if outputs == 1 else per_output(design, outputs))
-    by_intercept = sparse.csr_array(derivatives.reshape(-1, outputs))
-    response = sparse.hstack([sparse.csr_array(by_weight), by_intercept], "csr") @ per_output(basis, outputs)
+    by_intercept, basis = sparse.csr_array(derivatives.reshape(-1, outputs)), per_output(basis, outputs)
+    response = fastest(fastest(by_weight) @ fastest(basis[:-outputs]) + by_intercept @ basis[-outputs:])
     shared = weighted @ per_output(chunk.membership.T, outputs)
     return groups @ chunk.weights, groups @ chunk.predicted, derivatives, response, shared

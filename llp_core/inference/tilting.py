@@ -11,44 +11,46 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import cg
 
-from llp_core.families import Family
 from llp_core.inference.blocks import block_diagonal, diagonals, inverses, plus_diagonal, sum_blocks
 from llp_core.inference.bounds import label_range
 from llp_core.inference.observed import Observed
+from llp_core.inference.posterior import Posterior
 from llp_core.inference.sums import Chunk
 
+MANY_ROWS = 500_000
+"""Past this many, a pass costs enough to stop early, and to leave the bags' overlaps as they were found."""
 _MOST_STEPS = 40
 _CG_STEPS = 100
+_WORST_MISS, _MEAN_MISS = 1e-3, 1e-2
+"""In logits, before the last step: of any bag or, where rows are many, of the average one."""
 
 
 def tilted_totals(
-    chunks: Iterable[Chunk],
-    family: Family,
-    observed: Observed,
-    shifts: np.ndarray,
-    subgroups: int,
-    overlap: bool,
-    tolerance: float,
+    chunks: Iterable[Chunk], posterior: Posterior, observed: Observed, subgroups: int
 ) -> np.ndarray:
-    """[subgroups, outputs].
-
-    Args:
-        chunks: All the rows. They are read several times.
-        shifts: [bags, 1]: the variance of each bag's shift. The larger, the more a noisy total is believed.
-        tolerance: The last step is the one that starts with every total met to about this, in logits.
-    """
+    """[subgroups, outputs]. `chunks` holds all the rows, and is read several times."""
+    totals, sums = posterior.fit.totals, posterior.sums
     # Half the miss, added to the curvature, keeps a step under 2 and leaves a short one as it is. A mean
     # that has no limit is linear in its logit, and takes the whole step.
-    damping = np.isfinite(label_range(family)[0]) / 2
-    tilts, noise, allowed = np.zeros_like(observed.values), None, None
-    for _ in range(_MOST_STEPS):
-        predicted, derivatives, shared = _bag_sums(chunks, tilts, overlap)
-        if noise is None:
-            variances = diagonals(derivatives)
-            noise, allowed = observed.noise / (1 + shifts * variances), tolerance * (variances + 1)
+    damping = np.isfinite(label_range(totals.family)[0]) / 2
+    tilts, is_large = np.zeros_like(observed.values), sums.rows > MANY_ROWS
+    for step in range(_MOST_STEPS):
+        predicted, derivatives, shared = _bag_sums(chunks, tilts, posterior.overlap and not is_large)
+        variances = diagonals(derivatives)
+        if not step:  # the more that bags shift, the more a noisy total is believed
+            noise, units = (
+                observed.noise / (1 + observed.shifts[totals.grouping, None] * variances),
+                variances + 1,
+            )
+        if posterior.overlap and is_large:
+            shared = _rescaled(sums.shared, variances.ravel())
         misses = observed.values - predicted - noise * tilts
         tilts = tilts + _solve(derivatives, shared, noise + damping * np.abs(misses), misses)
-        if (np.abs(misses) < allowed).all():
+        if (
+            np.abs(misses).sum() < _MEAN_MISS * units.sum()
+            if is_large
+            else (np.abs(misses) < _WORST_MISS * units).all()
+        ):
             break
     parts = (chunk.indicators(subgroups) @ _tilted(chunk, tilts).predicted for chunk in chunks)
     return sum(parts, np.zeros((subgroups, tilts.shape[1])))
@@ -59,17 +61,23 @@ def _tilted(chunk: Chunk, tilts: np.ndarray) -> Chunk:
 
 
 def _bag_sums(
-    chunks: Iterable[Chunk], tilts: np.ndarray, overlap: bool
+    chunks: Iterable[Chunk], tilts: np.ndarray, with_shared: bool
 ) -> tuple[np.ndarray, np.ndarray, sparse.csr_array | None]:
     predicted, derivatives, shared = np.zeros_like(tilts), np.zeros((*tilts.shape, tilts.shape[1])), None
     for chunk in chunks:
         tilted = _tilted(chunk, tilts)
         predicted += chunk.membership @ tilted.predicted
         derivatives += sum_blocks(chunk.membership, tilted.derivatives)
-        if overlap:
+        if with_shared:
             part = tilted.shared_with_bags(chunk.membership)
             shared = part if shared is None else shared + part
     return predicted, derivatives, shared
+
+
+def _rescaled(shared: sparse.csr_array, variances: np.ndarray) -> sparse.csr_array:
+    """An earlier curvature, raised wherever a bag's `variances` have grown, so that no step is too long."""
+    shared = shared * (variances.sum() / shared.trace())
+    return shared + sparse.diags_array(np.maximum(variances - shared.diagonal(), 0))
 
 
 def _solve(
@@ -79,5 +87,5 @@ def _solve(
     if shared is None:
         return np.einsum("gkl,gl->gk", alone, target)
     system = shared + sparse.diags_array(added.ravel())
-    step, _ = cg(system, target.ravel(), rtol=1e-4, maxiter=_CG_STEPS, M=block_diagonal(alone))
+    step, _ = cg(system, target.ravel(), rtol=1e-3, maxiter=_CG_STEPS, M=block_diagonal(alone))
     return step.reshape(target.shape)

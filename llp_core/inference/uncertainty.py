@@ -34,6 +34,8 @@ Relation = Literal["feature", "features", "other"]
 
 _ASSUMED_DEVIATION = {"feature": 0.0, "features": 0.2, "other": 0.5}
 """Of the subgroups' own effects, in logits, unless the totals clearly say otherwise."""
+_COMMON_SHIFT = 0.25
+"""Groups that a report leaves out are alike, as in being small, so they share this part of a shift."""
 _MOST_LAYERS = 8
 
 
@@ -67,7 +69,7 @@ def uncertainty(posterior: Posterior, subgroups: SubgroupSums, relation: Relatio
     # Where reports are weighed apart, each subgroup takes the one that tells most about it.
     best = options[:, 0].sum(axis=2).argmin(axis=0)
     variance, correction, exposure = options[best, :, np.arange(len(subgroups))].transpose(1, 0, 2)
-    return Uncertainty(variance + _unreported_variance(posterior, subgroups), correction, exposure)
+    return Uncertainty(variance + _unreported_variance(posterior, subgroups, variance), correction, exposure)
 
 
 def _effects(posterior: Posterior, subgroups: SubgroupSums, relation: Relation) -> _Effects:
@@ -147,7 +149,7 @@ def _given(errors: Errors, posterior: Posterior, subgroups: SubgroupSums, effect
         gain = with_totals @ errors.precision
         variance = own_variances[these] + row_products(shifted, shared) - row_products(gain, with_totals)
 
-        direct = subgroups.response[these].toarray()
+        direct = dense(subgroups.response[these])
         if effects.learns_own:
             direct = np.hstack([direct, np.sqrt(effects.own_variance) * own[these].toarray()])
         else:
@@ -170,9 +172,12 @@ def _diagonal_blocks(left: Matrix, right: Matrix, outputs: int) -> np.ndarray:
     return np.transpose([[row_products(one, other) for other in rights] for one in lefts], (2, 0, 1))
 
 
-def _unreported_variance(posterior: Posterior, subgroups: SubgroupSums) -> np.ndarray:
-    """Groups that a report leaves out have shifts too. They are taken to be the size of its smallest bag."""
-    outputs, totals = subgroups.outputs, posterior.fit.totals
+def _unreported_variance(posterior: Posterior, subgroups: SubgroupSums, otherwise: np.ndarray) -> np.ndarray:
+    """From the shifts of the groups that a report leaves out, taken to be the size of its smallest bag.
+
+    Other reports may count those rows. So the variance that a subgroup has `otherwise` caps their share.
+    """
+    outputs, totals, observed = subgroups.outputs, posterior.fit.totals, posterior.observed
     variance = np.zeros_like(subgroups.predicted)
     for bags in posterior.layers:
         number = totals.grouping[bags[0]]
@@ -180,9 +185,13 @@ def _unreported_variance(posterior: Posterior, subgroups: SubgroupSums) -> np.nd
             continue  # bags that overlap do not divide the rows into groups
         reported = np.bincount(bags, minlength=len(totals)).astype(float)[:, None]
         inside = (subgroups.shared @ per_output(reported, outputs)).toarray().reshape(-1, outputs, outputs)
-        rows = subgroups.sizes - (subgroups.members @ reported)[:, 0]
-        groups = np.maximum(rows / max(totals.sizes[bags].min(), 1), 1)[:, None]
-        variance += (
-            posterior.observed.shifts[number] * ((subgroups.derivatives - inside) ** 2).sum(axis=2) / groups
+        outside, rows = (
+            subgroups.derivatives - inside,
+            subgroups.sizes[:, None] - subgroups.members @ reported,
         )
+        shift = observed.shifts[number] / np.maximum(rows / max(totals.sizes[bags].min(), 1), 1)
+        if subgroups.shared.nnz:
+            shift += _COMMON_SHIFT * observed.evident_shifts[number]
+        uncounted = np.minimum(otherwise / np.maximum(diagonals(outside), 1e-12), 1)
+        variance += shift * uncounted * (outside**2).sum(axis=2)
     return variance

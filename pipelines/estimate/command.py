@@ -81,12 +81,21 @@ def estimate(
             job = with_shuffle(gathering.Rereading(config, folder, scratch, Extras(), by=by), inputs)
             _, blocks, _, members = read_rows(phases, job, inputs)
             overlap = prepared.summary["overlap"]
-            sums = phases.merge_each(blocks, gathering.gather_own_rows, job, members, overlap, shared)
+            sums = phases.merge_each(
+                phases.once(gathering.batches, blocks),
+                gathering.gather_own_rows,
+                job,
+                members,
+                overlap,
+                shared,
+            )
             return phases.once(answer_for_own_rows, sums, question).only
         source = gathering.with_columns(rows_source("data", data, request, scratch.path("data")), by)
         tasks = plan_reading(phases, inputs.rows, source)
         sums = phases.merge_each(tasks, gathering.gather_other_rows, source, shared)
-        bags = phases.merge_each(prepared.shards(ROWS), gathering.gather_stored_bags, shared)
+        bags = phases.merge_each(
+            gathering.batches(prepared.shards(ROWS)), gathering.gather_stored_bags, shared
+        )
         return phases.once(answer_for_other_rows, sums, bags, data.max_malformed, question).only
 
     files.delete_folder(work)  # which also stops an earlier job that would write to `out`

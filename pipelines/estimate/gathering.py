@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import reduce
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ from llp_core.inference.fit import Fit
 from llp_core.inference.sums import BagSums, Chunk, SubgroupSums
 from pipelines import progress
 from pipelines.config import limits
+from pipelines.execution.phases import merge
 from pipelines.execution.reading import Receipt, receipt_for
 from pipelines.execution.scratch import Scratch
 from pipelines.prepare.encode import bags_of_rows
@@ -30,6 +32,9 @@ from pipelines.scoring.inference import stored_bag_sums
 from pipelines.sources.blocks import NO_SIDE_LINE, read_block
 from pipelines.sources.source import Source, Task
 from pipelines.storage import spill
+
+Block = TypeVar("Block")
+_LEAST_TASKS, _MOST_BLOCKS_IN_A_TASK = 8, 8
 
 
 @dataclass(frozen=True)
@@ -89,23 +94,37 @@ def with_columns(source: Source, by: Sequence[str]) -> Source:
     return replace(source, request=request)
 
 
+def batches(blocks: Sequence[Block]) -> list[Sequence[Block]]:
+    """A block's sums are nearly as large as all rows', so a task adds up several blocks before it writes."""
+    size = min(-(-len(blocks) // _LEAST_TASKS), _MOST_BLOCKS_IN_A_TASK)
+    return [blocks[first : first + size] for first in range(0, len(blocks), size)]
+
+
 def gather_own_rows(
-    block: PlacedBlock, job: Rereading, members: Sequence[spill.Spill], overlap: int, gathering: Gathering
+    blocks: Sequence[PlacedBlock], *arguments: Any
 ) -> list[tuple[Subgroups, BagSums, list[str]]]:
+    merged = reduce(merge, (_gather_block(block, *arguments) for block in blocks))
+    return [merged] if merged else []
+
+
+def _gather_block(
+    block: PlacedBlock, job: Rereading, members: Sequence[spill.Spill], overlap: int, gathering: Gathering
+) -> tuple[Subgroups, BagSums, list[str]] | None:
     """Also the path from which `KeptRows` reads this block."""
     rows, fit = load_rows(block, job), gathering.fit
     for meter in ("counting", "encoding"):
         progress.advance(meter, rows.columns.rows)
-    kept = np.flatnonzero(rows.labels != NO_SIDE_LINE)
-    bags = bags_of_rows(block, rows, job, members, overlap)[kept]
-    if not (summed := _sum_up(rows.columns.take(kept), bags, gathering)):
-        return []
+    columns, bags = rows.columns, bags_of_rows(block, rows, job, members, overlap)
+    if len(kept := np.flatnonzero(rows.labels != NO_SIDE_LINE)) < columns.rows:
+        columns, bags = columns.take(kept), bags[kept]
+    if not (summed := _sum_up(columns, bags, gathering)):
+        return None
     subgroups, chunk, design, bags = summed
     keys = pa.DictionaryArray.from_arrays(chunk.subgroups, subgroups.keys)
     logits, weights = chunk.logits.astype(np.float32), chunk.weights.astype(np.float32)
     path = job.scratch.path("kept", str(block.index))
     spill.write_table(path, spill.table_of(keys=keys, logits=logits, bags=bags, weights=weights))
-    return [(subgroups, BagSums.of(chunk, design, fit.basis), [path])]
+    return subgroups, BagSums.of(chunk, design, fit.basis), [path]
 
 
 def gather_other_rows(
@@ -116,8 +135,9 @@ def gather_other_rows(
     return [(summed.subgroups if summed else None, [receipt_for(block, task, source)])]
 
 
-def gather_stored_bags(shard: Shard, gathering: Gathering) -> list[BagSums]:
-    return stored_bag_sums(shard, gathering.run, gathering.scorer, gathering.fit)
+def gather_stored_bags(shards: Sequence[Shard], gathering: Gathering) -> list[BagSums]:
+    known = gathering.run, gathering.scorer, gathering.fit
+    return [reduce(merge, (sums for shard in shards for sums in stored_bag_sums(shard, *known)))]
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ def fit_of(prepared: Prepared, scorer: Scorer) -> Fit:
     sample = design_of(first.features.take(slice(_SAMPLE_ROWS)), scorer.space)
     penalty = _penalty(scorer, training["penalty"], training.get("column_penalties", []))
     totals, held_out = totals_of(prepared.bag_table), np.asarray(prepared.bag_table["held_out"])
-    return Fit.of(scorer.network, penalty, totals, sample, training.get("unit", 1.0), held_out)
+    rows = sum(shard.rows for shard in prepared.shards(ROWS))
+    return Fit.of(scorer.network, penalty, totals, sample, training.get("unit", 1.0), held_out, rows)
 
 
 def stored_bag_sums(shard: Shard, folder: str, scorer: Scorer, fit: Fit) -> list[BagSums]:

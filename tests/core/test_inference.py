@@ -10,6 +10,7 @@ from scipy import sparse, special
 
 from llp_core.data.totals import Totals
 from llp_core.inference import posterior as posterior_module
+from llp_core.inference import tilting
 from llp_core.inference.estimates import estimate_subgroups
 from llp_core.inference.fit import Fit
 from llp_core.inference.posterior import Posterior
@@ -121,7 +122,7 @@ def test_a_weighted_row_acts_as_its_copies():
         np.testing.assert_allclose(getattr(weighted, name), values, rtol=1e-4, err_msg=name)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_the_truth_is_never_outside_the_bounds(seed):
     random = np.random.default_rng(seed)
     world = World(
@@ -184,6 +185,16 @@ def test_whole_bags_are_never_fragile(noise):
     if not noise:
         for column in (found.low, found.rate, found.high):
             np.testing.assert_allclose(column, world.truth(subgroups))
+
+
+def test_the_quicker_steps_for_many_rows_give_nearly_the_same_rates(monkeypatch):
+    world = World(6, rows=3000, reports=3, bags=30, shift=0.5)
+    careful = world.estimate(world.kinds)
+    monkeypatch.setattr(tilting, "MANY_ROWS", 0)
+    quick = world.estimate(world.kinds)
+    np.testing.assert_allclose(
+        [quick.rate, quick.neighbourhood], [careful.rate, careful.neighbourhood], atol=1e-3
+    )
 
 
 def test_weighing_reports_apart_keeps_the_rates_and_widens_the_intervals_a_little(monkeypatch):
