@@ -33,32 +33,29 @@ def read(task: Task, source: Source) -> RawTable:
     def fault(lines: np.ndarray, column: str, cause: str) -> None:
         faults.append(Fault(lines, pc.utf8_trim_whitespace(text.take(lines)), column, cause))
 
-    def parse(lines: np.ndarray) -> None:
-        """Halving finds the lines that Arrow refuses."""
-        try:
-            tables.append(_parse(text.take(lines), paths, layout.decimal or ".", task.pieces[0].file.path))
-            parsed.append(lines)
-        except pa.ArrowInvalid as error:
-            if len(lines) > 1:
-                for half in np.array_split(lines, 2):
-                    parse(half)
-                return
-            cause = str(error).removeprefix("JSON parse error: ").split(" in row ")[0].rstrip(".")
-            fault(lines, "", f"is no JSON record like the others: {cause}")
-            if len(faults) > _MOST_FAULTS:
-                names, numbers = task.locate(faults[0].lines[:1])
-                raise InputError(
-                    f"{names[0]} line {numbers[0]} {faults[0].cause}. Over {_MOST_FAULTS:,} lines near it "
-                    "cannot be read either."
-                ) from None
-
     is_object = np.asarray(pc.starts_with(pc.ascii_ltrim_whitespace(text), "{"))
     others = np.flatnonzero(~is_object)
     if len(others := others[matches(text.take(others), r"\S")]):
         fault(others, "", "is no JSON object")
     objects = np.flatnonzero(is_object)
-    for lines in np.array_split(objects, len(objects) // _PARSED_LINES + 1):
-        parse(lines)
+    pending = np.array_split(objects, len(objects) // _PARSED_LINES + 1)[::-1]
+    while pending:
+        lines = pending.pop()
+        try:
+            tables.append(_parse(text.take(lines), paths, layout.decimal or ".", task.pieces[0].file.path))
+            parsed.append(lines)
+        except pa.ArrowInvalid as error:
+            if len(lines) > 1:  # halving finds the lines that Arrow refuses
+                pending += np.array_split(lines, 2)[::-1]
+                continue
+            cause = str(error).removeprefix("JSON parse error: ").split(" in row ")[0].rstrip(".")
+            fault(lines, "", f"is no JSON record like the others: {cause}")
+        if len(faults) > _MOST_FAULTS:
+            names, numbers = task.locate(faults[0].lines[:1])
+            raise InputError(
+                f"{names[0]} line {numbers[0]} {faults[0].cause}. Over {_MOST_FAULTS:,} lines near it "
+                "cannot be read either."
+            )
     empty = pa.schema(dict.fromkeys(paths, pa.string())).empty_table()
     table, lines = pa.concat_tables([empty, *tables]), np.concatenate([objects[:0], *parsed])
 
