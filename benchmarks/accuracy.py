@@ -23,8 +23,8 @@ from benchmarks.accuracy_data import DATA_SETS, SCHEMES, DataSet, load
 from llp_core.arrays import Matrix
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
-from llp_core.estimators.classifier import solve_for_weights
 from llp_core.estimators.columns import Columns
+from llp_core.estimators.proxies import solve_for_weights
 from llp_core.models.network import Network
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty

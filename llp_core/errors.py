@@ -1,4 +1,4 @@
-"""Errors that are reported with a message and no traceback."""
+"""Errors that are reported with a message and no traceback, and the estimators' warning."""
 
 
 class InputError(ValueError):
@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class SolverError(RuntimeError):
     """An optimiser ended without a usable answer."""
+
+
+class BagWarning(UserWarning):
+    """The totals tell little, give rows' labels away, or may not be of these rows."""

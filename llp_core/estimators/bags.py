@@ -1,36 +1,99 @@
-"""From the bags and counts that a user passes to a checked membership matrix and its totals."""
+"""From bags, and what a user gives for each of them, to the lines of one or more reports."""
 
 from __future__ import annotations
 
-import hashlib
-import warnings
 from collections.abc import Mapping
-from itertools import combinations
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from llp_core.data.plausibility import Sums, find_contradiction, find_impossible
-from llp_core.data.totals import Totals, positive_range
 from llp_core.errors import InputError
+from llp_core.estimators.frames import in_row_order
 
-_ROUNDING = 1e-6
-_PROBLEMS = {
-    "negative": "that is below 0",
-    "above size": "that is more than the rows",
-    "classes short": "they do not add up to its size",
-    "classes over": "they do not add up to its size",
-}
-_CURES = {
-    "sentinel": "If it stands for no figure, give 0 in `counts` and the bag's size in `upper`.",
-    "amount": "If a row can count several times, or these are sums of a number, they are amounts.",
-    "scale": "If the publisher multiplies its counts, divide them by that factor.",
-    "missing class": "Give counts, not proportions, of every class.",
-    "shared rows": "Each row must be in just one class.",
-    "noise": "If the counts are noisy, `noise` or `laplace` must give the size of that noise.",
-}
+
+@dataclass(frozen=True)
+class Lines:
+    """An entry for each bag, as it was published."""
+
+    membership: sparse.csr_array
+    ids: pd.Index
+    low: np.ndarray
+    """[bags, columns], as is `high`."""
+    high: np.ndarray
+    is_mean: np.ndarray
+    """Whether the figures and their noise are of a mean, and not of a total."""
+    noise: np.ndarray
+    laplace: np.ndarray
+    sizes: np.ndarray
+    """NaN where none is stated."""
+    grouping: np.ndarray
+    distribution: np.ndarray
+    classes: np.ndarray
+    has_every_line: bool = False
+    """Whether some report states no sizes, and has no line but those of these rows."""
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The arguments of `fit` that have an entry for each bag."""
+
+    name: str
+    """Of the argument that gave the `values`."""
+    values: Any
+    is_mean: bool = False
+    upper: Any = None
+    noise: Any = 0.0
+    laplace: Any = 0.0
+    sizes: Any = None
+    groupings: Any = None
+    distributions: Any = None
+
+    def lines(self, membership: sparse.csr_array, ids: pd.Index, table: Any, is_amount: bool) -> Lines:
+        def read(name: str, values: Any, open_end: float = np.nan) -> np.ndarray:
+            values = np.full(len(ids), values) if np.isscalar(values) else values
+            return _numbers(name, _once_for_each_bag(name, values, membership, table), ids, open_end)
+
+        def read_scale(name: str, values: Any) -> np.ndarray:
+            scale = read(name, values).ravel()
+            if len(scale) != len(ids) or (scale < 0).any():
+                raise InputError(f"{name} must be 0 or more: one number, or one for each bag.")
+            return scale
+
+        if isinstance(self.values, str):
+            raise InputError(f"{self.name} is {self.values!r}. Give the figures themselves, not a name.")
+        is_open = is_amount and self.upper is not None
+        low = read(self.name, self.values, -np.inf if is_open else np.nan)
+        high = low if self.upper is None else read("upper", self.upper, np.inf)
+        if low.ndim not in (1, 2) or high.shape != low.shape:
+            raise InputError(
+                f"{self.name} has shape {low.shape} and upper {high.shape}. "
+                "Give both as [bags] or as [bags, classes]."
+            )
+        low, high = low.reshape(len(ids), -1), high.reshape(len(ids), -1)
+        classes = np.arange(max(2, low.shape[1]))
+        if isinstance(self.values, pd.DataFrame) and low.shape[1] > 1:
+            classes = self.values.columns.to_numpy()
+        sizes = np.full(len(ids), np.nan) if self.sizes is None else read_scale("sizes", self.sizes)
+        if (empty := (sizes == 0) & (membership.sum(axis=1) > 0)).any():
+            raise InputError(f"Bag {ids[empty].tolist()[0]!r} has rows, but its stated size is 0.")
+        grouping = _codes("groupings", self.groupings, ids)
+        return Lines(
+            membership,
+            ids,
+            low,
+            high,
+            np.full(len(ids), self.is_mean),
+            read_scale("noise", self.noise),
+            read_scale("laplace", self.laplace),
+            sizes,
+            grouping,
+            grouping if self.distributions is None else _codes("distributions", self.distributions, ids),
+            classes,
+            self.sizes is None and np.iterable(self.values) and len(self.values) == len(ids),
+        )
 
 
 def read_membership(bags: Any, rows: int) -> tuple[sparse.csr_array, pd.Index]:
@@ -40,99 +103,53 @@ def read_membership(bags: Any, rows: int) -> tuple[sparse.csr_array, pd.Index]:
         membership.sum_duplicates()
         membership.eliminate_zeros()
         if membership.shape[1] != rows:
-            raise InputError(f"bags has shape {bags.shape}, but X has {rows} rows. Give it as [bags, rows].")
+            raise InputError(
+                f"bags has shape {bags.shape}, but X has {rows} rows. Give it as [bags, rows]. "
+                "A splitter cannot slice a matrix of bags: there, give key columns and `reports`."
+            )
         if (other := membership.data[membership.data != 1]).size:
             raise InputError(f"bags holds {other[0]:g}. Put 1 where a row is in a bag, and 0 elsewhere.")
         ids = pd.RangeIndex(membership.shape[0])
     else:
-        if np.shape(bags) != (rows,):
+        if np.shape(bags)[: 1 if isinstance(bags, pd.DataFrame) else None] != (rows,):
             raise InputError(
                 f"bags has shape {np.shape(bags)}, but X has {rows} rows. "
-                "Give one bag id for each row, or a scipy.sparse matrix of bags by rows."
+                "Give one bag id for each row, key columns, or a scipy.sparse matrix of bags by rows."
             )
-        codes, ids = pd.factorize(pd.Series(bags), sort=True)
+        codes, ids = _factorize(bags)
         members = np.flatnonzero(codes >= 0)
         membership = sparse.csr_array((np.ones(len(members)), (codes[members], members)), (len(ids), rows))
     if not membership.nnz:
         raise InputError("bags puts no row in any bag.")
-    return membership, pd.Index(ids)
+    return membership, ids
 
 
-def read_totals(
-    sizes: np.ndarray,
-    ids: pd.Index,
-    counts: Any,
-    upper: Any,
-    noise: Any,
-    laplace: Any,
-    groupings: Any,
-    distributions: Any,
-) -> tuple[Totals, np.ndarray]:
-    """The totals, and the names of the classes."""
-    low = _numbers("counts", counts, ids)
-    high = low if upper is None else _numbers("upper", upper, ids)
-    if low.ndim not in (1, 2) or high.shape != low.shape:
+def _factorize(bags: Any) -> tuple[np.ndarray, pd.Index]:
+    if isinstance(bags, pd.DataFrame) and bags.shape[1] > 1:
+        groups = bags.reset_index(drop=True).groupby(list(bags), observed=True)
+        return groups.ngroup().fillna(-1).to_numpy(int), groups.size().index
+    codes, ids = pd.factorize(
+        bags.iloc[:, 0] if isinstance(bags, pd.DataFrame) else pd.Series(bags), sort=True
+    )
+    return codes, pd.Index(ids)
+
+
+def _once_for_each_bag(name: str, values: Any, membership: sparse.csr_array, table: Any) -> Any:
+    """Figures that are repeated on each of their bag's rows, as `groupby(...).transform` gives them."""
+    bags, rows = membership.shape
+    if isinstance(values, Mapping) or np.shape(values)[:1] != (rows,) or bags >= rows:
+        return values
+    by_row = np.asarray(in_row_order(values, table, name))
+    sizes = np.diff(membership.indptr)
+    firsts = by_row[membership.indices[np.minimum(membership.indptr[:-1], membership.nnz - 1)]]
+    if sizes.all() and np.array_equal(by_row[membership.indices], np.repeat(firsts, sizes, axis=0)):
+        return firsts
+    if name == "y":
         raise InputError(
-            f"counts has shape {low.shape} and upper {high.shape}. Give both as [bags] or as [bags, classes]."
+            "y has a value for each row and differs within a bag, so it is no bag's total. "
+            "Give the totals as the third argument, and any row labels to train on as `labels`."
         )
-    low, high = low.reshape(len(ids), -1), high.reshape(len(ids), -1)
-    deviation, scale = _scale("noise", noise, ids), _scale("laplace", laplace, ids)
-    exact = deviation + scale == 0
-    slack = _ROUNDING * (1 + sizes)
-
-    def described(bag: int, cause: str) -> str:
-        shown = ", ".join(f"{count:.10g}" for count in low[bag])
-        return f"Bag {ids.tolist()[bag]!r} has {sizes[bag]:.10g} rows and counts {shown}: {cause}"
-
-    def refuse(faulty: Any, cause: str) -> None:
-        if faulty.any():
-            raise InputError(described(int(np.argmax(faulty)), cause))
-
-    refuse((low > high).any(axis=1), "that is above its `upper`.")
-    if found := find_impossible(low, high, sizes, deviation**2, scale, slack):
-        beyond = "" if exact[found.bag] else ", by more than the stated noise explains"
-        cause = " ".join([f"{_PROBLEMS[found.problem]}{beyond}.", *(_CURES[cause] for cause in found.causes)])
-        if found.bag < 0:
-            raise InputError(
-                f"The bags have {sizes.sum():.10g} rows and counts of {found.value:,.0f} in all: {cause}"
-            )
-        if found.is_certain:
-            raise InputError(described(found.bag, cause))
-        warnings.warn(described(found.bag, cause), stacklevel=3)
-    if low.shape[1] == 1 and upper is None and exact.all() and high.max() <= 1 < sizes.min():
-        refuse((low % 1 > 0)[:, 0], "these look like proportions. Multiply each by its bag's size.")
-
-    classes = np.arange(max(2, low.shape[1]))
-    if isinstance(counts, pd.DataFrame) and low.shape[1] > 1:
-        classes = counts.columns.to_numpy()
-    if low.shape[1] == 2:
-        low, high = positive_range(sizes[:, None], low, high)
-    ranged = low < high
-    low, high = (np.where(ranged, np.clip(end, 0, sizes[:, None]), end) for end in (low, high))
-    grouping = _codes("groupings", groupings, ids)
-    distribution = grouping if distributions is None else _codes("distributions", distributions, ids)
-    return Totals(sizes, low, high, deviation**2, scale, grouping, distribution), classes
-
-
-def check_agreement(membership: sparse.csr_array, totals: Totals) -> None:
-    """Groupings whose bags hold the same rows, each as often, must have the same grand total."""
-    groupings = [totals.grouping == grouping for grouping in np.unique(totals.grouping)]
-    by_rows: dict[bytes, list[tuple[int, Sums]]] = {}
-    for number, bags in enumerate(groupings if len(groupings) > 1 else ()):
-        low, high = (end[bags].sum(axis=0, keepdims=True) for end in (totals.low, totals.high))
-        sums = Sums(low, high, totals.noise[bags].sum(keepdims=True), totals.laplace[bags].max(keepdims=True))
-        by_rows.setdefault(hashlib.sha256((bags @ membership).tobytes()).digest(), []).append((number, sums))
-    for alike in by_rows.values():
-        for (first, ours), (second, theirs) in combinations(alike, 2):
-            if found := find_contradiction(ours, theirs):
-                message = (
-                    f"The groupings numbered {first} and {second}, in sorted order from 0, hold the same "
-                    f"rows, but their counts add up to {ours.shown(0, found.output)} and to "
-                    f"{theirs.shown(0, found.output)}. Do they count the same thing, over the same period?"
-                )
-                if found.is_gross:
-                    raise InputError(message)
-                warnings.warn(message, stacklevel=3)
+    return values
 
 
 def _by_bag(name: str, values: Any, ids: pd.Index) -> np.ndarray:
@@ -143,6 +160,8 @@ def _by_bag(name: str, values: Any, ids: pd.Index) -> np.ndarray:
             raise InputError(
                 f"{name} lists bag {values.index[values.index.duplicated()].tolist()[0]!r} twice."
             )
+        if ids.nlevels > 1 and set(values.index.names) == set(ids.names):
+            values = values.reorder_levels(ids.names)
         positions = values.index.get_indexer(ids)
         if (positions < 0).any():
             raise InputError(
@@ -153,30 +172,25 @@ def _by_bag(name: str, values: Any, ids: pd.Index) -> np.ndarray:
     array = np.asarray(values)
     if array.shape[:1] != (len(ids),):
         raise InputError(
-            f"{name} has shape {array.shape}, but there are {len(ids)} bags. Give one entry each."
+            f"{name} has shape {array.shape}, but there are {len(ids)} bags. Give one entry each or, "
+            "where X is only some of the rows, as in cross-validation, a pandas Series indexed by bag id."
         )
     return array
 
 
-def _numbers(name: str, values: Any, ids: pd.Index) -> np.ndarray:
+def _numbers(name: str, values: Any, ids: pd.Index, open_end: float) -> np.ndarray:
+    """They must be finite, or else be `open_end`."""
     array = _by_bag(name, values, ids)
     try:
         array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} holds something that is no number: {error}") from error
-    if (unknown := ~np.isfinite(array).reshape(len(ids), -1).all(axis=1)).any():
+    if (unknown := ~(np.isfinite(array) | (array == open_end)).reshape(len(ids), -1).all(axis=1)).any():
         raise InputError(
             f"{name} is not finite for bag {ids[unknown].tolist()[0]!r}. "
-            "For a hidden count, give the least that it can be in `counts` and the most in `upper`."
+            "For a hidden figure, give the least that it can be, and the most in `upper`."
         )
     return array
-
-
-def _scale(name: str, values: Any, ids: pd.Index) -> np.ndarray:
-    scale = _numbers(name, np.full(len(ids), values) if np.isscalar(values) else values, ids).ravel()
-    if len(scale) != len(ids) or (scale < 0).any():
-        raise InputError(f"{name} must be 0 or more: one number, or one for each bag.")
-    return scale
 
 
 def _codes(name: str, values: Any, ids: pd.Index) -> np.ndarray:

@@ -2,108 +2,117 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from llp_core.arrays import Matrix, scale_columns
+from llp_core.arrays import NUMPY, Matrix
 from llp_core.data.problem import Problem
-from llp_core.errors import InputError
-from llp_core.estimators.bags import check_agreement, read_membership, read_totals
+from llp_core.errors import BagWarning, InputError
+from llp_core.estimators.arguments import Arguments
 from llp_core.estimators.columns import Columns, Numeric
-from llp_core.estimators.frames import as_table, in_row_order, read_weights
-from llp_core.families.classes import probabilities
+from llp_core.estimators.frames import as_table
+from llp_core.families import LOGIT, family_of
+from llp_core.selection.errors import BagError
+
+ROUTED = dict.fromkeys(
+    ("bags", "reports", "upper", "noise", "laplace", "sizes", "groupings", "distributions", "sample_weight"),
+    True,
+) | {"labels": True}
+"""No argument about the totals can be done without, so each is asked for with no `set_fit_request`."""
 
 
-class BagClassifier(BaseEstimator, ABC):
-    """A classifier of rows that is fitted to the label counts of bags.
-
-    A subclass learns from a checked `Problem` in `_fit`, and scores encoded rows in `_logits`.
-    """
+class BagEstimator(BaseEstimator, ABC):
+    """A model of rows that is fitted to the totals of bags."""
 
     numeric: Numeric = "scaled"
     """How numeric columns are encoded. A subclass may take it as a parameter."""
-
     _takes_weights = False
     """Whether `_fit` heeds `Problem.weights`."""
+    classes_: np.ndarray
+
+    @property
+    def _link_name(self) -> str:
+        return LOGIT
 
     @abstractmethod
     def _fit(self, problem: Problem) -> None: ...
 
     @abstractmethod
     def _logits(self, design: Matrix) -> np.ndarray:
-        """[rows, outputs]: one output for two classes, else one for each class."""
+        """[rows, outputs]: one output for two classes or an amount, else one for each class."""
 
-    def fit(
-        self,
-        X: Any,
-        bags: Any,
-        counts: Any,
-        *,
-        upper: Any = None,
-        noise: Any = 0.0,
-        laplace: Any = 0.0,
-        groupings: Any = None,
-        distributions: Any = None,
-        sample_weight: Any = None,
-    ) -> Self:
-        """Learn from the rows `X` (a data frame, an array or a sparse matrix) and their bags' counts.
+    def _select_features(self, table: Any) -> Any:
+        return table
 
-        Whatever is given per bag is a mapping or a pandas object indexed by bag id, or an array in the order
-        of the sorted ids.
-
-        Args:
-            bags: A bag id for each row (missing: in no bag), or a sparse 0/1 matrix of bags by rows.
-            counts: The positives in each bag, or a column of counts for each class.
-            upper: Where it is above `counts`, the count is only known to lie between the two.
-            noise: Standard deviation of Gaussian noise on the counts: one number, or one per bag.
-            laplace: Scale of Laplace noise on the counts, likewise.
-            groupings: The report that each bag comes from.
-            distributions: Each bag's distribution, for generalized bags. Unset: its grouping.
-            sample_weight: How many like rows each row stands for. It may be fractional, or 0.
-        """
+    def _fit_to(self, X: Any, y: Any, arguments: Arguments) -> Self:
         table = as_table(X)
-        validate_data(self, table, skip_check_array=True)
-        membership, ids = read_membership(in_row_order(bags, X, "bags"), table.shape[0])
-        weights = read_weights(sample_weight, table)
-        if weights is not None:
-            if not self._takes_weights:
-                raise InputError(
-                    f"{type(self).__name__} cannot take sample_weight. Repeat the rows, or use LLPClassifier."
-                )
-            membership = scale_columns(membership, np.sign(weights))
-            membership.eliminate_zeros()
-        sizes = np.diff(membership.indptr) if weights is None else membership @ weights
-        totals, self.classes_ = read_totals(
-            sizes, ids, counts, upper, noise, laplace, groupings, distributions
+        arguments = arguments.with_y(y, table)
+        if arguments.sample_weight is not None and not self._takes_weights:
+            raise InputError(
+                f"{type(self).__name__} cannot take sample_weight. Repeat the rows, or use LLPClassifier."
+            )
+        known = arguments.read(table, self._link_name)
+        if arguments.y_is == "labels":
+            message = (
+                "No totals were given, so y is taken as the rows' labels. If it is, pass it as `labels`."
+            )
+            warnings.warn(message, BagWarning, stacklevel=3)
+        features = self._select_features(arguments.features_of(table))
+        validate_data(self, features, skip_check_array=True)
+        if known.classes is not None:
+            self.classes_ = known.classes
+        self.columns_ = columns = Columns.fit(features, self.numeric, known.weights)
+        self._fit_arguments, self._bags_seen, self._training_rate = (
+            arguments.for_later(table),
+            known.seen,
+            known.totals.rate,
         )
-        check_agreement(membership, totals)
-        self.columns_ = Columns.fit(table, self.numeric, weights)
-        design = self.columns_.transform(table)
-        problem = Problem(
-            design, membership, totals, self.columns_.ordered, self.columns_.sources, weights=weights
+        design = columns.transform(features)
+        self._fit(
+            Problem(
+                design,
+                known.membership,
+                known.totals,
+                columns.ordered,
+                columns.sources,
+                weights=known.weights,
+            )
         )
-        self._fit(problem.take(np.flatnonzero(sizes)))
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Logits: [rows] for two classes, else [rows, classes]."""
-        logits = self._logits(self._encode(X))
-        return logits[:, 0] if logits.shape[1] == 1 else logits
+    def _score_on(self, X: Any, y: Any, arguments: Arguments) -> float:
+        means, table, classes = self._predicted_means(X), as_table(X), getattr(self, "classes_", None)
+        arguments = arguments.for_score(y, table, self._fit_arguments, classes)
+        if arguments.has_totals:  # labels beside them are for `fit` alone
+            arguments = replace(arguments, labels=None)
+        known = arguments.read(table, self._link_name, classes, fits=False)
+        totals = known.totals
+        if not arguments.has_totals:
+            labels, means = totals.low / totals.sizes[:, None], known.membership @ means
+            if classes is None:
+                return float(r2_score(labels, means, sample_weight=totals.sizes))
+            truth, guess = (_with_every_class(one).argmax(axis=1) for one in (labels, means))
+            return float(accuracy_score(truth, guess, sample_weight=totals.sizes))
+        if self._bags_seen and known.seen:
+            self._bags_seen.check_whole(known.seen)
+        sums = known.membership @ (means if known.weights is None else means * known.weights[:, None])
+        return BagError.of(totals, sums, self._training_rate).skill
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """[rows, classes], in the order of `classes_`."""
-        shares = probabilities(self._logits(self._encode(X)))
-        return np.column_stack([1 - shares, shares]) if shares.shape[1] == 1 else shares
+    def _row_logits(self, X: Any) -> np.ndarray:
+        return self._logits(self._encode(X))
 
-    def predict(self, X: Any) -> np.ndarray:
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+    def _predicted_means(self, X: Any) -> np.ndarray:
+        logits = self._row_logits(X)
+        return family_of(logits.shape[1], self._link_name).mean(NUMPY, logits)
 
     def _encode(self, X: Any) -> Matrix:
         check_is_fitted(self, "columns_")
@@ -113,10 +122,115 @@ class BagClassifier(BaseEstimator, ABC):
                 raise InputError(f"X lacks the columns {absent}, which it had in `fit`.")
             table = table[self.feature_names_in_]
         if table.shape[1] != self.n_features_in_:
-            raise InputError(f"X has {table.shape[1]} columns, but it had {self.n_features_in_} in `fit`.")
+            raise InputError(
+                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input, as it had in `fit`."
+            )
         return self.columns_.transform(table)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+
+class BagClassifier(ClassifierMixin, BagEstimator):
+    """A classifier of rows that is fitted to the label counts of bags.
+
+    A subclass learns from a checked `Problem` in `_fit`, and scores encoded rows in `_logits`.
+    """
+
+    __metadata_request__fit: ClassVar = ROUTED | {"counts": True, "proportions": True}
+    __metadata_request__score: ClassVar = __metadata_request__fit
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        counts: Any = None,
+        *,
+        bags: Any = None,
+        proportions: Any = None,
+        reports: Any = None,
+        upper: Any = None,
+        noise: Any = 0.0,
+        laplace: Any = 0.0,
+        sizes: Any = None,
+        groupings: Any = None,
+        distributions: Any = None,
+        labels: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Learn from the rows `X` and their bags' counts: `fit(X, bags, counts)` or `fit(X, reports=...)`.
+
+        Whatever is given per bag is a mapping or a pandas object indexed by bag id, or an array in the order
+        of the sorted ids.
+
+        Args:
+            X: A pandas, polars or Arrow table, an array or a sparse matrix.
+            y: The bags. Where `bags` gives those, the counts; and beside both it is not read. Alone, labels.
+            counts: The positives in each bag, or a column of counts for each class.
+            bags: A bag id for each row (missing: in no bag), key columns or their names in `X`, or a sparse
+                0/1 matrix of bags by rows.
+            proportions: In place of `counts`.
+            reports: In place of `counts`: a data frame with key columns, a `Report`, or a list of them.
+            upper: Where it is above `counts`, the count is only known to lie between the two.
+            noise: Standard deviation of Gaussian noise on the counts: one number, or one per bag.
+            laplace: Scale of Laplace noise on the counts, likewise.
+            sizes: How many rows each count is about. Where `X` has fewer, they count as a sample of them.
+            groupings: The report that each bag comes from.
+            distributions: Each bag's distribution, for generalized bags. Unset: its grouping.
+            labels: Each row's class, missing where it is unknown; or the name of that column.
+            sample_weight: How many like rows each row stands for, 0 or more; or the name of that column.
+        """
+        arguments = Arguments.of(
+            {"counts": counts},
+            {"proportions": proportions},
+            bags=bags,
+            reports=reports,
+            upper=upper,
+            noise=noise,
+            laplace=laplace,
+            sizes=sizes,
+            groupings=groupings,
+            distributions=distributions,
+            labels=labels,
+            sample_weight=sample_weight,
+        )
+        return self._fit_to(X, y, arguments)
+
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        counts: Any = None,
+        *,
+        proportions: Any = None,
+        sample_weight: Any = None,
+        **others: Any,
+    ) -> float:
+        """The share of the constant predictor's deviance on the totals that the model removes.
+
+        It takes the arguments of `fit`. With labels and no totals, it is the accuracy.
+        """
+        arguments = Arguments.of(
+            {"counts": counts}, {"proportions": proportions}, sample_weight=sample_weight, **others
+        )
+        return self._score_on(X, y, arguments)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Logits: [rows] for two classes, else [rows, classes]."""
+        logits = self._row_logits(X)
+        return logits[:, 0] if logits.shape[1] == 1 else logits
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """[rows, classes], in the order of `classes_`."""
+        return _with_every_class(self._predicted_means(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+def _with_every_class(means: np.ndarray) -> np.ndarray:
+    return np.column_stack([1 - means, means]) if means.shape[1] == 1 else means

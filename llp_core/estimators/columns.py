@@ -15,9 +15,8 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 from llp_core.arrays import Matrix, one_hot
 from llp_core.encoding import columns, fitting
 from llp_core.encoding.encoders import Buckets, Encoding, Standardised, Vocabulary
-from llp_core.encoding.spelling import respell
 from llp_core.errors import InputError
-from llp_core.estimators.frames import as_table, take_rows
+from llp_core.estimators.frames import as_table, as_text, take_rows
 
 Numeric = Literal["scaled", "buckets", "both", "raw"]
 _BUCKETS, _RAREST_CATEGORY, _DENSE_SHARE = 32, 5, 0.25
@@ -115,8 +114,7 @@ def _split(
         if is_text.any():
             table = pd.DataFrame(table).set_axis(names, axis=1)
             for name in names[is_text]:
-                text = columns.Text.of(pa.array(table.pop(name).astype("string"), pa.string()))
-                texts[name] = text.with_values(respell(text.values))
+                texts[name] = as_text(table.pop(name))
         if isinstance(table, pd.DataFrame):
             table = table.to_numpy(np.float64, na_value=np.nan)
         table = check_array(

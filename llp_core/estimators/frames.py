@@ -1,5 +1,6 @@
 """The tables and columns that users hold: NumPy, SciPy, pandas, polars and Arrow."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,28 +8,40 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from llp_core.encoding.columns import Text
+from llp_core.encoding.spelling import respell
 from llp_core.errors import InputError
 
 
-def as_table(table: Any) -> Any:
+def as_table(table: Any, name: str = "X") -> Any:
     """A pandas data frame, a sparse matrix or a numeric array, with at least one row and one column."""
     if _is_arrow(table) and len(np.shape(table)) == 2:
         arrow = pa.table(table)
         table = pd.concat(map(_as_series, arrow.columns), axis=1).set_axis(arrow.column_names, axis=1)
     if not isinstance(table, pd.DataFrame) and not sparse.issparse(table):
         table = np.asarray(table)
-    if table.ndim != 2 or 0 in table.shape:
-        raise InputError(f"X has shape {table.shape}. Give a table of at least one row and one column.")
+    if table.ndim != 2:
+        raise InputError(f"{name} has shape {table.shape}. Reshape your data to a table of rows and columns.")
+    if 0 in table.shape:
+        raise InputError(
+            f"{name} has {table.shape[0]} row(s) and {table.shape[1]} feature(s) (shape={table.shape}) while "
+            "a minimum of 1 is required."
+        )
     if isinstance(table, np.ndarray) and table.dtype.kind in "OSU":
         table = pd.DataFrame(table)
     return table.infer_objects() if isinstance(table, pd.DataFrame) else table
 
 
 def in_row_order(values: Any, table: Any, name: str) -> Any:
-    """Something given for each row of `table`. A pandas Series follows the index of a pandas table."""
+    """Something given for each row of `table`. A pandas object follows the index of a pandas table."""
     if _is_arrow(values):
-        return _as_series(values)
-    if not (isinstance(values, pd.Series) and isinstance(table, pd.DataFrame)) or len(values) != len(table):
+        return (
+            as_table(values, name)
+            if is_frame(values)
+            else _as_series(values).rename(getattr(values, "name", None))
+        )
+    is_indexed = isinstance(values, pd.Series | pd.DataFrame) and isinstance(table, pd.DataFrame)
+    if not is_indexed or len(values) != len(table):
         return values
     theirs, ours = values.index, table.index
     if theirs.equals(ours):
@@ -44,6 +57,55 @@ def in_row_order(values: Any, table: Any, name: str) -> Any:
     )
 
 
+def as_text(column: pd.Series) -> Text:
+    """Spelled as in files, so that 7, 7.0 and "7" are one value."""
+    text = Text.of(pa.array(column.astype("string"), pa.string()))
+    return text.with_values(respell(text.values))
+
+
+def is_frame(data: Any) -> bool:
+    return isinstance(data, pd.DataFrame) or (_is_arrow(data) and len(np.shape(data)) == 2)
+
+
+def column_names(value: Any, table: Any) -> list[str] | None:
+    """`value` as a list, if it names columns and does not hold something for each row."""
+    if isinstance(value, str):
+        return [value]
+    if not isinstance(value, list | tuple) or not value or not isinstance(value[0], str):
+        return None
+    is_one_each = len(value) == table.shape[0] and not set(value) <= set(getattr(table, "columns", ()))
+    return None if is_one_each else list(value)
+
+
+def named_columns(table: Any, names: Sequence[Any], argument: str, owner: str = "X") -> pd.DataFrame:
+    known = list(getattr(table, "columns", ()))
+    if absent := [name for name in names if name not in known]:
+        raise InputError(
+            f"{argument} names {absent[0]!r}, but the columns of {owner} are {known[:30] or 'unnamed'}."
+            + " If an earlier step of a Pipeline drops a column, pass the column itself." * (owner == "X")
+        )
+    return table[list(names)]
+
+
+def read_bags(bags: Any, table: Any) -> Any:
+    """Ids, key columns or a matrix, in the order of the rows of `table`."""
+    names = column_names(bags, table)
+    return named_columns(table, names, "bags") if names else in_row_order(bags, table, "bags")
+
+
+def row_values(values: Any, table: Any, name: str) -> pd.Series:
+    """One value for each row of `table`, from the values or from the name of its column."""
+    if isinstance(values, str):
+        return named_columns(table, [values], name)[values]
+    values = in_row_order(values, table, name)
+    values = values if isinstance(values, pd.Series | list) else np.asarray(values)
+    if np.shape(values) != table.shape[:1]:
+        raise InputError(
+            f"{name} has shape {np.shape(values)}, but X has {table.shape[0]} rows. Give one each."
+        )
+    return pd.Series(values)
+
+
 def take_rows(table: Any, rows: np.ndarray) -> Any:
     if isinstance(table, pd.DataFrame):
         return table.iloc[rows]
@@ -54,12 +116,7 @@ def read_weights(sample_weight: Any, table: Any) -> np.ndarray | None:
     """How many like rows each row of `table` stands for."""
     if sample_weight is None:
         return None
-    values = in_row_order(sample_weight, table, "sample_weight")
-    if np.shape(values) != table.shape[:1]:
-        raise InputError(
-            f"sample_weight has shape {np.shape(values)}, but X has {table.shape[0]} rows. Give one each."
-        )
-    values = pd.Series(values)
+    values = row_values(sample_weight, table, "sample_weight")
     weights = pd.to_numeric(values, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     if (faulty := ~(np.isfinite(weights) & (weights >= 0))).any():
         row = int(np.argmax(faulty))
@@ -80,7 +137,7 @@ def _is_arrow(data: Any) -> bool:
 
 def _as_series(column: Any) -> pd.Series:
     """An Arrow column in pandas, where long ids keep every digit despite missing values."""
-    column = pa.chunked_array(column)
+    column = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
     if pa.types.is_dictionary(column.type):
         column = pa.chunked_array([pa.array(column.to_pandas().astype(object), from_pandas=True)])
     if pa.types.is_decimal(column.type) or pa.types.is_boolean(column.type):

@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from llp_core.arrays import Matrix
 from llp_core.data.problem import Problem
 from llp_core.errors import InputError, SolverError
 from llp_core.estimators.base import BagClassifier
 from llp_core.estimators.columns import Numeric
+from llp_core.estimators.network import LinearTerms
 from llp_core.methods import METHODS
 from llp_core.models.network import Network
 from llp_core.objectives.batch import Batch
@@ -19,7 +19,7 @@ from llp_core.objectives.objective import Objective
 from llp_core.optimisers.full_batch import fastest_form
 
 
-class SGDBagClassifier(BagClassifier):
+class SGDBagClassifier(BagClassifier, LinearTerms):
     """A logistic model with no penalty. A step's loss is the sum, on counts, over `batch` generalized bags.
 
     Each of them combines one random bag from every distribution, with weights of covariance `weights_matrix`.
@@ -90,6 +90,3 @@ class SGDBagClassifier(BagClassifier):
             case "exact":
                 return [None] * self.steps
         raise InputError(f"weights is {self.weights!r}. Use 'gaussian', 'decomposition' or 'exact'.")
-
-    def _logits(self, design: Matrix) -> np.ndarray:
-        return self.network_.layers(design)[-1]

@@ -1,30 +1,43 @@
-"""Cross-validation over bags."""
+"""Cross-validation over bags, and the signs that a splitter has cut them."""
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import BaseCrossValidator
 
 from llp_core.errors import InputError
-from llp_core.estimators.bags import read_membership
-from llp_core.estimators.frames import in_row_order
+from llp_core.estimators.bags import Lines, read_membership
+from llp_core.estimators.frames import as_table, read_bags
+
+CURE = (
+    "Keep bags whole, as in cv=BagKFold(), or state each bag's full size (`sizes`, or a report's `size`), so "
+    "that its rows here count as a sample. Overlapping reports always need their sizes."
+)
 
 
 class BagKFold(BaseCrossValidator):
     """K folds of whole bags. `split` gives positions of rows, and `split_bags` positions of bags.
 
-    A row that is in a test bag is never a training row, even where a training bag holds it too. So where bags
-    overlap, use `split_bags`, and keep all the rows.
+    A row that is in a test bag is never a training row, even where a training bag holds it too. So where a
+    matrix of bags overlaps, use `split_bags`, and keep all the rows.
+
+    >>> [test.tolist() for _, test in BagKFold(2).split(np.eye(4), groups=["a", "b", "a", "b"])]
+    [[0, 2], [1, 3]]
     """
+
+    __metadata_request__split: ClassVar = {"groups": True, "bags": True}
 
     def __init__(self, n_splits: int = 5, random_state: int | None = 0) -> None:
         self.n_splits = n_splits
         self.random_state = random_state
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None, *, bags: Any = None) -> int:
         return self.n_splits
 
     def split_bags(self, bags: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -35,11 +48,47 @@ class BagKFold(BaseCrossValidator):
         for fold in range(self.n_splits):
             yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """`groups` are the bags, in either form that `fit` takes."""
-        if groups is None:
+    def split(
+        self, X: Any, y: Any = None, groups: Any = None, *, bags: Any = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The bags are `groups`, or else the `bags` that are routed to `fit`, in any form that it takes."""
+        if (groups := bags if groups is None else groups) is None:
             raise InputError("Pass the rows' bags as `groups`.")
-        membership, _ = read_membership(in_row_order(groups, X, "groups"), np.shape(X)[0])
+        table = as_table(X) if np.ndim(X) == 2 else np.empty((np.shape(X)[0], 0))
+        membership, _ = read_membership(read_bags(groups, table), table.shape[0])
         for _, test in self.split_bags(membership.shape[0]):
             tested = membership[test].sum(axis=0) > 0
             yield np.flatnonzero(~tested), np.flatnonzero(tested)
+
+
+def is_in_a_fold() -> bool:
+    """Whether scikit-learn's cross-validation is the caller. Nothing in the arguments of `fit` tells that."""
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return "sklearn.model_selection._validation" in callers
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The bags of no stated size that an estimator was given, to know another part of them again."""
+
+    ids: pd.Index
+    figures: np.ndarray
+    held: np.ndarray
+
+    @staticmethod
+    def of(lines: Lines, held: np.ndarray) -> Seen:
+        unsized = np.isnan(lines.sizes)
+        return Seen(lines.ids[unsized], np.hstack([lines.low, lines.high])[unsized], held[unsized])
+
+    def check_whole(self, scored: Seen) -> None:
+        """The same figures for other numbers of rows mean that at least one side has only a part."""
+        places = self.ids.to_flat_index().get_indexer(scored.ids.to_flat_index())
+        ours, theirs = places[places >= 0], np.flatnonzero(places >= 0)
+        cut = ~np.isclose(self.held[ours], scored.held[theirs])
+        if cut.any() and np.array_equal(self.figures[ours], scored.figures[theirs]):
+            first = np.argmax(cut)
+            raise InputError(
+                f"Bag {self.ids.tolist()[ours[first]]!r} had {self.held[ours[first]]:.10g} rows in `fit` and "
+                f"has {scored.held[theirs[first]]:.10g} here, with the same total, so the split cuts it. "
+                f"{CURE}"
+            )

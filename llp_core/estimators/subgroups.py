@@ -88,15 +88,6 @@ def subgroup_keys(table: Any, by: Any) -> pd.DataFrame:
     return pd.DataFrame(named, pd.RangeIndex(rows))
 
 
-def row_weights(sample_weight: Any, table: Any) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    weights = np.asarray(in_row_order(sample_weight, table, "sample_weight"), np.float64)
-    if weights.shape != (as_table(table).shape[0],) or not (np.isfinite(weights) & (weights >= 0)).all():
-        raise InputError("sample_weight must hold a finite number, 0 or more, for each row of X.")
-    return weights
-
-
 def _named_column(table: Any, name: Any) -> pd.Series:
     if isinstance(table, pd.DataFrame) and name in table.columns:
         return table[name]

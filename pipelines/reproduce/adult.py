@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from llp_core.estimators.classifier import BagWarning, LLPClassifier
+from llp_core.errors import BagWarning
+from llp_core.estimators.classifier import LLPClassifier
 from pipelines.reproduce.datasets import DATASETS
 from pipelines.reproduce.table import Experiment, Score, run_all
 

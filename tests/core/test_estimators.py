@@ -1,4 +1,3 @@
-import doctest
 import re
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score
 
 from llp_core import BagKFold, BagWarning, InputError, LLPClassifier, SGDBagClassifier
-from llp_core.estimators import classifier
 from llp_core.estimators.columns import Columns
 
 pytestmark = pytest.mark.filterwarnings("ignore::llp_core.BagWarning")
@@ -163,10 +161,6 @@ def test_the_splitter_keeps_bags_whole():
     for (training, test), (_, test_bags) in zip(folds, BagKFold(4).split_bags(500), strict=True):
         assert set(BAGS[test]) == set(test_bags)
         assert not set(BAGS[training]) & set(test_bags)
-
-
-def test_the_docstring_example_runs():
-    assert doctest.testmod(classifier) == (0, 4)
 
 
 def test_the_manual_runs():

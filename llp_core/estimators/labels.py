@@ -1,0 +1,88 @@
+"""Labels of single rows, alone or beside totals."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils.multiclass import type_of_target
+
+from llp_core.arrays import scale_columns
+from llp_core.data.totals import Totals
+from llp_core.errors import InputError
+from llp_core.estimators.frames import as_text
+
+_MOST_CLASSES = 200
+
+
+def classes_of(labels: pd.Series) -> np.ndarray:
+    known = np.asarray(labels.dropna().tolist())
+    classes = np.unique(known)
+    if type_of_target(classes) == "continuous" or len(classes) > _MOST_CLASSES:
+        raise InputError(
+            f"Unknown label type: the labels are continuous, or have over {_MOST_CLASSES} values. If they "
+            "are bags, pass their counts too; if they are an amount, use LLPRegressor."
+        )
+    if len(classes) < 2:
+        raise InputError(f"The labels have only one class or none, {classes.tolist()}. Give two or more.")
+    return classes
+
+
+def read_labels(labels: pd.Series, classes: np.ndarray | None, name: str) -> np.ndarray:
+    """[rows, outputs]: each row's own total, and NaN where it has no label. An amount has no `classes`."""
+    known = labels.notna().to_numpy()
+    if classes is None:
+        values = pd.to_numeric(labels, errors="coerce").to_numpy(np.float64, na_value=np.nan)[:, None]
+        faulty, cause = ~np.isfinite(values[:, 0]), "no finite number"
+    else:
+        places = pd.Index(_spelled(pd.Series(classes))).get_indexer(_spelled(labels))
+        values = np.eye(len(classes))[places, 1 if len(classes) == 2 else 0 :]
+        faulty, cause = places < 0, f"none of the classes {classes.tolist()}"
+    if (faulty := faulty & known).any():
+        row = int(np.argmax(faulty))
+        raise InputError(
+            f"{name} is {labels.tolist()[row]!r} at position {row}, which is {cause}. "
+            "A row with no label has None or NaN."
+        )
+    return np.where(known[:, None], values, np.nan)
+
+
+def _spelled(values: pd.Series) -> Any:
+    text = as_text(values)
+    return text.per_row(pd.Series(text.values).replace({"true": "1", "false": "0"}))
+
+
+def with_labels(
+    membership: sparse.csr_array, totals: Totals, labels: np.ndarray, weights: np.ndarray
+) -> tuple[sparse.csr_array, Totals]:
+    """Each labelled row leaves its bags and takes its label from their totals, to be a bag of its own."""
+    known = ~np.isnan(labels[:, 0]) & (weights > 0)
+    own = np.nan_to_num(labels) * weights[:, None]
+    rest = sparse.csr_array(scale_columns(membership, 1.0 * ~known), copy=True)
+    rest.eliminate_zeros()
+    sizes, sums = rest @ weights, membership @ own
+    low, high = totals.low - sums, totals.high - sums
+    if not totals.family.is_amount:
+        is_exact, slack = (totals.noise == 0) & (totals.scale == 1), 0.01 * totals.sizes[:, None]
+        if (faulty := ((high < -slack) | (low > sizes[:, None] + slack)).any(axis=1) & is_exact).any():
+            bag = int(np.argmax(faulty))
+            raise InputError(
+                f"A bag of {totals.sizes[bag]:.10g} rows has the count {totals.counts[bag].tolist()}, but "
+                f"{totals.sizes[bag] - sizes[bag]:.10g} of them have labels that count {sums[bag].tolist()}. "
+                "Are the labels those that the report counts? If it is noisy, state its noise."
+            )
+        is_bounded = (low < high) | (totals.noise == 0)[:, None]
+        low, high = (np.where(is_bounded, np.clip(end, 0, sizes[:, None]), end) for end in (low, high))
+    kept = np.flatnonzero(sizes)
+    others = replace(totals, sizes=sizes, low=low, high=high).take(kept)
+    singles = Totals.exact(weights[known], own[known], totals.link)
+    singles = replace(
+        singles,
+        grouping=singles.grouping + others.grouping.max(initial=-1) + 1,
+        distribution=singles.distribution + others.distribution.max(initial=-1) + 1,
+    )
+    names = [name for name in Totals.__dataclass_fields__ if name != "link"]
+    both = {name: np.concatenate([getattr(others, name), getattr(singles, name)]) for name in names}
+    rows = sparse.eye_array(len(known), format="csr")[np.flatnonzero(known)]
+    return sparse.csr_array(sparse.vstack([rest[kept], rows])), replace(totals, **both)

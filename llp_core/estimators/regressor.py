@@ -1,0 +1,122 @@
+"""The estimator for amounts."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from llp_core.errors import InputError
+from llp_core.estimators.arguments import Arguments
+from llp_core.estimators.base import ROUTED
+from llp_core.estimators.columns import Numeric
+from llp_core.estimators.network import NetworkEstimator
+from llp_core.methods import DEFAULT_METHOD
+
+
+class LLPRegressor(RegressorMixin, NetworkEstimator):
+    """A model of each row's amount, such as revenue, that is fitted to the totals or means of bags.
+
+    Args:
+        link: Under `identity` effects add up. Under `log` they multiply, and no prediction is below 0.
+        numeric: By default a number gets a linear term and buckets together.
+
+    The other parameters are those of `LLPClassifier`.
+
+    >>> random = np.random.default_rng(0)
+    >>> rows, bags = random.normal(size=(4000, 1)), np.arange(4000) // 10
+    >>> totals = np.bincount(bags, 50 + 10 * rows[:, 0] + random.normal(size=4000))
+    >>> LLPRegressor().fit(rows, bags, totals).predict([[1], [-1]]).round()
+    array([60., 40.])
+    """
+
+    __metadata_request__fit: ClassVar = ROUTED | {"totals": True, "means": True}
+    __metadata_request__score: ClassVar = __metadata_request__fit
+
+    def __init__(
+        self,
+        method: str = DEFAULT_METHOD,
+        penalty: float | None = None,
+        hidden: tuple[int, ...] = (),
+        weights_matrix: np.ndarray | None = None,
+        numeric: Numeric = "both",
+        random_state: int | None = 0,
+        model: str | None = None,
+        features: Sequence[str] | None = None,
+        link: Literal["identity", "log"] = "identity",
+    ) -> None:
+        self.method = method
+        self.penalty = penalty
+        self.hidden = hidden
+        self.weights_matrix = weights_matrix
+        self.numeric = numeric
+        self.random_state = random_state
+        self.model = model
+        self.features = features
+        self.link = link
+
+    @property
+    def _link_name(self) -> str:
+        if self.link not in ("identity", "log"):
+            raise InputError(f"link is {self.link!r}. Use 'identity' or 'log'.")
+        return self.link
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        totals: Any = None,
+        *,
+        bags: Any = None,
+        means: Any = None,
+        reports: Any = None,
+        upper: Any = None,
+        noise: Any = 0.0,
+        laplace: Any = 0.0,
+        sizes: Any = None,
+        groupings: Any = None,
+        distributions: Any = None,
+        labels: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """As `LLPClassifier.fit`, with each bag's `totals` or `means` in place of its counts.
+
+        `upper` and the noise are of whichever is given. A range may be open, with -inf or inf as an end.
+        """
+        arguments = Arguments.of(
+            {"totals": totals},
+            {"means": means},
+            bags=bags,
+            reports=reports,
+            upper=upper,
+            noise=noise,
+            laplace=laplace,
+            sizes=sizes,
+            groupings=groupings,
+            distributions=distributions,
+            labels=labels,
+            sample_weight=sample_weight,
+        )
+        return self._fit_to(X, y, arguments)
+
+    def score(
+        self,
+        X: Any,
+        y: Any = None,
+        totals: Any = None,
+        *,
+        means: Any = None,
+        sample_weight: Any = None,
+        **others: Any,
+    ) -> float:
+        """The share of the constant predictor's deviance on the totals that the model removes.
+
+        It takes the arguments of `fit`. With labels and no totals, it is R squared.
+        """
+        return self._score_on(
+            X, y, Arguments.of({"totals": totals}, {"means": means}, sample_weight=sample_weight, **others)
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's expected amount."""
+        return self._predicted_means(X)[:, 0]
