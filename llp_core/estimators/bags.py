@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,7 +92,7 @@ class Figures:
             grouping,
             grouping if self.distributions is None else _codes("distributions", self.distributions, ids),
             classes,
-            self.sizes is None and np.iterable(self.values) and len(self.values) == len(ids),
+            self.sizes is None and isinstance(self.values, Sized) and len(self.values) == len(ids),
         )
 
 

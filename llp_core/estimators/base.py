@@ -18,8 +18,10 @@ from llp_core.arrays import NUMPY, Matrix
 from llp_core.data.problem import Problem
 from llp_core.errors import BagWarning, InputError
 from llp_core.estimators.arguments import Arguments
+from llp_core.estimators.bags import Figures
 from llp_core.estimators.columns import Columns, Numeric
 from llp_core.estimators.frames import as_table
+from llp_core.estimators.splitting import Seen
 from llp_core.families import LOGIT, family_of
 from llp_core.selection.errors import BagError
 
@@ -38,6 +40,9 @@ class BagEstimator(BaseEstimator, ABC):
     _takes_weights = False
     """Whether `_fit` heeds `Problem.weights`."""
     classes_: np.ndarray
+    _fit_arguments = Arguments(Figures("totals", None))
+    _bags_seen: Seen | None = None
+    _training_rate: np.ndarray | None = None
 
     @property
     def _link_name(self) -> str:
@@ -105,7 +110,8 @@ class BagEstimator(BaseEstimator, ABC):
         if self._bags_seen and known.seen:
             self._bags_seen.check_whole(known.seen)
         sums = known.membership @ (means if known.weights is None else means * known.weights[:, None])
-        return BagError.of(totals, sums, self._training_rate).skill
+        rate = totals.rate if self._training_rate is None else self._training_rate
+        return BagError.of(totals, sums, rate).skill
 
     def _row_logits(self, X: Any) -> np.ndarray:
         return self._logits(self._encode(X))

@@ -85,4 +85,4 @@ def with_labels(
     names = [name for name in Totals.__dataclass_fields__ if name != "link"]
     both = {name: np.concatenate([getattr(others, name), getattr(singles, name)]) for name in names}
     rows = sparse.eye_array(len(known), format="csr")[np.flatnonzero(known)]
-    return sparse.csr_array(sparse.vstack([rest[kept], rows])), replace(totals, **both)
+    return sparse.csr_array(sparse.vstack([rest[kept], rows])), Totals(**both, link=totals.link)

@@ -92,8 +92,8 @@ def _check_agreement(membership: sparse.csr_array, totals: Totals, is_whole: np.
     for number, bags in enumerate(groupings if len(groupings) > 1 else ()):
         if not is_whole[bags].all():
             continue
-        ends = (end[bags].sum(axis=0, keepdims=True) for end in (totals.low, totals.high))
-        sums = Sums(*ends, totals.noise[bags].sum(keepdims=True), totals.laplace[bags].max(keepdims=True))
+        low, high = (end[bags].sum(axis=0, keepdims=True) for end in (totals.low, totals.high))
+        sums = Sums(low, high, totals.noise[bags].sum(keepdims=True), totals.laplace[bags].max(keepdims=True))
         by_rows.setdefault(hashlib.sha256((bags @ membership).tobytes()).digest(), []).append((number, sums))
     for alike in by_rows.values():
         for (first, ours), (second, theirs) in combinations(alike, 2):
