@@ -35,9 +35,7 @@ def draft_report(
     if any(plain_name(ours) != plain_name(theirs) for theirs, ours in pairs.items()):
         settings["keys"] = Noted(list(pairs), "its names for the keys above; check them")
     settings |= Figures(report, pairs, given).settings()
-    stated = without_notes(settings) | dict(given)
-    used = [*pairs, *stated.get("sum_over", ()), stated.get("class_column"), *stated.get("where", ())]
-    if merged := [name for name in report.filled if name in used]:
+    if merged := [name for name in report.filled if name in pairs]:
         settings["fill_down"] = Noted(merged, "blank below the first line of each block, as merged cells are")
     first, ours = next(iter(pairs.items()))
     others = report.lines[first].text.values.filter(matches(report.lines[first].text.values, _REMAINDER))

@@ -67,7 +67,17 @@ class Figures:
     def _candidates(self) -> list[str]:
         stated = [self.given[unit] for unit in UNITS if unit in self.given]
         left = [name for name in self.report.cells if name not in (*self.pairs, *stated)]
-        return [name for name in left if not _NO_FIGURE.search(plain_name(name))] or left
+        return [name for name in left if not self._is_label(name)] or left
+
+    def _is_label(self, name: str) -> bool:
+        """Whether numbers are codes: by their look, or by just numbering the lines of each group."""
+        column = self.report.lines[name]
+        if _NO_FIGURE.search(plain_name(name)) or column.share_matching(r"^0\d") > 0.1:
+            return True
+        pairs = self._groups.astype(np.int64) * len(column.text.values) + column.text.codes
+        return bool(
+            1 < column.distinct == np.bincount(self._groups).max() and len(np.unique(pairs)) == len(pairs)
+        )
 
     @cached_property
     def _held(self) -> np.ndarray:
@@ -103,6 +113,7 @@ class Figures:
 
     def _totals(self) -> dict[str, Any]:
         left = [name for name in self._candidates if name != self.size]
+        varying = [name for name in left if self.report.lines[name].distinct > 1] or left
         units = {name: self._unit(name) for name in left}
         for unit in ("count", "proportion", "percent"):
             if len(names := [name for name in left if units[name] == unit]) > 1:
@@ -111,8 +122,8 @@ class Figures:
                     positive = ", of which the second is the positive one" * (len(names) + len(rest) == 2)
                     note = f"they add up to the group, so each is a class{positive}"
                     return {unit: Noted(_negative_first(names), note)} | rest
-        counts = [name for name in left if units[name] == "count"]
-        chosen = [name for name in left if _OUTCOME.fullmatch(plain_name(name))] or counts or left
+        counts = [name for name in varying if units[name] == "count"]
+        chosen = [name for name in left if _OUTCOME.fullmatch(plain_name(name))] or counts or varying
         if len(chosen) != 1:
             doubts = [f" In {one.name!r}, {one.doubt}." for one in self.report.lines.values() if one.doubt]
             raise InputError(
@@ -216,6 +227,8 @@ class Figures:
             return {}
         used = (*self.pairs, *self._candidates, name)
         labels = {other: one.text for other, one in report.lines.items() if other not in used}
+        # A number for each line would tell any lines apart, even one that is there twice.
+        labels = {other: text for other, text in labels.items() if len(text.values) < len(text.codes)}
         telling = telling_columns(report.hashes(self.pairs), labels)
         if self.size in report.cells and agree(self._summed(str(self.size)), self._held):
             return _summing(telling)

@@ -145,9 +145,14 @@ class ReportLines:
     def _filled_down(self) -> "ReportLines":
         columns, filled = dict(self.sample.columns), []
         for name, column in self.lines.items():
-            ours = self.rows.get(self._by_name.get(plain_name(name), ""))
-            is_label = ours.counts.sum() == len(ours.text.codes) if ours else name not in self.cells
-            if is_label and looks_merged(column.text):
+            namesake = self._by_name.get(plain_name(name))
+            partners = [namesake] if namesake else [] if name in self.cells else self.rows
+            # Only a key is filled, and only if no row lacks it.
+            if looks_merged(column.text) and any(
+                self.rows[ours].counts.sum() == len(self.rows[ours].text.codes)
+                and self._overlap(name, ours)[1] > 0.5
+                for ours in partners
+            ):
                 places = np.where(per_line(column.text, "^$"), 0, np.arange(self.sample.rows))
                 columns[name] = columns[name].take(np.maximum.accumulate(places))
                 filled.append(name)

@@ -62,6 +62,14 @@ LONG = {"count": "hits", "class_column": "choice", "classes": ["no", "yes"]}
         ),
         (report_text(A05=-666666666), COUNTED | {"markers": {"-666666666": "unknown"}}),
         (report_text(header="area,hits,n\n,550,2000", A01=""), COUNTED | {"markers": {"": "0"}}),
+        (
+            '"area" "y" "Freq"\n' + each('"{area}a" "{area}" "0" {misses}\n"{area}b" "{area}" "1" {hits}'),
+            {"count": "Freq", "class_column": "y", "classes": ["0", "1"]},
+        ),
+        (
+            "STATE,LEAID,area,COHORT,ALL_RATE\n" + each("12,0100005,{area},100,{hits}"),
+            {"percent": "ALL_RATE", "size": "COHORT"},
+        ),
         (report_text(A01=10.37, A02=13.63), COUNTED | {"fractional": True}),
         (report_text(lambda hits: hits / 100, "area,percent,n"), {"proportion": "percent", "size": "n"}),
         (
