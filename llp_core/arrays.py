@@ -59,3 +59,19 @@ def scale_columns(matrix: Matrix, scales: np.ndarray) -> Matrix:
         return matrix * scales
     factors = scales[matrix.indices] if matrix.format == "csr" else np.repeat(scales, np.diff(matrix.indptr))
     return type(matrix)((matrix.data * factors, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def significant(numbers: Any, digits: int = 11) -> Any:
+    """Rounded so that a sum is the same in any order, and ten tenths make 1. Whole numbers stay as they are.
+
+    >>> significant(sum([0.1] * 10)), significant(2 / 3, 2), significant(12345.0, 2)
+    (1, 0.67, 12345)
+    """
+    array = np.asarray(numbers)
+    if array.dtype.kind == "f":
+        magnitude = np.floor(np.log10(np.abs(array), out=np.zeros(array.shape), where=np.abs(array) > 1e-200))
+        scale = 10.0 ** np.maximum(digits - 1 - magnitude, 0)
+        array = np.round(array * scale) / scale
+    if array.ndim:
+        return array
+    return int(array) if array % 1 == 0 else float(array)

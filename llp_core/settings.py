@@ -49,7 +49,9 @@ class SolveSettings(Settings):
 
 class ModelSettings(Settings):
     type: ModelName = LINEAR
-    """A logistic model, or a network with ReLU layers."""
+    """A linear or logistic model, or a network with ReLU layers."""
+    link: Literal["identity", "log"] | None = None
+    """For an amount. Effects add up under `identity`, the default, and multiply under `log`."""
     hidden: tuple[PositiveInt, ...] = Field((64,), min_length=1, max_length=16)
     """Widths of the hidden layers of an `mlp`."""
 

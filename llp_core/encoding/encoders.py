@@ -108,9 +108,13 @@ class Standardised(_Stored):
     mean: float
     deviation: float
     missing: float = 0
+    limits: tuple[float, float] | None = None
+    """x is clipped to these first."""
 
     def encode(self, columns: Columns) -> np.ndarray:
-        return np.nan_to_num((columns.numbers[self.column] - self.mean) / self.deviation, nan=self.missing)
+        numbers = columns.numbers[self.column]
+        numbers = np.clip(numbers, *self.limits) if self.limits else numbers
+        return np.nan_to_num((numbers - self.mean) / self.deviation, nan=self.missing)
 
 
 class Keys(_Stored):
@@ -261,13 +265,21 @@ class Encoding(_Stored):
 
     def unseen(self, features: Features) -> dict[str, int]:
         """For each column with a vocabulary or a side table, the rows whose value is rare or unseen."""
+
+        def rows(mask: np.ndarray) -> int:
+            return (
+                np.count_nonzero(mask)
+                if features.weights is None
+                else round(features.weights[mask].sum(dtype=float))
+            )
+
         counts = {
-            encoder.column: int(np.count_nonzero(features.ids[:, position] == offset + OTHER_SLOT))
+            encoder.column: rows(features.ids[:, position] == offset + OTHER_SLOT)
             for position, (offset, encoder) in enumerate(zip(self.offsets, self.own.slotted, strict=False))
             if isinstance(encoder, Vocabulary)
         }
         for keys, lines in zip(self.side_tables, features.items.T, strict=True):
-            counts[" x ".join(keys.columns)] = int(np.count_nonzero(lines == len(keys.keys)))
+            counts[" x ".join(keys.columns)] = rows(lines == len(keys.keys))
         return counts
 
 

@@ -10,6 +10,7 @@ from llp_core.encoding.columns import Columns
 from llp_core.encoding.encoders import MISSING_SLOT, Buckets, Standardised, Vocabulary
 
 EXPONENTIAL_CUTS = [1.5**power - 0.51 for power in range(40)]
+_WILD_FACTOR = 10
 
 
 def fit_vocabulary(column: str, frequent: pa.Table, most: int, mean_for_missing: bool = False) -> Vocabulary:
@@ -29,20 +30,69 @@ def fit_vocabulary(column: str, frequent: pa.Table, most: int, mean_for_missing:
     return Vocabulary(column=column, values=values, missing_slot=missing_slot)
 
 
-def fit_buckets(column: str, sample: np.ndarray, cuts: list[float], mean_for_missing: bool) -> Buckets:
+def fit_buckets(
+    column: str,
+    sample: np.ndarray,
+    cuts: list[float],
+    mean_for_missing: bool,
+    weights: np.ndarray | None = None,
+) -> Buckets:
     buckets = Buckets(column=column, cuts=cuts)
-    present = sample[~np.isnan(sample)]
+    present, weights = _present(sample, weights)
     if not mean_for_missing or not len(present):
         return buckets
-    mean_slot = buckets.encode(Columns(len(present), {}, {column: present})).mean()
+    mean_slot = np.average(buckets.encode(Columns(len(present), {}, {column: present})), weights=weights)
     return Buckets(column=column, cuts=cuts, missing_slot=int(mean_slot))
 
 
-def fit_standardised(column: str, sample: np.ndarray) -> Standardised:
-    present = sample[~np.isnan(sample)].astype(np.float64)
+def fit_standardised(column: str, sample: np.ndarray, weights: np.ndarray | None = None) -> Standardised:
+    present, weights = _present(sample.astype(np.float64), weights)
     if not len(present):
         return Standardised(column=column, mean=0, deviation=1)
-    return Standardised(column=column, mean=present.mean(), deviation=present.std() or 1)
+    mean = np.average(present, weights=weights)
+    deviation = np.sqrt(np.average((present - mean) ** 2, weights=weights))
+    return Standardised(column=column, mean=mean, deviation=deviation if np.ptp(present) else 1)
+
+
+def fit_linear_term(
+    column: str, sample: np.ndarray, link: str, weights: np.ndarray | None = None
+) -> tuple[Standardised, list[float]]:
+    """A standardised column that no wild value can dominate, and cuts that give such values their own bucket.
+
+    Values are clipped to the range of the ordinary ones. Those end at the first gap beyond which a value is
+    ten times as far from the median, as a code like 999999 is and a long tail is not. The log link
+    exponentiates the term, so there the outermost 1% on each side are clipped too.
+
+    >>> term, cuts = fit_linear_term("age", np.array([20.0, 30, 40, 50, 60, 9999]), "identity")
+    >>> term.limits, cuts
+    ((20.0, 60.0), [9999.0])
+    """
+    present, weights = _present(sample, weights)
+    if not len(present):
+        return fit_standardised(column, sample), []
+    first, median, last = np.quantile(present, [0.01, 0.5, 0.99], weights=weights, method="inverted_cdf")
+    distances = np.abs(present.astype(np.float64) - median)
+    reach, differs = 0.0, distances > 0
+    if differs.any():
+        typical = np.quantile(
+            distances[differs],
+            0.5,
+            weights=None if weights is None else weights[differs],
+            method="inverted_cdf",
+        )
+        outer = np.unique(distances[distances >= typical])
+        reach = outer[np.argmax(np.r_[outer[1:] > _WILD_FACTOR * outer[:-1], True])]
+    ordinary, wild = present[distances <= reach], present[distances > reach]
+    low, high = ordinary.min(), ordinary.max()
+    cuts = [low] * bool(np.any(wild < low)) + np.sort(wild[wild > high])[:1].tolist()
+    limits = (float(max(low, first)), float(min(high, last))) if link == "log" else (float(low), float(high))
+    term = fit_standardised(column, np.clip(present, *limits), weights)
+    return term.model_copy(update={"limits": limits}), list(map(float, cuts))
+
+
+def _present(sample: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    kept = ~np.isnan(sample) if weights is None else ~np.isnan(sample) & (weights > 0)
+    return sample[kept], None if weights is None else weights[kept]
 
 
 def quantile_cuts(sample: np.ndarray, buckets: int, weights: np.ndarray | None = None) -> list[float]:

@@ -15,7 +15,7 @@ from llp_core.data.features import Features, FeatureSpace
 from llp_core.encoding import hashing, spelling, times
 from llp_core.encoding.bands import Bands
 from llp_core.encoding.columns import KEY_SEPARATOR
-from llp_core.encoding.encoders import OTHER_SLOT, Buckets, Encoding, Hashed, Vocabulary
+from llp_core.encoding.encoders import OTHER_SLOT, Buckets, Encoding, Hashed, Standardised, Vocabulary
 from llp_core.models.network import Network
 from llp_core.tensors.framework import TENSORFLOW, tf
 
@@ -121,7 +121,7 @@ class _Model:
         ids = [
             self._slots(one, columns) + first for one, first in zip(own.slotted, own.offsets, strict=False)
         ]
-        scaled = [(_numbers(columns[one.column]) - one.mean) / one.deviation for one in own.standardised]
+        scaled = [_standardised(_numbers(columns[one.column]), one) for one in own.standardised]
         values, lines = stacked(scaled, tf.float32), []
         for place, side in enumerate(self.encoding.side_tables):
             parts = [self._text(name, columns, _has_dates(side.keys)) for name in side.columns]
@@ -191,6 +191,12 @@ def _numbers(column: Tensor, dtype: Any = tf.float32) -> Tensor:
         tf.strings.to_number(tf.where(tf.strings.regex_full_match(text, _NUMBER), text, "nan"), tf.float64),
         dtype,
     )
+
+
+def _standardised(numbers: Tensor, scale: Standardised) -> Tensor:
+    if scale.limits:
+        numbers = tf.where(tf.math.is_nan(numbers), numbers, tf.clip_by_value(numbers, *scale.limits))
+    return (numbers - scale.mean) / scale.deviation
 
 
 def _band_names(numbers: Tensor, bands: Bands) -> Tensor:

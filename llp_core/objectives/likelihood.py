@@ -41,8 +41,9 @@ def count(totals: Totals, _: object) -> Objective:
 
 def exact_bags(totals: Totals) -> np.ndarray:
     """Per bag: whether the method `count` computes its likelihood exactly."""
-    is_binary = totals.outputs == 1 and not totals.family.is_amount
-    return _is_small_and_exact(Counts.of(totals), _EXACT_ROWS)[:, 0] & is_binary
+    if totals.outputs > 1 or totals.family.is_amount:
+        return np.zeros(len(totals), bool)
+    return _is_small_and_exact(Counts.of(totals), _EXACT_ROWS)[:, 0]
 
 
 def own_tilts(counts: Counts, tilts: Array, sums: Array, curvatures: Array) -> Array:

@@ -52,6 +52,8 @@ def rate_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray
     The error allows for bags that vary more than chance would make them.
     """
     totals, sums = totals.in_units(totals.unit), sums / totals.unit
+    if np.isinf(totals.family.support(np.ones(1))[0]).all():
+        return _signed_ratio(totals, sums)
     family, logits, shift = totals.family.marginal, totals.logits(sums), np.zeros(totals.outputs)
     for _ in range(50):
         means = family.mean(NUMPY, logits + shift)
@@ -65,6 +67,24 @@ def rate_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray
         shift = np.clip(shift + step, -_LARGEST_SHIFT, _LARGEST_SHIFT)
     shift_error = np.sqrt(np.maximum(information, np.sum(gradients**2, axis=0))) / information
     return moved.sum(axis=0) / sums.sum(axis=0), shift_error * own.sum(axis=0) / np.abs(moved.sum(axis=0))
+
+
+def _signed_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For totals that may be negative, and cancel: each counts in the direction of its prediction."""
+    ratio, own = np.ones(1), totals.sizes[:, None]
+    for _ in range(20 if totals.is_uncertain.any() else 2):
+        counts, noise = totals.equivalent(ratio * sums)
+        trust = own / (own + noise)
+        gradients, size = (
+            trust * np.sign(sums) * (counts - ratio * sums),
+            np.sum(trust * np.abs(sums)) + 1e-12,
+        )
+        ratio = ratio + gradients.sum(axis=0) / size
+    error = np.sqrt(np.sum(gradients**2, axis=0)) / size
+    # The ratio may be 0 or less. This error puts its log as many errors from 0 as it is itself from 1.
+    return ratio, error * np.where(ratio == 1, 1, np.log(np.maximum(ratio, 1e-12))) / np.where(
+        ratio == 1, 1, ratio - 1
+    )
 
 
 @dataclass(frozen=True)

@@ -91,14 +91,21 @@ def _mean_map(stored: StoredBags, choice: Choice, operator: np.ndarray | None) -
         )
     totals, step = stored.training_totals, rows_in_memory(stored)
 
-    def designs() -> Iterator[Matrix]:
+    def designs() -> Iterator[tuple[Matrix, np.ndarray]]:
         for part in stored.read([path for files in stored.bag_files for path in files]):
             for first in range(0, len(part.features), step):
-                yield design_of(part.features.take(slice(first, first + step)), stored.space)
+                features = part.features.take(slice(first, first + step))
+                yield (
+                    design_of(features, stored.space),
+                    (np.ones((len(features), 1)) * features.row_weights)[:, 0],
+                )
 
-    copies = int(totals.sizes.sum())
+    copies = int(stored.row_counts[~stored.held_out].sum())
     read = cache(lambda: list(designs())) if copies <= step else designs
-    rows = min(copies, stored.rows)
+    distinct: float = stored.rows
+    if stored.bag_rows is not None:
+        distinct = sum(np.sum(part.features.row_weights) for part in stored.read(stored.row_files))
+    rows = min(totals.sizes.sum(), distinct)
     return Fitted.of(
         choice, fit_mean_map(read, rows, operator[:, -totals.outputs :], totals.rate, choice.penalty)
     )

@@ -39,7 +39,7 @@ class Evaluate(Section):
 
 class Compare(Section):
     methods: Names = Field(("genbags", "bag_l2", "bag_kl", "joint", "auto"), min_length=1)
-    """The methods that `genbags compare` trains on each fold."""
+    """The methods that `genbags compare` trains on each fold. For an amount the default has no `bag_kl`."""
     last_epochs: int = Field(1, ge=1)
     """Average each fold's figures over this many final epochs; the paper takes 10."""
 
@@ -92,6 +92,23 @@ class Config(RowSettings):
         return self
 
     @model_validator(mode="after")
+    def _label_is_of_one_type(self) -> Self:
+        label, kinds = self.label, {report.is_amount for report in self.reports}
+        if len(kinds) > 1:
+            raise ValueError("bags: some reports give an amount (`total` or `mean`), and others classes")
+        if label and kinds == {False} and label.is_amount:
+            raise ValueError("label.type is amount, so name each report's column under `total:` or `mean:`")
+        if label and kinds == {True} and not label.is_amount:
+            if key := "type" if label.type else next(iter(label.rules), None):
+                raise ValueError(f"label.{key} makes the label a class, but the reports give an amount")
+            object.__setattr__(self, "label", label.model_copy(update={"type": "amount"}))
+        if self.model.link and not self.is_amount:
+            raise ValueError("model.link is for amounts: set `label.type: amount`, or a report's `total`")
+        if self.is_amount and not self.method.takes_amounts:
+            raise ValueError(f"train.method: {self.train.method} is for classes, not amounts. Use auto")
+        return self
+
+    @model_validator(mode="after")
     def _reports_agree_on_classes(self) -> Self:
         for report in self.reports:
             named = list(report.class_names)
@@ -118,6 +135,11 @@ class Config(RowSettings):
             raise ValueError(
                 f"{self.label.column!r} is the label, so it can be neither a feature nor the proxy"
             )
+        if weight := self.data.weight:
+            if self.label and weight.casefold() == self.label.column.casefold():
+                raise ValueError(f"data.weight: {weight!r} is the label, so it cannot be the weight too")
+            if weight in (*self.derived, *(name for table in features.side_tables for name in table.joined)):
+                raise ValueError(f"data.weight: {weight!r} must be a column of the rows' own files")
         for name, rule in self.derived.items():
             if rule.random and name in used:
                 raise ValueError(f"features: {name!r} is random, so it cannot be a feature")
@@ -140,11 +162,28 @@ class Config(RowSettings):
         return METHODS[self.train.method]
 
     @property
+    def compared_methods(self) -> tuple[str, ...]:
+        methods = self.compare.methods
+        if self.is_amount and methods == Compare().methods:
+            return tuple(name for name in methods if METHODS[name].takes_amounts)
+        return methods
+
+    @property
     def reports(self) -> list[Report]:
         return [grouping.report for grouping in self.bags if grouping.report]
 
     @property
+    def is_amount(self) -> bool:
+        return bool(self.label and self.label.is_amount) or any(report.is_amount for report in self.reports)
+
+    @property
+    def link(self) -> str:
+        return self.model.link or ("identity" if self.is_amount else "logit")
+
+    @property
     def classes(self) -> tuple[str, ...]:
+        if self.is_amount:
+            return ()
         if self.label and self.label.classes:
             return self.label.classes
         by_class = [report.class_names for report in self.reports if len(report.class_names) > 1]

@@ -59,6 +59,8 @@ class Table(Section):
 
 
 class Data(Table):
+    weight: str | None = None
+    """The column that says how many like rows each row stands for. It may be fractional, or 0."""
     max_malformed: float = Field(0, ge=0)
     """Malformed rows to set aside in `rejects.csv` before giving up: a count, or below 1 a share."""
     genome: bool = True
@@ -72,6 +74,8 @@ class Label(Section):
 
     column: str
     """The column that holds the label."""
+    type: Literal["class", "amount"] | None = None
+    """An `amount` is a number, such as revenue. Unset: a class, unless the reports give `total` or `mean`."""
     above: float | None = None
     """Positive where the number is greater than this."""
     at_least: float | None = None
@@ -83,13 +87,23 @@ class Label(Section):
 
     @model_validator(mode="after")
     def _one_rule(self) -> Self:
-        if len(rules := given(self, "above", "at_least", "positive", "classes")) > 1:
+        if len(rules := self.rules) > 1:
             raise ValueError(f"give only one of {' and '.join(rules)}")
+        if rules and self.is_amount:
+            raise ValueError(f"`{rules[0]}` makes the label a class, so it cannot be an amount")
         return self
 
     @property
+    def rules(self) -> list[str]:
+        return given(self, "above", "at_least", "positive", "classes")
+
+    @property
+    def is_amount(self) -> bool:
+        return self.type == "amount"
+
+    @property
     def is_numeric(self) -> bool:
-        return bool(given(self, "above", "at_least"))
+        return self.is_amount or bool(given(self, "above", "at_least"))
 
 
 class Derived(Section):
@@ -178,7 +192,7 @@ class FeatureColumns(Section):
     categorical: Names = ()
     """Columns with a slot for each frequent value, one for rare and unseen values and one for missing."""
     numeric: Names = ()
-    """Columns cut into buckets."""
+    """Columns cut into buckets. For an amount each has a linear term too."""
     standardised: Names = ()
     """Numeric columns used as they are, less their mean and over their standard deviation."""
     hashed: Names = ()
@@ -201,6 +215,8 @@ class FeatureColumns(Section):
     """Buckets of equal frequency, or the paper's cuts at 1.5^j - 0.51."""
     buckets: int = Field(32, ge=2, le=1024)
     """The most quantile buckets in a column."""
+    linear_terms: bool | None = None
+    """Whether `numeric` columns have a linear term beside their buckets. Unset: for an amount."""
     missing: Literal["slot", "mean"] = "slot"
     """Missing values take a slot of their own, or as in the paper the truncated mean code."""
 

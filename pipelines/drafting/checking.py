@@ -88,7 +88,8 @@ def _reading(report: Report, summary: dict[str, Any]) -> Iterator[tuple[str, str
 def _sums(totals: Totals, report: Report, config: Config) -> Iterator[tuple[str, str]]:
     is_known = np.all(totals.low == totals.high, axis=1)
     rows = totals.sizes[is_known].sum()
-    for name, total in zip(config.classes[-totals.outputs :], totals.low[is_known].sum(axis=0), strict=True):
+    names = config.classes[-totals.outputs :] or report.class_names
+    for name, total in zip(names, totals.low[is_known].sum(axis=0), strict=True):
         if rows:
             rate = f"{total / rows:.4g} for each" if report.is_amount else f"{total / rows:.2%}"
             of_class = f" {name!r}" * (len(report.class_names) > 1)

@@ -91,6 +91,15 @@ def proportions(axes: Axes, observed: np.ndarray, by_chance: np.ndarray) -> None
 
 
 @chart
+def means(axes: Axes, observed: np.ndarray) -> None:
+    """Of an amount. The outermost bags are drawn at the ends, so that a few do not squeeze the rest."""
+    axes.hist(np.clip(observed, *np.quantile(observed, [0.005, 0.995], method="nearest")), _BINS, color=BLUE)
+    axes.set(xlabel="Mean amount in the bag", ylabel="Bags")
+    axes.xaxis.set_major_formatter(_NUMBERS)
+    axes.yaxis.set(major_locator=MaxNLocator(5, integer=True), major_formatter=_NUMBERS)
+
+
+@chart
 def weight_matrix(axes: Axes, matrix: np.ndarray) -> None:
     colours = LinearSegmentedColormap.from_list("signed", [ORANGE, "white", BLUE])
     end, extent = np.abs(matrix).max(), (0.5, len(matrix) + 0.5)
@@ -124,13 +133,14 @@ def curve(axes: Axes, steps: Sequence[int], values: Sequence[float], across: str
 
 
 @chart
-def held_out_totals(axes: Axes, sample: Mapping[str, Sequence[float]]) -> None:
+def held_out_totals(axes: Axes, sample: Mapping[str, Sequence[float]], is_amount: bool = False) -> None:
     predicted, low, high = (np.divide(sample[name], sample["size"]) for name in ("predicted", "low", "high"))
     shown, opacity = low == high, 0.6 if len(low) < 200 else 0.35
     areas = np.clip(16 * np.sqrt(np.divide(sample["size"], np.median(sample["size"]))), 3, 90)
     axes.scatter(predicted[shown], low[shown], areas[shown], BLUE, alpha=opacity, linewidths=0)
     axes.vlines(predicted[~shown], low[~shown], high[~shown], color=GREY, alpha=opacity, linewidth=1)
-    _against_diagonal(axes, "Predicted share of the bag", "Reported share")
+    figure = "mean" if is_amount else "share"
+    _against_diagonal(axes, f"Predicted {figure} of the bag", f"Reported {figure}", is_amount)
 
 
 @chart
@@ -143,12 +153,13 @@ def roc(axes: Axes, curves: Sequence[Mapping[str, Any]]) -> None:
 
 
 @chart
-def calibration(axes: Axes, curves: Sequence[Mapping[str, Any]]) -> None:
+def calibration(axes: Axes, curves: Sequence[Mapping[str, Any]], is_amount: bool = False) -> None:
     for one in curves:
         axes.plot(
             one["predicted"], one["observed"], "o-", color=BLUE, alpha=len(curves) ** -0.3, markersize=4
         )
-    _against_diagonal(axes, "Predicted probability", "Observed rate")
+    names = ("Predicted amount", "Observed mean") if is_amount else ("Predicted probability", "Observed rate")
+    _against_diagonal(axes, *names, is_amount)
 
 
 @chart
@@ -166,11 +177,12 @@ def folds(axes: Axes, by_method: Mapping[str, Sequence[float]], figure: str) -> 
     axes.grid(axis="y", color=GREY, alpha=0.3)
 
 
-def _against_diagonal(axes: Axes, across: str, up: str) -> None:
+def _against_diagonal(axes: Axes, across: str, up: str, is_amount: bool = False) -> None:
     ends = min(axes.dataLim.extents), max(axes.dataLim.extents)
     axes.plot(ends, ends, color=ORANGE, linestyle="--", linewidth=1, zorder=1)
     axes.set(xlabel=across, ylabel=up)
-    _percentages(axes)
+    if not is_amount:
+        _percentages(axes)
 
 
 def _percentages(axes: Axes) -> None:

@@ -25,9 +25,14 @@ _LEAST_SHARE = 0.005
 @dataclass(frozen=True)
 class Effect:
     value: str
-    odds: float
-    """The factor on the odds, against the column's average row."""
+    change: float
+    """In the logit, against the column's average row."""
     output: int
+
+    @property
+    def factor(self) -> float:
+        """On the odds, or under the log link on the amount."""
+        return float(np.exp(min(self.change, 50)))
 
 
 @dataclass(frozen=True)
@@ -58,20 +63,31 @@ def influences(encoding: Encoding, space: FeatureSpace, network: Network, rows: 
     if by_input.shape[1] > 1:
         by_input -= by_input.mean(axis=1, keepdims=True)  # a shift of every class changes no probability
 
+    shares = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
+    shares /= shares.sum()
+    # A numeric column's linear term is shown together with its buckets.
+    terms = {one.column: place for place, one in enumerate(encoding.standardised) if one.limits}
+
     def of_columns() -> Iterator[Influence]:
         for ids, offset, encoder in zip(rows.ids.T, encoding.offsets, encoding.slotted, strict=False):
-            slots, counts = np.unique(ids, return_counts=True)
-            yield _of_slots(encoder, slots - offset, counts / len(rows), by_input[slots])
+            slots, codes = np.unique(ids, return_inverse=True)
+            by_slot, effects = np.bincount(codes, shares), by_input[slots]
+            if isinstance(encoder, Buckets) and (term := terms.pop(encoder.column, None)) is not None:
+                means = np.bincount(codes, shares * rows.values[:, term]) / by_slot
+                effects = effects + np.outer(means, by_input[space.slots + term])
+            yield _of_slots(encoder, slots - offset, by_slot, effects)
         for place, scaled in enumerate(encoding.standardised):
+            if scaled.limits and scaled.column not in terms:
+                continue
             effects = by_input[space.slots + place]
             steps = [f"{scaled.deviation:.3g} {side} the mean" for side in ("above", "below")]
-            spread = _spread(np.outer(rows.values[:, place], effects))
+            spread = _spread(np.outer(rows.values[:, place], effects), shares)
             yield Influence(scaled.column, spread, *_extremes(steps, np.array([effects, -effects])))
         if encoding.items:
             vectors = space.item_table[rows.items[:, 0]]
             effects = by_input[-space.item_table.shape[1] :]
             extremes = _extremes(encoding.items.score_names, effects * vectors.std(axis=0)[:, None])
-            yield Influence(encoding.items.column, _spread(vectors @ effects), *extremes)
+            yield Influence(encoding.items.column, _spread(vectors @ effects, shares), *extremes)
 
     return sorted(of_columns(), key=lambda influence: -influence.spread)
 
@@ -80,7 +96,7 @@ def _of_slots(
     encoder: Vocabulary | Hashed | Buckets, slots: np.ndarray, shares: np.ndarray, effects: np.ndarray
 ) -> Influence:
     effects = effects - shares @ effects
-    spread = float(np.sqrt(np.mean(shares @ effects**2)))
+    spread = _spread(effects, shares)
     if isinstance(encoder, Hashed):
         return Influence(" x ".join(encoder.columns), spread)
     common = shares >= _LEAST_SHARE
@@ -106,10 +122,10 @@ def _extremes(names: list[str], effects: np.ndarray) -> tuple[Effect | None, ...
         if (sign * effects).max(initial=0) < 0.005:
             return None
         name, output = divmod(int(np.argmax(sign * effects)), effects.shape[1])
-        return Effect(names[name], float(np.exp(min(effects[name, output], 50))), output)
+        return Effect(names[name], float(effects[name, output]), output)
 
     return effect(1), effect(-1)
 
 
-def _spread(effects: np.ndarray) -> float:
-    return float(np.sqrt(effects.var(axis=0).mean()))
+def _spread(effects: np.ndarray, shares: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(shares @ (effects - shares @ effects) ** 2)))

@@ -42,13 +42,16 @@ def run_report(run: Run, prepared: Prepared, stamp: str) -> bytes:
         single_row_bags=int(np.sum(sizes[~np.asarray(prepared.bag_table["held_out"])] == 1)),
         only_single_rows=bool(np.all(sizes == 1)),
         rows=summary["rows"],
+        unweighted_rows=summary.get("unweighted_rows"),
         groupings=_groupings(prepared),
         distributions=summary["distributions"],
         certificate=weights.get("certificate"),
         training=training,
         metrics=metrics,
         influences=influences(scorer.encoding, scorer.space, scorer.network, sample_rows(prepared)),
-        charts=_quality_charts(metrics) | _training_charts(training) | _weight_charts(weights),
+        charts=_quality_charts(metrics, config.is_amount)
+        | _training_charts(training)
+        | _weight_charts(weights),
     )
 
 
@@ -64,8 +67,10 @@ def _groupings(prepared: Prepared) -> list[dict[str, Any]]:
         own = np.flatnonzero(owners == index)
         totals = totals_of(table.drop_columns("key").take(own[:: -(-len(own) // _CHARTED_BAGS)]))
         totals = totals.take(totals.low[:, -1] == totals.high[:, -1])
-        if np.any(totals.sizes > 1):
-            repeated = np.resize(totals.sizes, _CHARTED_BAGS)
+        if totals.family.is_amount and len(totals):
+            grouping["means_chart"] = charts.means(totals.low[:, 0] / totals.sizes)
+        elif np.any(totals.sizes > 1):
+            repeated = np.resize(np.ceil(totals.sizes).astype(np.int64), _CHARTED_BAGS)
             grouping["proportions_chart"] = charts.proportions(
                 np.clip(totals.low[:, -1] / totals.sizes, 0, 1),
                 random.binomial(repeated, totals.rate[-1]) / repeated,
@@ -73,14 +78,14 @@ def _groupings(prepared: Prepared) -> list[dict[str, Any]]:
     return groupings
 
 
-def _quality_charts(metrics: Metrics) -> dict[str, str]:
+def _quality_charts(metrics: Metrics, is_amount: bool) -> dict[str, str]:
     drawn = {}
     if curves := list(filter(None, metrics.get("roc", ()))):
         drawn["roc"] = charts.roc(curves)
     if "calibration" in metrics:
-        drawn["calibration"] = charts.calibration(metrics["calibration"])
+        drawn["calibration"] = charts.calibration(metrics["calibration"], is_amount)
     if "held_out_bags" in metrics:
-        drawn["totals"] = charts.held_out_totals(metrics["held_out_bags"]["sample"])
+        drawn["totals"] = charts.held_out_totals(metrics["held_out_bags"]["sample"], is_amount)
     return drawn
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from llp_core.encoding.columns import Columns
-from llp_core.families.classes import probabilities
 from llp_core.planning.sample import Lines, label_variance
 from pipelines.execution.scratch import Scratch
 from pipelines.plan.subject import Subject
@@ -12,9 +11,12 @@ from pipelines.prepare.lookup import load_lookup
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.reports.keys import key_hashes
-from pipelines.runs.layout import MODEL, SCORER
+from pipelines.runs.layout import MODEL, SCORER, TRAINING
 from pipelines.runs.scorer import Scorer
 from pipelines.storage import files
+
+_OPEN_WIDTH = 1e12
+"""An amount's range may have no end, and is then taken to say nothing."""
 
 
 def label_variances(subject: Subject, columns: Columns, rate: float) -> np.ndarray:
@@ -22,16 +24,26 @@ def label_variances(subject: Subject, columns: Columns, rate: float) -> np.ndarr
     if not subject.run or not files.exists(path := files.join(subject.run, MODEL, SCORER)):
         return np.full(columns.rows, label_variance(rate))
     scorer = Scorer.load(path)
-    predicted = probabilities(scorer.network.logits(scorer.encoding.encode(columns), scorer.space))
-    return np.mean(predicted * (1 - predicted), axis=1)
+    network = scorer.network.in_units(unit_of(subject))
+    return np.mean(
+        network.family.variance(network.predict(scorer.encoding.encode(columns), scorer.space)), axis=1
+    )
+
+
+def unit_of(subject: Subject) -> float:
+    """The unit in which the run fitted its amount. A plan takes all totals and their noise in it."""
+    if not subject.run or not files.exists(path := files.join(subject.run, TRAINING)):
+        return 1.0
+    return files.read_json(path).get("unit", 1.0)
 
 
 def held_reports(subject: Subject, columns: Columns, scratch: Scratch) -> list[Lines]:
     """The run's bags. A hidden count is taken as noise that is spread evenly over its range."""
     if not subject.run or not (prepared := Prepared.open(subject.run)):
         return []
-    totals, reports = totals_of(prepared.bag_table), []
-    noise = totals.noise + np.mean((totals.high - totals.low) ** 2, axis=1) / 12
+    totals, reports = totals_of(prepared.bag_table).in_units(unit_of(subject)), []
+    widths = np.minimum(totals.high - totals.low, _OPEN_WIDTH)
+    noise = totals.noise + np.mean(widths**2, axis=1) / 12
     for index, grouping in enumerate(subject.config.bags):
         if grouping.membership or not set(grouping.keys) <= set(columns.texts):
             LOG.warning("The plan takes no account of bags[%d], which a row's values do not tell.", index)

@@ -1,7 +1,7 @@
 """The rows are read once. A seeded sample ranks the groupings, and the winners' lines are counted in full."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from llp_core.planning.search import advise, sample_lines
 from pipelines.execution.phases import Outputs, Phases
 from pipelines.execution.reading import Receipt, plan_reading, receipt_for, settle_rejects
 from pipelines.execution.scratch import Scratch
-from pipelines.plan.earlier_run import held_reports, label_variances
+from pipelines.plan.earlier_run import held_reports, label_variances, unit_of
 from pipelines.plan.subject import Subject
 from pipelines.sources.blocks import Block, read_block
 from pipelines.sources.requests import rows_source
@@ -99,7 +99,8 @@ def store_keys(task: Task, job: Planning, rate: float) -> list[StoredKeys]:
 
 
 def choose_reports(blocks: Sequence[StoredKeys], job: Planning) -> list[Planned]:
-    subject, budget, receipts = job.subject, job.budget, [block.receipt for block in blocks]
+    subject, receipts = job.subject, [block.receipt for block in blocks]
+    budget = replace(job.budget, noise=job.budget.noise / unit_of(subject))
     malformed = settle_rejects(
         receipts, subject.config.data.max_malformed, "data", job.scratch.path("rejects")
     )
@@ -123,7 +124,11 @@ def choose_reports(blocks: Sequence[StoredKeys], job: Planning) -> list[Planned]
         return count_lines(_key_blocks(blocks, grouping), grouping, budget.min_size, budget.max_lines)
 
     plan = advise(sample, subject.keys, budget, lines_of, held, bands, subject.names)
-    return [Planned(plan, sum(receipt.rows for receipt in receipts), len(table), malformed)]
+    return [
+        Planned(
+            replace(plan, budget=job.budget), sum(receipt.rows for receipt in receipts), len(table), malformed
+        )
+    ]
 
 
 def _key_blocks(blocks: Sequence[StoredKeys], grouping: Grouping) -> Iterator[tuple[Columns, np.ndarray]]:

@@ -88,7 +88,8 @@ def find_subject(target: str, asked: Asked, overrides: Sequence[str]) -> Subject
         return plain_name(name) in in_file and column_of(in_file[plain_name(name)]).distinct <= FEW_NUMBERS
 
     categorical, keys = each(asked.categorical, "--categorical"), each(asked.keys, "--from")
-    weight = named(asked.weight, "--weight") if asked.weight else None
+    weight = asked.weight or config.data.weight
+    weight = named(weight, "--weight") if weight else None
     held = [each([one] if plain_name(one) in known else one.split("+"), "--have") for one in asked.held]
     features = each(asked.features, "--feature")
     if not features and run:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from llp_core.arrays import one_hot
+from llp_core.arrays import one_hot, scale_columns
 from llp_core.classical.mean_operator import MeanOperatorSums
 from llp_core.data import records
 from llp_core.data.features import Features, FeatureSpace
@@ -92,10 +92,12 @@ def assemble_bags(
     record = table["record"].to_numpy().astype(np.int64)
     order = np.argsort(record << 32 | table["order"].to_numpy(), kind="stable")
     features = Features(*(matrix_of(table, kind).take(order, axis=0) for kind in ("ids", "values", "items")))
+    if "weight" in table.column_names:
+        features = replace(features, weights=table["weight"].to_numpy()[order])
     starts = np.flatnonzero(np.diff(record[order], prepend=-1))
     present, sizes = record[order[starts]], np.diff(starts, append=len(order))
     encoded = records.encode_bags(
-        features, sizes, routes.bag[present], routes.bag_size[present], routes.histogram[present]
+        features, sizes, routes.bag[present], routes.bag_rows[present], routes.histogram[present]
     )
     distribution = int(routes.distribution[present[0]])
     written = write_shard(
@@ -103,10 +105,12 @@ def assemble_bags(
     )
 
     proxies, place = fitted.proxies.count, np.repeat(np.arange(len(present)), sizes)
-    counts = np.bincount(place * proxies + table["proxy"].to_numpy()[order], minlength=len(present) * proxies)
+    counts = np.bincount(
+        place * proxies + table["proxy"].to_numpy()[order], features.weights, len(present) * proxies
+    )
     feature_sums = _feature_sums(features, place, encoding_of(job)[1]) if job.extras.mean_operator else None
     sums = RecordSums(present, counts.reshape(-1, proxies), feature_sums)
-    whole = sizes == routes.bag_size[present]
+    whole = sizes == routes.bag_rows[present]
     parts = () if whole.all() else (sums.take(np.flatnonzero(~whole)),)
     progress.advance("writing bags")
     return [
@@ -117,6 +121,8 @@ def assemble_bags(
 def _feature_sums(features: Features, place: np.ndarray, space: FeatureSpace) -> sparse.csr_array:
     features = space.restore(features)
     gather = one_hot(place[:, None], place[-1] + 1).T.tocsr().astype(np.float64)
+    if features.weights is not None:
+        gather = scale_columns(gather, features.weights)
     kinds = [gather @ one_hot(features.ids, space.slots), sparse.csr_array(gather @ features.values)]
     if space.item_columns:
         kinds.append(

@@ -8,6 +8,7 @@ from enum import IntEnum
 import numpy as np
 import pyarrow as pa
 
+from llp_core.arrays import significant
 from llp_core.data.totals import Totals
 from llp_core.encoding.columns import Text
 from llp_core.encoding.hashing import below
@@ -66,10 +67,12 @@ class BagPart:
     """A table of the groups that became bags."""
     left_out: str | None
     """A table of `hash` and `fate`, except for the grouping's commonest fate, which may have millions."""
-    sizes: Counter[int]
+    sizes: Counter[float]
     join: JoinSummary
     margins: dict[Keys, str]
     """Tables of the report's sums over the sets of rows that other reports cover too."""
+    remainder: pa.Table | None
+    """Where the report has a line for all unlisted groups: those groups, added up."""
 
 
 def store_report(grouping: int, job: Job, inputs: Sequence[Sequence[InputFile]]) -> list[PendingReport]:
@@ -91,8 +94,7 @@ def partition_report(
 
     def counted_groups() -> Iterator[pa.Table]:
         for partition in range(partitions):
-            groups, histograms = _counted(counts, job, index, partition)
-            yield groups.append_column("size", pa.array(histograms.sum(axis=1)))
+            yield _counted(counts, job, index, partition)
 
     rows = RowGroups(counted_groups, grouping.ignores_case, job.config.reports[index].dates != "text")
     published = pending.published or _read_report(index, job, pending.inputs, rows)
@@ -113,8 +115,8 @@ def settle_bags(
 ) -> list[BagPart]:
     index, partition = where
     grouping, stored = job.config.bags[index], next((one for one in reports if one.grouping == index), None)
-    groups, histograms = _counted(counts, job, index, partition)
-    sizes, hashes = histograms.sum(axis=1), groups["hash"].to_numpy()
+    groups = _counted(counts, job, index, partition)
+    sizes, hashes = groups["size"].to_numpy(), groups["hash"].to_numpy()
     too_large = sizes > (grouping.max_size or np.inf)
     fates = np.select([sizes < grouping.min_size, too_large], [Fate.BAG_TOO_SMALL, Fate.BAG_TOO_LARGE], 0)
 
@@ -144,7 +146,9 @@ def settle_bags(
             margins[keys] = f"{name}-margin-{number}"
             write_table(margins[keys], add_margins(tables))
     elif (kept := fates == 0).any():
-        totals = Totals.exact(sizes[kept], histograms[kept, -job.config.outputs :].astype(np.float64))
+        totals = Totals.exact(
+            sizes[kept], matrix_of(groups, "totals")[kept].astype(np.float64), job.config.link
+        )
         if grouping.simulate:
             totals = simulated_totals(totals, hashes[kept], grouping.simulate, job.salt(f"noise {index}"))
         parts.append(bag_table(groups.filter(kept), totals))
@@ -154,16 +158,17 @@ def settle_bags(
         write_table(name, pa.concat_tables(parts))
     if rare_fate.any():
         write_table(f"{name}-left-out", table_of(hash=hashes[rare_fate], fate=fates[rare_fate]))
-    seen = Counter(
-        dict(zip(*(column.tolist() for column in np.unique(sizes, return_counts=True)), strict=True))
-    )
+    distinct = np.unique(significant(sizes, 4), return_counts=True)
+    seen = Counter(dict(zip(*(column.tolist() for column in distinct), strict=True)))
     left_out = f"{name}-left-out" if rare_fate.any() else None
-    return [BagPart(index, name if parts else None, left_out, seen, join, margins)]
+    unlisted = groups.filter(~listed) if stored and stored.remainder else groups[:0]
+    remainder = _summed(unlisted, np.zeros(len(unlisted), int)) if len(unlisted) else None
+    return [BagPart(index, name if parts else None, left_out, seen, join, margins, remainder)]
 
 
 def bag_table(groups: pa.Table, totals: Totals) -> pa.Table:
     return table_of(
-        **{name: groups[name] for name in ("hash", "key", "by")},
+        **{name: groups[name] for name in ("hash", "key", "by", "rows") if name in groups.column_names},
         size=totals.sizes,
         low=totals.low,
         high=totals.high,
@@ -179,12 +184,33 @@ def _read_report(index: int, job: Job, inputs: Sequence[InputFile], rows: RowGro
     return read_report(inputs, source, config.reports[index], config.classes, rows)
 
 
-def _counted(spills: Sequence[Spill], job: Job, index: int, partition: int) -> tuple[pa.Table, np.ndarray]:
-    """Each group once, as its first row spells it, with its histogram over all blocks."""
+def remainder_group(parts: Sequence[BagPart], line: pa.Table, group_hash: int) -> pa.Table:
+    """The one group of all rows that have no line of their own."""
+    terms = pa.concat_tables(part.remainder for part in parts if part.remainder)
+    group, hashes = _summed(terms, np.zeros(len(terms), int)), pa.array([group_hash], pa.uint64())
+    for name, column in {"hash": hashes, "key": line["key"], "by": hashes}.items():
+        group = group.set_column(group.column_names.index(name), name, column)
+    return group
+
+
+def _counted(spills: Sequence[Spill], job: Job, index: int, partition: int) -> pa.Table:
+    """Each group once, as its first row spells it, with its sums over all blocks."""
     counts = counted_bags(spills, job, index, partition)
     if counts is None:
-        groups = pa.schema({"hash": "uint64", "key": "string", "by": "uint64"}).empty_table()
-        return groups, np.zeros((0, 1), np.int64)
-    codes = Text.of(counts["hash"]).codes
-    histograms = np.column_stack([np.bincount(codes, column) for column in matrix_of(counts, "histogram").T])
-    return counts.drop_columns("histogram").take(first_appearances(codes)), histograms.astype(np.int64)
+        return pa.schema({"hash": "uint64", "key": "string", "by": "uint64", "size": "int64"}).empty_table()
+    return _summed(counts, Text.of(counts["hash"]).codes)
+
+
+def _summed(groups: pa.Table, codes: np.ndarray) -> pa.Table:
+    def added(terms: np.ndarray) -> np.ndarray:
+        sums = np.bincount(codes, terms)
+        return significant(sums) if terms.dtype.kind == "f" else sums.astype(np.int64)
+
+    names, first = ["hash", "key", "by"], first_appearances(codes)
+    sums = {
+        name: np.column_stack(list(map(added, matrix_of(groups, name).T)))
+        if name == "totals"
+        else added(groups[name].to_numpy())
+        for name in groups.drop_columns(names).column_names
+    }
+    return table_of(**{name: groups[name].take(first) for name in names}, **sums)

@@ -11,11 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from llp_core.arrays import significant
+from llp_core.data.plausibility import noise_reach
 from llp_core.data.totals import Totals
 from llp_core.encoding.fitting import pack
 from llp_core.encoding.hashing import below, salted
 from llp_core.errors import InputError
-from pipelines.prepare.bagging import BagPart, StoredReport, bag_table, unlisted_fate
+from llp_core.families import LOGIT
+from pipelines.prepare.bagging import BagPart, StoredReport, bag_table, remainder_group, unlisted_fate
 from pipelines.prepare.job import Job
 from pipelines.prepare.lookup import write_lookup
 from pipelines.prepare.membership import Members, membership_warnings
@@ -24,11 +27,11 @@ from pipelines.prepare.vocabulary import Fitted
 from pipelines.reports.agreement import add_margins, check_agreement, margin, shared_keys
 from pipelines.reports.checks import check_against_rows
 from pipelines.reports.join import JoinSummary
-from pipelines.reports.keys import SEPARATOR
+from pipelines.reports.keys import SEPARATOR, shown
 from pipelines.reports.totals import reported_totals
 from pipelines.runs.layout import BAG_TABLE
 from pipelines.storage import files
-from pipelines.storage.spill import matrix_of, read_table, table_of
+from pipelines.storage.spill import matrix_of, read_table
 
 REMAINDER_HASH = 0
 _NOTABLY_LEFT_OUT = 0.25
@@ -61,7 +64,7 @@ def catalogue_bags(
     for index, grouping in enumerate(job.config.bags):
         own = [part for part in parts if part.grouping == index]
         stored = next((report for report in reports if report.grouping == index), None)
-        sizes = sum((part.sizes for part in own), Counter[int]())
+        sizes = sum((part.sizes for part in own), Counter[float]())
         summary: dict[str, Any] = {
             "keys": grouping.key_names,
             "min_size": grouping.min_size,
@@ -82,12 +85,10 @@ def catalogue_bags(
                 for keys in shared_keys(job.config, index)
             }
             if stored.remainder and join.counts["rows_with_no_line"]:
-                rows = np.array([join.counts["rows_with_no_line"]])
+                group = remainder_group(own, stored.remainder, REMAINDER_HASH)
+                rows = group["size"].to_numpy()
                 warnings += check_against_rows(stored.remainder, rows, stored.legend)
-                totals, group = (
-                    reported_totals(stored.remainder, rows, stored.legend),
-                    _remainder(stored.remainder),
-                )
+                totals = reported_totals(stored.remainder, rows, stored.legend)
                 pieces.append(bag_table(group, totals))
                 terms.get((), []).append(margin(group, totals, stored.remainder, stored.legend, grouping, ()))
             margins.append({keys: add_margins(tables) for keys, tables in terms.items() if tables})
@@ -99,21 +100,22 @@ def catalogue_bags(
             grouping.name if count == 1 else f"{grouping.name} #{number + 1}" for number in range(count)
         ]
         unlisted.append(unlisted_fate(stored))
-        warnings += _size_warnings(index, job, sizes)
+        warnings += _size_warnings(index, job, sizes) + _negative_totals(index, job, table)
         held_out = int(pc.sum(table["held_out"]).as_py())
         counts = {"groups": sizes.total(), "bags": len(table) - held_out, "held_out_bags": held_out}
-        summaries.append(
-            summary | counts | {"rows_in_bags": pc.sum(table["size"]).as_py(), "group_sizes": _rounded(sizes)}
-        )
+        in_bags = significant(pc.sum(table["size"]).as_py())
+        summaries.append(summary | counts | {"rows_in_bags": in_bags, "group_sizes": _rounded(sizes)})
 
     paths = {report.grouping: report.file for report in reports}
     warnings += check_agreement(job.config, margins, paths)
     bags = pa.concat_tables(tables).sort_by(
         [(name, "ascending") for name in ("held_out", "distribution", "order")]
     )
+    if job.config.is_amount:
+        bags = bags.replace_schema_metadata({"link": job.config.link})
     _write_bag_table(job.output(BAG_TABLE), bags)
     write_lookup(job, bags, parts, unlisted, REMAINDER_HASH)
-    shards = plan_routes(job, totals_of(bags), np.asarray(bags["held_out"]), fitted)
+    shards = plan_routes(job, totals_of(bags), row_counts(bags), np.asarray(bags["held_out"]), fitted)
     overlap = sum(
         max((part.most_bags_of_a_row for part in members if part.grouping == index), default=1)
         for index in range(len(job.config.bags))
@@ -132,11 +134,17 @@ def totals_of(bags: pa.Table) -> Totals:
     sizes, *rest = (
         bags[name].to_numpy() for name in ("size", "variance", "laplace", "grouping", "distribution")
     )
-    totals = Totals(sizes, matrix("low"), matrix("high"), *rest)
+    link = (bags.schema.metadata or {}).get(b"link", LOGIT.encode()).decode()
+    totals = replace(Totals(sizes, matrix("low"), matrix("high"), *rest), link=link)
     if "scale" in bags.column_names:
         return replace(totals, scale=bags["scale"].to_numpy())
     # In format version 1 `variance` also held the error of sampling rows, which is no noise on the count.
     return replace(totals, variance=0 * totals.variance, overdispersion=totals.variance)
+
+
+def row_counts(bags: pa.Table) -> np.ndarray:
+    """Where rows have weights, a bag's size is their sum and not their number."""
+    return bags["rows" if "rows" in bags.column_names else "size"].to_numpy()
 
 
 def _deal(bags: pa.Table, job: Job, index: int, first_distribution: int) -> tuple[pa.Table, int]:
@@ -170,20 +178,14 @@ def _deal(bags: pa.Table, job: Job, index: int, first_distribution: int) -> tupl
     return bags, count
 
 
-def _remainder(line: pa.Table) -> pa.Table:
-    """The one group of all rows that have no line of their own."""
-    hashes = np.array([REMAINDER_HASH], np.uint64)
-    return table_of(hash=hashes, key=line["key"], by=hashes)
-
-
-def _no_bags(index: int, job: Job, sizes: Counter[int]) -> InputError:
+def _no_bags(index: int, job: Job, sizes: Counter[float]) -> InputError:
     grouping = job.config.bags[index]
     seen = "no training row is in any group"
     if sizes:
         ordered = sorted(sizes)
         median = ordered[np.searchsorted(np.cumsum([sizes[size] for size in ordered]), sizes.total() / 2)]
-        span = f"from {ordered[0]:,} to {ordered[-1]:,}"
-        seen = f"its {sizes.total():,} groups have {span} training rows, median {median:,}"
+        span = f"from {ordered[0]:,.10g} to {ordered[-1]:,.10g}"
+        seen = f"its {sizes.total():,} groups have {span} training rows, median {median:,.10g}"
     limit = f" and max_size {grouping.max_size}" if grouping.max_size else ""
     return InputError(
         f"bags[{index}] ({grouping.name}) leaves no bags with min_size {grouping.min_size}{limit}: {seen}. "
@@ -191,7 +193,7 @@ def _no_bags(index: int, job: Job, sizes: Counter[int]) -> InputError:
     )
 
 
-def _size_warnings(index: int, job: Job, sizes: Counter[int]) -> list[str]:
+def _size_warnings(index: int, job: Job, sizes: Counter[float]) -> list[str]:
     grouping, rows = job.config.bags[index], sum(size * groups for size, groups in sizes.items())
     outside = {
         "min_size": sum(size * groups for size, groups in sizes.items() if size < grouping.min_size),
@@ -207,11 +209,26 @@ def _size_warnings(index: int, job: Job, sizes: Counter[int]) -> list[str]:
     ]
 
 
-def _rounded(sizes: Counter[int]) -> dict[str, list[int]]:
+def _negative_totals(index: int, job: Job, bags: pa.Table) -> list[str]:
+    if job.config.link != "log":
+        return []
+    highest = matrix_of(bags, "high")[:, 0]
+    reach = noise_reach(bags["variance"].to_numpy(), bags["laplace"].to_numpy(), len(bags))
+    if not (negative := np.flatnonzero(highest < -reach)).size:
+        return []
+    worst = negative[np.argmin(highest[negative])]
+    return [
+        f"bags[{index}]: {len(negative):,} of {len(bags):,} totals are negative, such as "
+        f"{highest[worst]:,.6g} for {shown(bags['key'][worst].as_py())}. Under `model.link: log` every score "
+        "is above 0, so the model cannot match those. Use `model.link: identity` if they matter."
+    ]
+
+
+def _rounded(sizes: Counter[float]) -> dict[str, list[float]]:
     """Groups by size, to three significant digits so that the manifest stays small."""
-    rounded: Counter[int] = Counter()
+    rounded: Counter[float] = Counter()
     for size, groups in sizes.items():
-        rounded[round(size, 3 - len(str(size)))] += groups
+        rounded[significant(float(f"{size:.3g}"))] += groups
     return {"size": sorted(rounded), "groups": [rounded[size] for size in sorted(rounded)]}
 
 
@@ -226,5 +243,6 @@ def _write_bag_table(path: str, bags: pa.Table) -> None:
         "high": as_lists("high"),
     }
     plain = ("grouping", "distribution", "held_out", "hash", "size", "variance", "laplace", "scale")
+    kept = {name: bags[name] for name in (*plain, "rows") if name in bags.column_names}
     with files.create(path) as file:
-        pq.write_table(pa.table({name: bags[name] for name in plain} | columns), pa.PythonFile(file, "w"))
+        pq.write_table(pa.table(kept | columns, metadata=bags.schema.metadata), pa.PythonFile(file, "w"))

@@ -5,12 +5,13 @@ Row labels end here. They go on only with held-out rows, and with training rows 
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from llp_core.data import records
-from llp_core.data.features import FeatureSpace
+from llp_core.data.features import Features, FeatureSpace
+from llp_core.encoding.columns import Columns
 from llp_core.encoding.encoders import Encoding
 from llp_core.encoding.hashing import salted
 from pipelines import progress
@@ -24,7 +25,7 @@ from pipelines.prepare.rows import PlacedBlock, Rows, load_rows
 from pipelines.prepare.shards import Shard, write_shard
 from pipelines.prepare.vocabulary import Fitted, load_encoding
 from pipelines.runs.layout import HELD_OUT, LABELLED, ROWS
-from pipelines.sources.blocks import NO_SIDE_LINE
+from pipelines.sources.blocks import NO_SIDE_LINE, ZERO_WEIGHT
 from pipelines.sources.cells import UNLABELLED
 from pipelines.sources.movielens import LEFT_OUT
 from pipelines.storage.spill import Spill, table_of
@@ -35,6 +36,9 @@ class EncodedBlock:
     for_bags: Spill
     shards: list[Shard]
     accounting: Counter[str]
+    """The rows by their fate."""
+    weights: Counter[str]
+    """The same, with each row at its weight."""
     unseen: Counter[str]
 
 
@@ -59,18 +63,18 @@ def encode_block(
             [write_shard(job.folder, f"{kind}/{name}", records.encode_chunks(content), size)] if size else []
         )
 
+    def encoded(positions: np.ndarray, columns: Columns) -> Features:
+        weights = None if rows.weights is None else rows.weights[positions].astype("<f4")
+        return replace(encoding.encode_for_storage(columns), weights=weights)
+
     def write_with_labels(kind: str, positions: np.ndarray) -> list[Shard]:
-        return write(
-            kind,
-            records.Rows(
-                encoding.encode_for_storage(rows.columns.take(positions)), labels=rows.labels[positions]
-            ),
-        )
+        features = encoded(positions, rows.columns.take(positions))
+        return write(kind, records.Rows(features, labels=rows.labels_of(positions)))
 
     covered = shuffled(np.flatnonzero(np.bincount(pair_rows, minlength=rows.columns.rows)))
     columns, place = rows.columns.take(covered), np.empty(rows.columns.rows, np.int64)
     place[covered] = np.arange(len(covered))
-    features, pair_places = encoding.encode_for_storage(columns), place[pair_rows]
+    features, pair_places = encoded(covered, columns), place[pair_rows]
     memberships = _padded(pair_places, pair_bags, len(covered), catalogue.overlap)
     shards = write(ROWS, records.Rows(features, bags=memberships))
     shards += write_with_labels(HELD_OUT, rows.held_out)
@@ -86,22 +90,15 @@ def encode_block(
         order=(order_keys[pair_rows[trains]] >> np.uint64(32)).astype(np.uint32),
         proxy=proxies[places].astype(np.uint8),
         **{kind: getattr(features, kind).take(places, axis=0) for kind in ("ids", "values", "items")},
+        **({} if features.weights is None else {"weight": features.weights.take(places)}),
     )
     for_bags = job.shuffle.write(
         job.scratch.path("for-bags", f"{block.index:07}"), table, routes.shard[record], catalogue.shards
     )
 
-    used = np.count_nonzero(np.bincount(places))
-    fates[covered] = 0
-    accounting = Counter({fate.name.lower(): int(np.sum(fates[rows.training] == fate)) for fate in Fate})
-    accounting.update(
-        used=int(used),
-        held_out=int(len(rows.held_out) + len(covered) - used),
-        unlabelled=int(np.sum(rows.labels == UNLABELLED)),
-    )
-    accounting[LEFT_OUT] = int(np.sum(rows.labels == NO_SIDE_LINE))
+    accounting, weights = _accounting(rows, fates, covered, pair_rows[trains])
     progress.advance("encoding", rows.columns.rows)
-    return [EncodedBlock(for_bags, shards, accounting, Counter(encoding.unseen(features)))]
+    return [EncodedBlock(for_bags, shards, accounting, weights, Counter(encoding.unseen(features)))]
 
 
 def spills_for_bags(blocks: Sequence[EncodedBlock]) -> list[Spill]:
@@ -128,6 +125,24 @@ def _find_bags(block: PlacedBlock, rows: Rows, job: Job, members: Sequence[Spill
         unexplained = (codes < 0) & (fates[pairs.rows] == Fate.IN_NO_BAG)
         fates[pairs.rows[unexplained]] = codes[unexplained]
     return np.concatenate(pair_rows), np.concatenate(pair_bags), fates
+
+
+def _accounting(
+    rows: Rows, fates: np.ndarray, covered: np.ndarray, used: np.ndarray
+) -> tuple[Counter[str], Counter[str]]:
+    """`fates` are the groupings', and `covered` rows are in some bag. Each step overrules the last."""
+    unusable = {UNLABELLED: "unlabelled", NO_SIDE_LINE: LEFT_OUT, ZERO_WEIGHT: "zero_weight"}
+    names = [*(fate.name.lower() for fate in Fate), *unusable.values(), "held_out", "used"]
+    places = -1 - fates
+    for label, name in unusable.items():
+        places[rows.labels == label] = names.index(name)
+    for name, positions in (("held_out", rows.held_out), ("held_out", covered), ("used", used)):
+        places[positions] = names.index(name)
+    plain, weighted = (
+        Counter(dict(zip(names, np.bincount(places, weights, len(names)).tolist(), strict=True)))
+        for weights in (None, rows.weights)
+    )
+    return plain, weighted
 
 
 def _padded(rows: np.ndarray, bags: np.ndarray, row_count: int, overlap: int) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 import numpy as np
 
+from llp_core.arrays import significant
 from pipelines.prepare.assemble import BagSums
 from pipelines.prepare.catalogue import Catalogue
 from pipelines.prepare.encode import EncodedBlock
@@ -46,6 +47,14 @@ def write_marker(
     total = malformed + sum(block.receipt.rows for block in stored)
     if accounting.total() != total:
         raise RuntimeError(f"{total} rows were read, but these are accounted for: {dict(accounting)}")
+    weights = sum((block.weights for block in encoded), Counter(malformed=malformed))
+    counted = {
+        "rows": {"total": significant(weights.total())} | {fate: significant(weights[fate]) for fate in FATES}
+    }
+    if job.config.data.weight:
+        counted["unweighted_rows"] = {"total": total} | {
+            fate: accounting[fate] for fate in (*FATES, "zero_weight")
+        }
     warnings = fitted.warnings + catalogue.warnings
     if malformed:
         warnings.append(f"{malformed:,} malformed rows were set aside in {REJECTS}.")
@@ -55,7 +64,7 @@ def write_marker(
     marker = {
         "fingerprints": fingerprints,
         "extras": asdict(job.extras),
-        "rows": {"total": total} | {fate: accounting[fate] for fate in FATES},
+        **counted,
         "groupings": catalogue.groupings,
         "distributions": catalogue.distributions,
         "proxies": fitted.proxies.count,

@@ -21,7 +21,7 @@ from llp_core.data.stored import StoredBags
 from llp_core.encoding.encoders import Encoding
 from llp_core.errors import InputError
 from llp_core.weights.moments import Moments
-from pipelines.prepare.catalogue import totals_of
+from pipelines.prepare.catalogue import row_counts, totals_of
 from pipelines.prepare.shards import Shard
 from pipelines.prepare.vocabulary import load_encoding
 from pipelines.runs import layout
@@ -60,7 +60,7 @@ class Prepared:
 
     @property
     def rate(self) -> np.ndarray:
-        """[outputs]: what the constant predictor predicts, the training bags' overall share of each class."""
+        """[outputs]: what the constant predictor predicts, the mean label of the training bags."""
         return totals_of(self.bag_table).take(~np.asarray(self.bag_table["held_out"])).rate
 
     @property
@@ -96,6 +96,7 @@ class Prepared:
                 overlap=self.summary["overlap"],
                 labelled_files=list(map(local, labelled)),
                 labelled_rows=sum(shard.rows for shard in labelled),
+                bag_rows=row_counts(self.bag_table) if "unweighted_rows" in self.summary else None,
             )
 
     @cached_property

@@ -76,7 +76,8 @@ class ClusterProxies:
             points.indices, points.indptr = points.indices.astype(np.int32), points.indptr.astype(np.int32)
         # One thread, because sums taken in another order would move the centres in their last digits.
         with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            found = KMeans(min(clusters, len(sample)), n_init=1, max_iter=15, random_state=seed).fit(points)
+            found = KMeans(min(clusters, len(sample)), n_init=1, max_iter=15, random_state=seed)
+            found.fit(points, sample_weight=sample.weights)
         centres = found.cluster_centers_[np.unique(found.labels_)]
         kernel = np.insert(centres.T, len(slots), 0, axis=0)  # a row of zeros for every other slot
         return ClusterProxies(slots, Network.linear(kernel, -np.sum(centres**2, axis=1) / 2), len(centres))

@@ -23,7 +23,9 @@ class Routes:
 
     bag: np.ndarray
     shard: np.ndarray
+    bag_rows: np.ndarray
     bag_size: np.ndarray
+    """The sum of the rows' weights."""
     distribution: np.ndarray
     histogram: np.ndarray
     first_record: np.ndarray
@@ -41,14 +43,14 @@ class Routes:
     @staticmethod
     def load(path: str) -> Routes:
         table = read_table(path)
-        bag, *rest = (table[name].to_numpy() for name in ("bag", "shard", "bag_size", "distribution"))
-        first_record = np.searchsorted(bag, np.arange(bag[-1] + 2))
-        return Routes(bag, rest[0], rest[1], rest[2], matrix_of(table, "histogram"), first_record)
+        columns = {name: table[name].to_numpy() for name in table.drop_columns("histogram").column_names}
+        first_record = np.searchsorted(columns["bag"], np.arange(columns["bag"][-1] + 2))
+        return Routes(**columns, histogram=matrix_of(table, "histogram"), first_record=first_record)
 
 
-def plan_routes(job: Job, totals: Totals, held_out: np.ndarray, fitted: Fitted) -> int:
+def plan_routes(job: Job, totals: Totals, rows: np.ndarray, held_out: np.ndarray, fitted: Fitted) -> int:
     """Cuts each distribution's bags into shards that one worker can assemble. Returns their number."""
-    sizes = totals.sizes[~held_out]
+    sizes = rows[~held_out]
     spans = -(-sizes * fitted.row_bytes // RECORD_BYTES)
     bag = np.repeat(np.arange(len(sizes)), spans)
     distribution = totals.distribution[bag]
@@ -58,7 +60,12 @@ def plan_routes(job: Job, totals: Totals, held_out: np.ndarray, fitted: Fitted) 
     within = (before - before[np.searchsorted(distribution, distribution)]) // _SHARD_BYTES
     shard = np.r_[0, np.cumsum((np.diff(within) != 0) | (np.diff(distribution) != 0))]
     table = table_of(
-        bag=bag, shard=shard, bag_size=sizes[bag], distribution=distribution, histogram=totals.histograms[bag]
+        bag=bag,
+        shard=shard,
+        bag_rows=sizes[bag],
+        bag_size=totals.sizes[bag],
+        distribution=distribution,
+        histogram=totals.histograms[bag],
     )
     write_table(job.scratch.path("routes"), table)
     return int(shard[-1]) + 1

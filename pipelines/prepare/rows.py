@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from llp_core.arrays import significant
 from llp_core.encoding.columns import Columns, Text
 from llp_core.encoding.hashing import below, salted
 from llp_core.errors import InputError
@@ -34,6 +35,7 @@ class StoredBlock:
     entries: int
     """The most table entries that counting its values and bags can make."""
     class_rows: np.ndarray
+    weight: float
 
 
 @dataclass(frozen=True)
@@ -44,16 +46,26 @@ class PlacedBlock:
     """The file's name from `hashed_names`, position of the first row in that file, and rows."""
     partitions: int
     sample_rate: float
+    mean_weight: float
 
 
 @dataclass(frozen=True)
 class Rows:
     columns: Columns
     labels: np.ndarray
-    """A class, `UNLABELLED` or `NO_SIDE_LINE`. With reports every class is 0."""
+    """As `Block.labels`. With reports every class is 0."""
     hashes: np.ndarray
     training: np.ndarray
     held_out: np.ndarray
+    amounts: np.ndarray | None
+    weights: np.ndarray | None
+
+    def weights_of(self, positions: np.ndarray) -> np.ndarray | None:
+        return None if self.weights is None else self.weights.take(positions)
+
+    def labels_of(self, positions: np.ndarray) -> np.ndarray:
+        """Classes, or amounts."""
+        return (self.labels if self.amounts is None else self.amounts).take(positions)
 
 
 def row_hashes(stem: str, positions: np.ndarray, seed: int) -> np.ndarray:
@@ -65,23 +77,30 @@ def store_block(task: Task, job: Job) -> list[StoredBlock]:
     columns = block.columns
     labels = np.zeros(columns.rows, np.int16) if block.labels is None else block.labels
     path = job.scratch.path("blocks", str(task.index))
-    spill.write_table(path, columns.to_arrow().append_column("label", pa.array(labels)))
+    table = columns.to_arrow()
+    for name, column in {"label": labels, "amount": block.amounts, "weight": block.weights}.items():
+        table = table if column is None else table.append_column(name, pa.array(column))
+    spill.write_table(path, table)
     sizes = np.bincount(task.pieces_of(block.lines), minlength=len(task.pieces))
     runs = tuple((piece.file, int(size)) for piece, size in zip(task.pieces, sizes, strict=True))
     entries = columns.rows + sum(len(text.values) for text in columns.texts.values())
-    class_rows = np.bincount(labels[labels >= 0], minlength=len(job.config.classes))
-    return [StoredBlock(receipt_for(block, task, job.source), path, runs, entries, class_rows)]
+    class_rows = np.bincount(labels[labels >= 0], minlength=len(job.config.classes) or 1)
+    weight = columns.rows if block.weights is None else float(block.weights.sum())
+    return [StoredBlock(receipt_for(block, task, job.source), path, runs, entries, class_rows, weight)]
 
 
 def place_blocks(blocks: Sequence[StoredBlock], job: Job) -> list[PlacedBlock]:
     """Once every block is parsed, each can be told where its rows stand in their files."""
     receipts = [block.receipt for block in blocks]
     settle_rejects(receipts, job.config.data.max_malformed, "data", job.output(REJECTS))
+    if not (weight := sum(block.weight for block in blocks)):
+        raise InputError(f"data.weight: every row has 0 in the column {job.config.data.weight!r}.")
     _check_labels(blocks, job)
     rows, request = sum(receipt.rows for receipt in receipts), job.source.request
     sample_rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS / (len(request.texts) + len(request.numbers)))
     partitions = math.ceil(sum(block.entries for block in blocks) / _ENTRIES_PER_PARTITION)
     names = hashed_names((file for block in blocks for file, _ in block.runs), job.config)
+    sampling = sample_rows / rows, significant(weight / rows, 3)
     seen: Counter[InputFile] = Counter()
     placed = []
     for block in sorted(blocks, key=lambda block: block.receipt.index):
@@ -90,9 +109,7 @@ def place_blocks(blocks: Sequence[StoredBlock], job: Job) -> list[PlacedBlock]:
             runs.append((names[file], seen[file], size))
             seen[file] += size
         if block.receipt.rows:
-            placed.append(
-                PlacedBlock(block.receipt.index, block.path, tuple(runs), partitions, sample_rows / rows)
-            )
+            placed.append(PlacedBlock(block.receipt.index, block.path, tuple(runs), partitions, *sampling))
     progress.begin("counting", rows, "rows")
     progress.begin("encoding", rows, "rows")
     return placed
@@ -112,9 +129,11 @@ def load_rows(block: PlacedBlock, job: Job) -> Rows:
     held_out = np.zeros_like(usable)
     if config.hold_out == "rows":
         held_out = below(hashes, config.evaluate.folds) == config.evaluate.fold
-    return Rows(
-        columns, labels, hashes, np.flatnonzero(usable & ~held_out), np.flatnonzero(usable & held_out)
+    training, held_out = np.flatnonzero(usable & ~held_out), np.flatnonzero(usable & held_out)
+    amounts, weights = (
+        table[name].to_numpy() if name in table.column_names else None for name in ("amount", "weight")
     )
+    return Rows(columns, labels, hashes, training, held_out, amounts, weights)
 
 
 def label_values(blocks: Sequence[StoredBlock]) -> list[str]:
@@ -124,7 +143,7 @@ def label_values(blocks: Sequence[StoredBlock]) -> list[str]:
 def _check_labels(blocks: Sequence[StoredBlock], job: Job) -> None:
     label = job.source.request.label
     present = np.flatnonzero(sum(block.class_rows for block in blocks))
-    if label and len(present) < 2:
+    if label and len(present) < (1 if label.is_amount else 2):
         state = (
             f"every labelled row is {job.config.classes[present[0]]}"
             if len(present)

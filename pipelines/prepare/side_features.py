@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
+from llp_core.arrays import significant
 from llp_core.encoding import fitting
 from llp_core.encoding.columns import Columns, Text
 from llp_core.encoding.encoders import Encoding, Keys
@@ -20,7 +21,7 @@ from pipelines.storage.spill import read_table, table_of
 
 
 def add_side_tables(
-    own: Encoding, job: Job, sample: Columns, tallies: Sequence[Tally]
+    own: Encoding, job: Job, sample: Columns, weights: np.ndarray | None, tallies: Sequence[Tally]
 ) -> tuple[Encoding, np.ndarray, list[str]]:
     """The whole encoding, its item table, and warnings."""
     config, joins = job.config, job.source.request.joins
@@ -33,19 +34,24 @@ def add_side_tables(
         if lines.table.features:
             _refuse_label(join, lines, config)
             clashing = {name for name in lines.table.features if uses[name] > 1}
-            tables.append(_fit(_renamed(lines, clashing), rows, sample, config, warnings))
+            tables.append(_fit(_renamed(lines, clashing), rows, sample, weights, config, warnings))
     return *own.with_side_tables(tables), warnings
 
 
 def _fit(
-    lines: Lines, rows: np.ndarray, sample: Columns, config: Config, warnings: list[str]
+    lines: Lines,
+    rows: np.ndarray,
+    sample: Columns,
+    weights: np.ndarray | None,
+    config: Config,
+    warnings: list[str],
 ) -> tuple[Keys, Encoding, Columns]:
     table, keys = lines.table, Keys(columns=list(lines.table.row_columns), keys=lines.keys.to_pylist())
     columns, sampled = lines.columns.with_missing_row(), keys.encode(sample)
     counts = {}
     for name in table.categorical:
         text = columns.texts[name]
-        by_value = np.bincount(text.codes, rows, len(text.values)).astype(np.int64)
+        by_value = significant(np.bincount(text.codes, rows, len(text.values)))
         counts[name] = table_of(value=text.values, rows=by_value).filter(by_value > 0)
     listed = {kind: getattr(table, kind) for kind in ("categorical", "numeric", "standardised")}
     encoding, found = fit_columns(
@@ -53,6 +59,8 @@ def _fit(
         counts,
         {name: len(values.filter(pc.field("value") != "")) for name, values in counts.items()},
         lambda name: columns.numbers[name][sampled],
+        weights,
+        config.link,
     )
     warnings += found
     # Centred, because on inputs that are all positive Adam moves a unit's weights in step, and ReLUs die.

@@ -45,12 +45,13 @@ def tally_block(block: PlacedBlock, job: Job, members: Sequence[Spill]) -> list[
             job.shuffle.write(job.scratch.path(f"groups-{grouping}", name), bags, partition, block.partitions)
         )
 
-    sampled = rows.training[uniform(salted(rows.hashes[rows.training], "sample")) < block.sample_rate]
+    sampled, weights = _sample(block, rows)
     keyed = [column for join in job.source.request.joins for column in join.table.row_columns]
     texts = {column: rows.columns.texts[column] for column in (*job.config.features.texts, *keyed)}
     sample = Columns(rows.columns.rows, texts, rows.columns.numbers).take(sampled)
     path = job.scratch.path("sample", name)
-    write_table(path, sample.to_arrow(dictionaries=False))
+    table = sample.to_arrow(dictionaries=False)
+    write_table(path, table if weights is None else table.append_column("weight", pa.array(weights)))
     side_keys = []
     for position, join in enumerate(job.source.request.joins):
         keys = Text.together([rows.columns.texts[column] for column in join.table.row_columns])
@@ -77,8 +78,18 @@ def first_appearances(codes: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
 
+def _sample(block: PlacedBlock, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
+    """Some training rows, and their weights. A heavy row is likelier to be drawn, and then weighs less."""
+    draws, weights = uniform(salted(rows.hashes[rows.training], "sample")), rows.weights_of(rows.training)
+    if weights is None:
+        return rows.training[draws < block.sample_rate], None
+    probabilities = np.minimum(block.sample_rate * np.maximum(weights / block.mean_weight, 1), 1)
+    return rows.training[draws < probabilities], (weights / probabilities)[draws < probabilities]
+
+
 def _count_values(rows: Rows, columns: list[str]) -> pa.Table:
-    parts = [pa.schema({"column": "int16", "value": "string", "rows": "int64"}).empty_table()]
+    count_type = "int64" if rows.weights is None else "float64"
+    parts = [pa.schema({"column": "int16", "value": "string", "rows": count_type}).empty_table()]
     for position, column in enumerate(columns):
         counts = _counts(rows.columns.texts[column], rows)
         parts.append(counts.add_column(0, "column", pa.array(np.full(len(counts), position, np.int16))))
@@ -86,18 +97,39 @@ def _count_values(rows: Rows, columns: list[str]) -> pa.Table:
 
 
 def _counts(text: Text, rows: Rows) -> pa.Table:
-    counts = np.bincount(text.codes.take(rows.training), minlength=len(text.values))
+    counts = _sums(text.codes.take(rows.training), rows.weights_of(rows.training), len(text.values))
     return table_of(value=text.values, rows=counts).filter(counts > 0)
 
 
 def _count_bags(
     block: PlacedBlock, rows: Rows, job: Job, grouping: int, members: Sequence[Spill]
 ) -> pa.Table:
+    """Each group's `size` and, where they differ from it, its number of `rows` and its labels' `totals`."""
     pairs, config = bag_pairs(block, rows, job, grouping, members), job.config
-    first, classes = first_appearances(pairs.codes), 1 if config.reports else len(config.classes)
-    cells = pairs.codes.astype(np.int64) * classes + rows.labels.take(pairs.rows)
-    histograms = np.bincount(cells, minlength=len(first) * classes).reshape(len(first), classes)
+    first, weights = first_appearances(pairs.codes), rows.weights_of(pairs.rows)
+    sums = {"size": _sums(pairs.codes, weights, len(first))}
+    if weights is not None:
+        sums["rows"] = _sums(pairs.codes, None, len(first))
+    if job.source.request.label:
+        sums["totals"] = label_totals(rows.labels_of(pairs.rows), weights, pairs.codes, len(first), config)
+    sums = {name: one.astype(np.int32) if one.dtype.kind == "i" else one for name, one in sums.items()}
     split = config.bags[grouping].distributions
     by = rows.columns.texts[split.by].take(pairs.rows[first]).hashes() if split and split.by else pairs.bags
     keys = key_strings([key.take(first) for key in pairs.keys])
-    return table_of(hash=pairs.bags, key=keys, by=by, histogram=histograms.astype(np.int32))
+    return table_of(hash=pairs.bags, key=keys, by=by, **sums)
+
+
+def label_totals(
+    labels: np.ndarray, weights: np.ndarray | None, groups: np.ndarray, count: int, config: Config
+) -> np.ndarray:
+    """[count, outputs]: the sum of the `labels` in each of the `groups`."""
+    if config.is_amount:
+        return _sums(groups, labels if weights is None else labels * weights, count)[:, None]
+    classes = len(config.classes)
+    cells = _sums(groups.astype(np.int64) * classes + labels, weights, count * classes)
+    return cells.reshape(count, classes)[:, -config.outputs :]
+
+
+def _sums(codes: np.ndarray, weights: np.ndarray | None, count: int) -> np.ndarray:
+    """Of one type in every block: NumPy gives integers where there is nothing to add."""
+    return np.bincount(codes, weights, count).astype(np.int64 if weights is None else np.float64, copy=False)

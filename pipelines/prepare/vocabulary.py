@@ -2,12 +2,13 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from llp_core.arrays import significant
 from llp_core.data.features import FeatureSpace
 from llp_core.encoding.columns import Columns
 from llp_core.encoding.encoders import Encoding
@@ -59,7 +60,9 @@ def top_values(partition: int, job: Job, spills: Sequence[spill.Spill]) -> list[
         return []
     config, columns = job.config, counted_columns(job.config)
     counts = counts.group_by(["column", "value"], use_threads=False).aggregate([("rows", "sum")])
-    counts = counts.rename_columns({"rows_sum": "rows"})
+    counts = counts.drop_columns("rows_sum").append_column(
+        "rows", [significant(counts["rows_sum"].to_numpy())]
+    )
     column, rows = counts["column"].to_numpy(), counts["rows"].to_numpy()
     distinct = np.bincount(column[np.asarray(pc.not_equal(counts["value"], ""))], minlength=len(columns))
     is_proxy = np.array([name == config.proxy.column for name in columns])
@@ -89,8 +92,10 @@ def _top_of_all(tops: Sequence[TopValues], config: Config) -> pa.Table:
 
 def fit_encoding(job: Job, tops: Sequence[TopValues], tallies: Sequence[Tally]) -> list[Fitted]:
     config, features, columns = job.config, job.config.features, counted_columns(job.config)
-    sample = Columns.from_arrow(
-        pa.concat_tables(map(spill.read_table, sorted(tally.sample for tally in tallies)))
+    sampled = pa.concat_tables(map(spill.read_table, sorted(tally.sample for tally in tallies)))
+    sample, weights = (
+        Columns.from_arrow(sampled),
+        sampled["weight"].to_numpy() if config.data.weight else None,
     )
     if not sample.rows:
         raise InputError("data: no row is left to train on. Are there fewer labelled rows than folds?")
@@ -103,8 +108,10 @@ def fit_encoding(job: Job, tops: Sequence[TopValues], tallies: Sequence[Tally]) 
         zip(columns, np.sum([top.distinct for top in tops], axis=0).reshape(-1).tolist(), strict=False)
     )
 
-    own, warnings = fit_columns(features, frequent, distinct, sample.numbers.__getitem__)
-    encoding, item_table, side_warnings = add_side_tables(own, job, sample, tallies)
+    own, warnings = fit_columns(
+        features, frequent, distinct, sample.numbers.__getitem__, weights, config.link
+    )
+    encoding, item_table, side_warnings = add_side_tables(own, job, sample, weights, tallies)
     if not (encoding.slotted or encoding.standardised or encoding.items):
         raise InputError(f"features: every column has over {features.max_values:,} values and was dropped.")
     if encoding.offsets[-1] > limits.SLOTS:
@@ -121,5 +128,7 @@ def fit_encoding(job: Job, tops: Sequence[TopValues], tallies: Sequence[Tally]) 
     if config.proxy.column:
         proxies = ColumnProxies.fit(config.proxy.column, frequent[config.proxy.column], config.proxy)
     else:
-        proxies = ClusterProxies.fit(encoding.encode(sample), space, config.proxy.buckets, config.seed)
+        proxies = ClusterProxies.fit(
+            replace(encoding.encode(sample), weights=weights), space, config.proxy.buckets, config.seed
+        )
     return [Fitted(space.row_bytes, proxies, warnings + side_warnings)]

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from llp_core.arrays import significant
 from llp_core.errors import InputError
 from pipelines.config.report import Report
 from pipelines.reports.keys import shown
@@ -115,7 +116,7 @@ def join_lines(
 ) -> tuple[np.ndarray, pa.Table | None, JoinSummary]:
     """Which groups have a line, those lines in the groups' order, and the summary."""
     listed, matched = np.zeros(len(groups), bool), None
-    counts = Counter(groups=len(groups), rows=sizes.sum().item())
+    counts = Counter(groups=len(groups), rows=significant(sizes.sum()))
     examples = {}
 
     def note(name: str, table: pa.Table, mask: np.ndarray, held: np.ndarray | None = None) -> None:
@@ -148,7 +149,9 @@ def join_lines(
         counts["hidden_lines"] = int(np.any(low < high, axis=1).sum())
         if not report.hidden_below:
             note("unbounded_lines", matched, matrix_of(matched, "hidden").all(axis=1) & (stated != 0))
-    counts.update(groups_with_no_line=int(np.sum(~listed)), rows_with_no_line=sizes[~listed].sum().item())
+    counts.update(
+        groups_with_no_line=int(np.sum(~listed)), rows_with_no_line=significant(sizes[~listed].sum())
+    )
     unlisted = np.flatnonzero(~listed)
     largest = unlisted[np.lexsort((groups["hash"].to_numpy()[unlisted], -sizes[unlisted]))[:EXAMPLES]]
     examples["groups_with_no_line"] = [

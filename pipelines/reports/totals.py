@@ -12,6 +12,7 @@ from scipy import special
 
 from llp_core.data.totals import Totals, positive_range
 from llp_core.encoding.hashing import salted, uniform
+from llp_core.families import LOGIT
 from pipelines.config.groupings import Simulation
 from pipelines.config.report import PER_ROW, Report
 from pipelines.storage.spill import matrix_of, table_of
@@ -105,7 +106,7 @@ def reported_totals(lines: pa.Table, held: np.ndarray, legend: Legend) -> Totals
 
     scale, terms = held / stated[:, 0], lines["terms"].to_numpy()
     return replace(
-        Totals.exact(held, low * scale[:, None]),
+        Totals.exact(held, low * scale[:, None], "identity" if report.is_amount else LOGIT),
         high=high * scale[:, None],
         variance=scale**2 * (terms * report.noise.gaussian**2 + rounding),
         laplace=report.noise.laplace * scale * np.sqrt(terms),
@@ -136,10 +137,17 @@ def simulated_totals(exact: Totals, hashes: np.ndarray, simulation: Simulation, 
     two_sided = -np.sign(draws - 0.5) * np.log1p(-np.abs(2 * draws - 1))
     noise = gaussian * special.ndtri(draws) + laplace * two_sided
     low = high = exact.low + noise
-    if simulation.hidden_below:
-        floor = 0 if simulation.zeros_hidden or simulation.noise else 1
-        hidden = (low < simulation.hidden_below) & ((low >= 1) | (floor == 0))
-        ceiling = np.minimum(simulation.hidden_below - 1, exact.sizes[:, None])
+    if simulation.hidden_below and exact.family.is_amount:
+        hidden = (low < simulation.hidden_below) & ((low != 0) | simulation.zeros_hidden)
+        low, high = np.where(hidden, -np.inf, low), np.where(hidden, simulation.hidden_below, high)
+    elif simulation.hidden_below:
+        is_whole = exact.sizes[:, None] % 1 == 0  # fractional weights make fractional counts
+        hides_zeros = simulation.zeros_hidden or bool(simulation.noise)
+        hidden, floor = (
+            (low < simulation.hidden_below) & ((low > 0) | hides_zeros),
+            is_whole * (not hides_zeros),
+        )
+        ceiling = np.minimum(simulation.hidden_below - is_whole, exact.sizes[:, None])
         low, high = np.where(hidden, floor, low), np.where(hidden, ceiling, high)
     return replace(
         exact, low=low, high=high, variance=exact.variance + gaussian**2, laplace=exact.laplace + laplace

@@ -16,7 +16,7 @@ _NOTABLE_FACTOR, _NOTABLE_UNSEEN = 1.5, 0.1
 class Figures(BaseModel):
     """What is kept of a window, for later ones to be compared with."""
 
-    rows: int
+    rows: int | float
     bags: int
     median_bag_size: float
     label_rate: list[float]
@@ -24,6 +24,8 @@ class Figures(BaseModel):
     """By column, the proportion of rows whose value was rare or unseen in a model's training."""
     coverage: list[float] = []
     """By grouping, the proportion of rows that are in a bag. Format version 1 did not keep it."""
+    label_scale: float = 0
+    """For an amount, the mean size of the totals for each row. Their signed mean may be near 0."""
 
     @staticmethod
     def of(trial: Trial, groupings: int, model: int = CANDIDATE) -> Figures:
@@ -35,6 +37,7 @@ class Figures(BaseModel):
             label_rate=trial.totals.rate.tolist(),
             rare_or_unseen=trial.unseen[model],
             coverage=(in_bags / trial.rows).tolist(),
+            label_scale=np.abs(trial.totals.counts).sum() / in_bags.sum() * (trial.totals.link == "identity"),
         )
 
 
@@ -43,11 +46,13 @@ class Change:
     figure: str
     before: float
     now: float
+    scale: float = 0
+    """The least that a change is measured against."""
 
     @property
     def relative(self) -> float:
         """-0.3 for a fall of 30%."""
-        return (self.now - self.before) / max(abs(self.before), 1e-12)
+        return (self.now - self.before) / max(abs(self.before), self.scale, 1e-12)
 
     def __str__(self) -> str:
         before, now = (f"{round(side, 4):,}" for side in (self.before, self.now))
@@ -62,7 +67,8 @@ class Drift:
     def changes(self, figure: str) -> list[Change]:
         """One for each class or grouping that both windows have."""
         before, now = (np.ravel(getattr(side, figure)).tolist() for side in (self.before, self.now))
-        return [Change(figure, *pair) for pair in zip(before, now, strict=False)]
+        scale = self.before.label_scale * (figure == "label_rate")
+        return [Change(figure, pair[0], pair[1], scale) for pair in zip(before, now, strict=False)]
 
     def warnings(self) -> Iterator[str]:
         for figure in ("rows", "bags", "median_bag_size", "label_rate", "coverage"):

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from llp_core.arrays import significant
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
-from llp_core.families.classes import probabilities
 from llp_core.selection.errors import BagError
 from pipelines.config.schema import Config
 from pipelines.execution.phases import Outputs, Phases
@@ -40,7 +40,7 @@ class Trial:
     held_out: np.ndarray
     sums: np.ndarray
     """[models, bags, outputs]"""
-    rows: int
+    rows: float
     unseen: list[dict[str, float]]
     """For each model and column, the share of rows whose value was rare or unseen in its training."""
 
@@ -62,7 +62,7 @@ class _Job:
 
 @dataclass(frozen=True)
 class _Sums:
-    rows: int
+    rows: float
     by_bag: np.ndarray
     """For each bag its rows, then each model's predicted counts."""
     unseen: list[Counter[str]]
@@ -95,28 +95,31 @@ def run_trial(
         raise InputError(f"data.path: {path} holds no usable rows. Run this again once they have arrived.")
     by_bag = summed.by_bag
     unseen = [{column: count / summed.rows for column, count in model.items()} for model in summed.unseen]
-    whole = by_bag[:, 0] == totals.sizes
+    whole = np.isclose(by_bag[:, 0], totals.sizes, rtol=1e-10, atol=0)
     sums = np.stack(np.split(by_bag[whole, 1:], len(scorers), axis=1))
     held_out = np.asarray(prepared.bag_table["held_out"])[whole]
-    return Trial(totals.take(whole), held_out, sums, summed.rows, unseen)
+    return Trial(totals.take(whole), held_out, sums, significant(summed.rows), unseen)
 
 
 def sum_by_bag(task: Task, job: _Job) -> list[_Sums]:
     block = read_block(task, job.source)
-    columns = block.columns if block.labels is None else block.columns.take(np.flatnonzero(block.labels >= 0))
+    columns, weights = block.columns, block.weights
+    if block.labels is not None:
+        usable = np.flatnonzero(block.labels >= 0)
+        columns, weights = columns.take(usable), None if weights is None else weights[usable]
     if not columns.rows:
         return []
     per_row, unseen = [np.ones((columns.rows, 1))], []
     for path in job.scorers:
         scorer = job.scratch.load_once(Scorer.load, path)
-        features = scorer.encoding.encode(columns)
-        per_row.append(probabilities(scorer.network.logits(features, scorer.space)))
+        features = replace(scorer.encoding.encode(columns), weights=weights)
+        per_row.append(scorer.network.predict(features, scorer.space))
         unseen.append(Counter(scorer.encoding.unseen(features)))
-    values = np.hstack(per_row)
+    values = np.hstack(per_row) * features.row_weights
     by_bag = np.zeros((job.bags, values.shape[1]))
     for bags in bags_by_keys(columns, job.config, job.folder, job.scratch):
         np.add.at(by_bag, bags[bags >= 0], values[bags >= 0])
-    return [_Sums(columns.rows, by_bag, unseen)]
+    return [_Sums(values[:, 0].sum(), by_bag, unseen)]
 
 
 def _request(config: Config, scorers: Sequence[Scorer]) -> Request:

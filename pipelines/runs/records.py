@@ -18,7 +18,8 @@ class Manifest(TypedDict, total=False):
     stages: dict[str, Stage]
     inputs: list[Any]
     date_order: str | None
-    rows: dict[str, int] | None
+    rows: dict[str, float] | None
+    unweighted_rows: dict[str, int]
     bags: list[dict[str, Any]] | None
 
 
@@ -33,7 +34,13 @@ class HeldOutBags(TypedDict):
 class Metrics(TypedDict, total=False):
     """`rows` and the keys up to `left_out` are there if any labelled row was scored."""
 
-    rows: int
+    rows: float
+    """Each counts at its weight."""
+    r2: float | None
+    """For an amount, this and the next three stand in place of `auc` and the figures of classes after it."""
+    rmse: float
+    deviance: float
+    mean_label: float
     auc: float | None
     log_loss: float
     calibration_error: float
@@ -68,5 +75,8 @@ MEASURES = (
     Measure("auc", "AUC", True),
     Measure("log_loss", "Log loss", False),
     Measure("calibration_error", "Calibration error", False),
+    Measure("r2", "R squared", True),
+    Measure("rmse", "RMSE", False),
+    Measure("deviance", "Deviance", False),
     Measure("bag_skill", "Skill on held-out bags", True),
 )

@@ -24,11 +24,8 @@ def summarise(out: str) -> str:
     model = f"{model_of(config, training)} from {source}, by method {training['method']}{chosen}"
     lines = ["", f"Learned   {target_of(config)}: {model}"]
     if "rows" in metrics:
-        auc = "" if metrics["auc"] is None else f"AUC {metrics['auc']:.4f}, "
         lines.append(
-            f"Quality   {auc}log loss {metrics['log_loss']:.4f} (constant predictor "
-            f"{metrics['constant']['log_loss']:.4f}), "
-            f"calibration error {metrics['calibration_error']:.3f}, on {metrics['rows']:,} "
+            f"Quality   {_row_figures(metrics)}, on {metrics['rows']:,} "
             f"{'rows of evaluate.path' if config.evaluate.path else 'held-out rows'}"
         )
     if held_out := metrics.get("held_out_bags"):
@@ -47,6 +44,18 @@ def summarise(out: str) -> str:
     return "\n".join(lines)
 
 
+def _row_figures(metrics: dict[str, Any]) -> str:
+    constant = metrics["constant"]
+    if "rmse" in metrics:
+        r2 = "" if metrics["r2"] is None else f"R squared {metrics['r2']:.4f}, "
+        return f"{r2}RMSE {metrics['rmse']:,.5g} (constant predictor {constant['rmse']:,.5g})"
+    auc = "" if metrics["auc"] is None else f"AUC {metrics['auc']:.4f}, "
+    return (
+        f"{auc}log loss {metrics['log_loss']:.4f} (constant predictor {constant['log_loss']:.4f}), "
+        f"calibration error {metrics['calibration_error']:.3f}"
+    )
+
+
 def model_of(config: Config, training: dict[str, Any]) -> str:
     asked, trained = MODELS[config.model.type], MODELS[training.get("model", config.model.type)]
     return trained.description + f" ({asked.description} did no better)" * (trained != asked)
@@ -54,6 +63,9 @@ def model_of(config: Config, training: dict[str, Any]) -> str:
 
 def target_of(config: Config) -> str:
     label = config.label
+    if config.is_amount:
+        reported = [name for report in config.reports for name in report.total_columns.values()]
+        return f"a row's expected {reported[0] if reported or not label else label.column!r}"
     if config.outputs > 1:
         return f"the probability of each of {len(config.classes)} classes"
     if config.reports or not label:

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
+from llp_core.arrays import NUMPY
 from llp_core.data.features import Features, FeatureSpace
 from llp_core.data.records import read_rows
 from llp_core.encoding.encoders import Encoding
+from llp_core.errors import InputError
+from llp_core.families import LOGIT, family_of
 from pipelines.config.schema import Config
 from pipelines.execution.phases import Outputs, Phases
 from pipelines.execution.reading import Receipt, plan_reading, receipt_for, settle_rejects
@@ -22,16 +28,19 @@ from pipelines.runs.contents import checksum
 from pipelines.runs.layout import EVALUATION_REJECTS, HELD_OUT
 from pipelines.runs.records import Metrics
 from pipelines.runs.scorer import Scorer
+from pipelines.scoring.amounts import AmountSums
 from pipelines.scoring.metrics import ScoreSums
 from pipelines.scoring.rows import other_rows
-from pipelines.sources.blocks import read_block
+from pipelines.sources.blocks import ZERO_WEIGHT, read_block
 from pipelines.sources.planning import layout_of, plan_serially
 from pipelines.sources.requests import rows_source, scoring_request
 from pipelines.sources.source import InputFile, Source, Task, list_files
 from pipelines.storage import files
 
 Labelled = tuple[Features, np.ndarray]
-Scored = tuple[ScoreSums | None, list[Receipt]]
+Sums = ScoreSums | AmountSums
+Scored = tuple[Sums | None, list[Receipt], list[Counter[str]]]
+"""The last counts the rows that were left out, by reason."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,11 @@ class EvaluationFile:
         source = rows_source("evaluate", data, scoring_request(config, encoding, config.label), scratch)
         inputs = list_files(data, "evaluate")
         layout_of(inputs, source)
+        if data.weight:
+            weighted = replace(source, request=replace(source.request, weight=data.weight))
+            with suppress(InputError):  # a file of labels may have single rows, and no such column
+                layout_of(inputs, weighted)
+                source = weighted
         return EvaluationFile(source, inputs)
 
     @property
@@ -57,12 +71,17 @@ class EvaluationFile:
         stamps = [(files.name_of(one.path), one.size, one.modified) for one in self.inputs]
         return stamps, checksum([(one.path, one.size) for one in self.inputs])
 
-    def read(self, task: Task, encoding: Encoding) -> tuple[Labelled, Receipt]:
+    def read(self, task: Task, encoding: Encoding) -> tuple[Labelled, Receipt, Counter[str]]:
         block = read_block(task, self.source)
         labels = np.asarray(block.labels)
         labelled = np.flatnonzero(labels >= 0)
         features = encoding.encode(block.columns.take(labelled))
-        return (features, labels[labelled]), receipt_for(block, task, self.source)
+        if block.weights is not None:
+            features = replace(features, weights=block.weights[labelled])
+        weightless = int(np.sum(labels == ZERO_WEIGHT))
+        left_out = Counter(unlabelled=len(labels) - len(labelled) - weightless, zero_weight=weightless)
+        truth = labels if block.amounts is None else block.amounts
+        return (features, truth[labelled]), receipt_for(block, task, self.source), left_out
 
 
 def held_out_rows(shard: Shard, folder: str, space: FeatureSpace) -> Iterator[Labelled]:
@@ -82,43 +101,58 @@ def labelled_rows(config: Config, prepared: Prepared, scratch: str) -> Iterator[
 
 def build(phases: Phases, config: Config, prepared: Prepared, scorer: str) -> Outputs:
     """The figures, which are empty if there is no labelled row."""
-    scratch = phases.scratch
+    scratch, rate = phases.scratch, prepared.rate
     if file := EvaluationFile.of(config, prepared.encoding[0], scratch.path("evaluate")):
         tasks = plan_reading(phases, file.inputs, file.source)
-        scored = phases.merge_each(tasks, score_task, scratch, scorer, file)
+        scored = phases.merge_each(tasks, score_task, scratch, scorer, rate, file)
     else:
-        scored = phases.merge_each(prepared.shards(HELD_OUT), score_shard, scratch, scorer, prepared.folder)
+        scored = phases.merge_each(
+            prepared.shards(HELD_OUT), score_shard, scratch, scorer, rate, prepared.folder
+        )
     rejects = files.join(prepared.folder, EVALUATION_REJECTS)
-    return phases.once(finish_figures, scored, prepared.rate, config.data.max_malformed, rejects).only
+    return phases.once(finish_figures, scored, rate, config.data.max_malformed, rejects).only
 
 
-def score_shard(shard: Shard, scratch: Scratch, scorer_path: str, folder: str) -> list[Scored]:
+def score_shard(
+    shard: Shard, scratch: Scratch, scorer_path: str, rate: np.ndarray, folder: str
+) -> list[Scored]:
     scorer = scratch.load_once(Scorer.load, scorer_path)
-    return [(_score(held_out_rows(shard, folder, scorer.space), scorer), [])]
+    return [(_score(held_out_rows(shard, folder, scorer.space), scorer, rate), [], [])]
 
 
-def score_task(task: Task, scratch: Scratch, scorer_path: str, file: EvaluationFile) -> list[Scored]:
+def score_task(
+    task: Task, scratch: Scratch, scorer_path: str, rate: np.ndarray, file: EvaluationFile
+) -> list[Scored]:
     scorer = scratch.load_once(Scorer.load, scorer_path)
-    labelled, receipt = file.read(task, scorer.encoding)
-    return [(_score([labelled], scorer), [receipt])]
+    labelled, receipt, left_out = file.read(task, scorer.encoding)
+    return [(_score([labelled], scorer, rate), [receipt], [left_out])]
 
 
 def finish_figures(scored: Scored, constant: np.ndarray, tolerance: float, rejects: str) -> list[Metrics]:
-    sums, receipts = scored
+    sums, receipts, left_out = scored
     figures = sums.finish(constant) if sums else Metrics()
     if receipts:
-        unlabelled = sum(receipt.rows for receipt in receipts) - figures.get("rows", 0)
-        figures["left_out"] = {
-            "malformed": settle_rejects(receipts, tolerance, "evaluate", rejects),
-            "unlabelled": unlabelled,
-        }
+        malformed = settle_rejects(receipts, tolerance, "evaluate", rejects)
+        figures["left_out"] = {"malformed": malformed, "unlabelled": 0} | dict(sum(left_out, Counter()))
     return [figures]
 
 
-def _score(parts: Iterable[Labelled], scorer: Scorer) -> ScoreSums | None:
-    sums = [
-        ScoreSums.of(scorer.network.logits(features, scorer.space), labels)
-        for features, labels in parts
-        if len(labels)
-    ]
-    return reduce(ScoreSums.merge, sums) if sums else None
+def sums_of(
+    parts: Iterable[Labelled], logits: Callable[[Features], np.ndarray], link: str, rate: np.ndarray
+) -> Sums | None:
+    """None if there is no row. `rate` is what the constant predictor predicts."""
+
+    def of_part(features: Features, labels: np.ndarray) -> Any:
+        if link == LOGIT:
+            return ScoreSums.of(logits(features), labels, features.weights)
+        scores = family_of(1, link).mean(NUMPY, logits(features)[:, 0])
+        return AmountSums.of(scores, labels, features.weights, rate[0], link)
+
+    sums = (of_part(*part) for part in parts if len(part[1]))
+    first = next(sums, None)
+    return first and reduce(type(first).merge, sums, first)
+
+
+def _score(parts: Iterable[Labelled], scorer: Scorer, rate: np.ndarray) -> Sums | None:
+    network = scorer.network
+    return sums_of(parts, lambda features: network.logits(features, scorer.space), network.link, rate)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from llp_core.arrays import significant
 from pipelines.runs.records import Metrics
 
 _LOGIT_RANGE = 20.0
@@ -22,12 +23,13 @@ class ScoreSums:
     positives: np.ndarray
     scores: np.ndarray
     loss: float
-    correct: int
+    correct: float
 
     @staticmethod
-    def of(logits: np.ndarray, labels: np.ndarray) -> ScoreSums:
+    def of(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> ScoreSums:
         """From `logits` [rows, outputs] and each row's class."""
         outputs, logits = logits.shape[1], logits.astype(np.float64)
+        weights = np.ones(len(labels)) if weights is None else weights.astype(np.float64)
         full = np.column_stack([np.zeros(len(logits)), logits]) if outputs == 1 else logits
         log_scores = special.log_softmax(full, axis=1)
         scores, bins = np.exp(log_scores[:, -outputs:]), max(_CELLS // outputs, 1 << 12)
@@ -35,11 +37,11 @@ class ScoreSums:
         cells = (place + bins * np.arange(outputs)).ravel()
         is_class = labels[:, None] == np.arange(full.shape[1])
         rows, positives, score_sums = (
-            np.bincount(cells, weights, outputs * bins).reshape(outputs, bins)
-            for weights in (None, is_class[:, -outputs:].ravel(), scores.ravel())
+            np.bincount(cells, (weights[:, None] * terms).ravel(), outputs * bins).reshape(outputs, bins)
+            for terms in (np.ones(outputs), is_class[:, -outputs:], scores)
         )
-        correct = int(np.sum(full.argmax(axis=1) == labels))
-        return ScoreSums(rows, positives, score_sums, -log_scores[is_class].sum(), correct)
+        correct = weights @ (full.argmax(axis=1) == labels)
+        return ScoreSums(rows, positives, score_sums, -weights @ log_scores[is_class], correct)
 
     def merge(self, other: ScoreSums) -> ScoreSums:
         return ScoreSums(*(getattr(self, name) + getattr(other, name) for name in vars(self)))
@@ -49,17 +51,17 @@ class ScoreSums:
 
         With more than two classes, AUC and calibration are averaged over each class against the rest.
         """
-        total, positives = int(self.rows[0].sum()), self.positives.sum(axis=1)
+        total, positives = self.rows[0].sum(), self.positives.sum(axis=1)
         classes = np.r_[total - positives, positives] if len(positives) == 1 else positives
         rates = np.r_[1 - constant, constant] if len(constant) == 1 else constant
-        defined = np.flatnonzero((positives > 0) & (positives < total)).tolist()
-        curves = [self._calibration(output) for output in range(len(positives))]
+        defined = np.flatnonzero((positives > 0) & (positives < total * (1 - 1e-12))).tolist()
+        curves = list(map(calibration_curve, self.rows, self.scores, self.positives))
         errors = [
             np.average(np.abs(np.subtract(curve["predicted"], curve["observed"])), weights=curve["rows"])
             for curve in curves
         ]
         return {
-            "rows": total,
+            "rows": significant(total, 7),
             "auc": _rounded(np.mean([self._auc(output) for output in defined])) if defined else None,
             "log_loss": _rounded(self.loss / total),
             "calibration_error": _rounded(np.mean(errors)),
@@ -79,20 +81,6 @@ class ScoreSums:
         positives, negatives = self.positives[output], self.rows[output] - self.positives[output]
         return positives @ (np.cumsum(negatives) - negatives / 2) / (positives.sum() * negatives.sum())
 
-    def _calibration(self, output: int) -> dict[str, list[float]]:
-        """Bins of about equal numbers of rows."""
-        rows = self.rows[output]
-        bins = ((np.cumsum(rows) - rows / 2) * _CALIBRATION_BINS / (rows.sum() + 1)).astype(int)
-        sizes, scores, positives = (
-            np.bincount(bins, sums[output]) for sums in (self.rows, self.scores, self.positives)
-        )
-        filled = sizes > 0
-        return {
-            "rows": sizes[filled].astype(int).tolist(),
-            "predicted": _rounded(scores[filled] / sizes[filled]),
-            "observed": _rounded(positives[filled] / sizes[filled]),
-        }
-
     def _roc(self, output: int) -> dict[str, list[float]]:
         rows, positives = (np.r_[0, np.cumsum(sums[output][::-1])] for sums in (self.rows, self.positives))
         points = np.unique(np.searchsorted(rows, np.linspace(0, rows[-1], _ROC_POINTS)))
@@ -101,6 +89,18 @@ class ScoreSums:
             "false_positive_rate": _rounded(negatives[points] / negatives[-1]),
             "true_positive_rate": _rounded(positives[points] / positives[-1]),
         }
+
+
+def calibration_curve(rows: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> dict[str, list[float]]:
+    """From sums in fine bins by score: the mean score and label in bins of about equal numbers of rows."""
+    bins = ((np.cumsum(rows) - rows / 2) * _CALIBRATION_BINS / (rows.sum() + 1)).astype(int)
+    sizes, scores, labels = (np.bincount(bins, sums) for sums in (rows, scores, labels))
+    filled = sizes > 0
+    return {
+        "rows": [significant(size, 7) for size in sizes[filled]],
+        "predicted": _rounded(scores[filled] / sizes[filled]),
+        "observed": _rounded(labels[filled] / sizes[filled]),
+    }
 
 
 def _rounded(numbers: Any) -> Any:

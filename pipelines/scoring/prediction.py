@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from llp_core.arrays import NUMPY
 from llp_core.encoding.columns import Columns
-from llp_core.families.classes import probabilities
 from pipelines.config.schema import Config
 from pipelines.execution.phases import Outputs, Phases
 from pipelines.execution.reading import Receipt, plan_reading, receipt_for, settle_rejects
@@ -70,7 +70,7 @@ def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
     if job.conditioning:
         tilts, conditioned = _tilts(block.columns, job.conditioning, job.scratch)
         logits = logits + tilts
-    scores = probabilities(logits).astype(np.float32)
+    scores = scorer.network.family.mean(NUMPY, logits).astype(np.float32)
     table = pa.table(block.verbatim | dict(zip(scorer.score_names, scores.T, strict=True)))
     path = job.scratch.path("scores", str(task.index))
     with files.create(path) as file:

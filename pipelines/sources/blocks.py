@@ -20,8 +20,8 @@ Value = TypeVar("Value")
 REJECTS = pa.schema(
     {"file": "string", "line": "int64", "column": "string", "value": "string", "cause": "string"}
 )
-NO_SIDE_LINE = -2
-"""In place of a label, for a row that a side table leaves out."""
+NO_SIDE_LINE, ZERO_WEIGHT = -2, -3
+"""In place of a label, for a row that a side table leaves out, and for one that stands for no rows."""
 _SHOWN_CHARACTERS = 200
 
 
@@ -29,12 +29,15 @@ _SHOWN_CHARACTERS = 200
 class Block:
     columns: Columns
     labels: np.ndarray | None
+    """A class, or 0 for any amount. Negative where the row has no label or is not to be used."""
     verbatim: dict[str, pa.ChunkedArray]
     lines: np.ndarray
     rejects: pa.Table
     """The malformed rows, which the other fields leave out."""
     label_values: frozenset[str]
     """A few of them, to show where `label.positive` seems not to fit."""
+    amounts: np.ndarray | None = None
+    weights: np.ndarray | None = None
 
 
 def read_block(task: Task, source: Source) -> Block:
@@ -65,12 +68,19 @@ def read_block(task: Task, source: Source) -> Block:
     def numbers_of(name: str) -> np.ndarray:
         return checked(name, cells.parse_numbers(table[name], layout.decimal, source.key)).astype(np.float32)
 
-    labels, label_values = None, []
+    labels, amounts, weights, label_values = None, None, None, []
     later = {*request.joined, *(name for name, rule in request.derived.items() if rule.random)}
     try:
         texts = {name: text_of(name) for name in request.texts if name not in later}
         columns = Columns(len(table), texts, {name: numbers_of(name) for name in request.numbers})
-        if label := request.label:
+        if name := request.weight:
+            weights = checked(name, cells.parse_weights(table[name], layout.decimal, source.key))
+        if (label := request.label) and label.is_amount:
+            amounts = checked(
+                label.column, cells.parse_numbers(table[label.column], layout.decimal, source.key)
+            )
+            labels = np.where(np.isnan(amounts), cells.UNLABELLED, 0).astype(np.int16)
+        elif label:
             labels = checked(
                 label.column, cells.parse_labels(table[label.column], label, layout.decimal, source.key)
             )
@@ -94,15 +104,19 @@ def read_block(task: Task, source: Source) -> Block:
             cause = f"has no line in {join.key}, which is required"
             faults.append(Fault(raw.lines[unmatched], values, " / ".join(join.table.row_columns), cause))
 
+    if weights is not None:
+        labels = np.where(weights == 0, ZERO_WEIGHT, 0 if labels is None else labels).astype(np.int16)
     rejects, lines = rejects_table(task, faults), raw.lines
     if len(rejects):
         if not source.tolerates_malformed:
             raise InputError(describe_reject(rejects, source.key))
         sound = np.flatnonzero(~np.isin(lines, np.concatenate([fault.lines for fault in faults])))
         columns, lines = columns.take(sound), lines[sound]
-        labels = None if labels is None else labels[sound]
+        labels, amounts, weights = (None if one is None else one[sound] for one in (labels, amounts, weights))
         verbatim = {name: column.take(sound) for name, column in verbatim.items()}
-    return Block(columns, labels, verbatim, lines, rejects, frozenset(label_values) - {"", "na"})
+    return Block(
+        columns, labels, verbatim, lines, rejects, frozenset(label_values) - {"", "na"}, amounts, weights
+    )
 
 
 def rejects_table(task: Task, faults: Sequence[Fault]) -> pa.Table:

@@ -91,6 +91,18 @@ def parse_numbers(column: Column, decimal: str | None, setting: str) -> Parsed[n
     return Parsed(numbers, unreadable)
 
 
+def parse_weights(column: Column, decimal: str | None, setting: str) -> Parsed[np.ndarray]:
+    parsed = parse_numbers(column, decimal, setting)
+    weights = parsed.value
+    refused = {
+        "is no weight. Write 1 for a single row, or 0 to leave it out": np.isnan(weights),
+        "is negative, and a weight is a number of rows": weights < 0,
+    }
+    unreadable = {**parsed.unreadable, **{cause: rows for cause, rows in refused.items() if rows.any()}}
+    # Records keep weights as float32, in which anything smaller is 0.
+    return Parsed(np.where(weights < np.finfo(np.float32).tiny, 0.0, weights), unreadable)
+
+
 def decimal_evidence(cells: list[str]) -> tuple[int, int, list[str]]:
     """How many cells can only have a decimal point, how many only a comma, and which could have either."""
     plain = _without_ornaments(pa.array(cells, pa.string()))

@@ -21,7 +21,8 @@ def training_request(config: Config) -> Request:
     numbers = dict.fromkeys(features.standardised, "features.standardised")
     numbers |= dict.fromkeys(features.numeric, "features.numeric")
     # With reports the label column is never read, so nothing in it can reach the model.
-    return _request(config, texts, numbers, {}, None if config.reports else config.label, trains=True)
+    request = _request(config, texts, numbers, {}, None if config.reports else config.label, trains=True)
+    return replace(request, weight=config.data.weight)
 
 
 def scoring_request(

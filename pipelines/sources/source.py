@@ -38,6 +38,7 @@ class Request:
     """The label column, which a file with no header may be without."""
     bands: Mapping[str, Derived] = field(default_factory=dict)
     """A report's keys that name the bands of a derived column, each with that column's rule."""
+    weight: str | None = None
 
     @property
     def joined(self) -> list[str]:
@@ -50,11 +51,13 @@ class Request:
         for name, rule in self.derived.items():
             if rule.source and name in asked:
                 stored.setdefault(rule.source, f"derived.{name}.from")
+        stored |= {self.weight: "data.weight"} if self.weight else {}
         return stored | ({self.label.column: "label.column"} if self.label else {})
 
     @property
     def numeric_columns(self) -> set[str]:
-        return {*self.numbers, *([self.label.column] if self.label and self.label.is_numeric else [])}
+        label = self.label.column if self.label and self.label.is_numeric else None
+        return {*self.numbers, *filter(None, [label, self.weight])}
 
 
 @dataclass(frozen=True)

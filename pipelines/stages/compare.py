@@ -65,7 +65,7 @@ def _folds(
     config: Config, folder: str, beam_arguments: Sequence[str], weights: np.ndarray | None
 ) -> Iterator[tuple[int, Fold, dict[str, str]]]:
     """Each fold's number, its bags, and the methods to try on them by their label in the table."""
-    methods = config.compare.methods
+    methods = config.compared_methods
     schemes = [("", config, {name: name for name in methods})]
     if any(grouping.simulate for grouping in config.bags):
         exact = tuple(grouping.model_copy(update={"simulate": None}) for grouping in config.bags)
@@ -88,11 +88,15 @@ def _check_methods(config: Config) -> None:
         raise InputError(
             "compare has nothing to measure on: set evaluate.folds to 2 or more, or give evaluate.path."
         )
-    for method in config.compare.methods:
+    for method in config.compared_methods:
         if method not in known:
             raise InputError(f"compare.methods: there is no method {method!r}. {suggest(method, known)}")
         if config.reports and Extras.for_methods(method).row_labels:
             raise InputError(f"compare.methods: {method} needs labelled rows, but totals come from reports.")
+        if config.is_amount and (method in CLASSICAL or not METHODS[method].takes_amounts):
+            raise InputError(f"compare.methods: {method} is for classes, and the label is an amount.")
+        if config.data.weight and method in CLASSICAL:
+            raise InputError(f"compare.methods: {method} takes single rows only, and data.weight is set.")
         if method in CLASSICAL and config.hold_out == "bags" and not config.evaluate.path:
             raise InputError(
                 f"compare.methods: {method} is scored on labelled rows only. Give evaluate.path."

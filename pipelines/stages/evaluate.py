@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from llp_core.arrays import significant
 from llp_core.data.stored import StoredBags
 from llp_core.errors import InputError
 from llp_core.models.network import Network
@@ -54,6 +55,10 @@ def evaluate(run: Run, prepared: Prepared, force: bool = False) -> Metrics:
             with prepared.stored_bags() as stored:
                 metrics["held_out_bags"] = held_out_bag_figures(stored, Scorer.load(scorer).network)
         metrics["warnings"] = _warnings(metrics, config.hold_out)
+        if file and config.data.weight and not file.source.request.weight:
+            metrics["warnings"].append(
+                f"evaluate.path has no column {config.data.weight!r}, so each of its rows counts once."
+            )
         files.write_json(run.path(METRICS), metrics)
     for warning in metrics["warnings"]:
         LOG.warning(warning)
@@ -75,23 +80,25 @@ def held_out_bag_figures(stored: StoredBags, network: Network) -> HeldOutBags:
     sums, totals = bag_sums(stored, network)[0][stored.held_out], stored.totals.take(stored.held_out)
     error = BagError.of(totals, sums, stored.totals.take(~stored.held_out).rate)
     shown = slice(None, None, -(-len(totals) // _PLOTTED_BAGS))
-    plotted = {
-        "size": totals.sizes,
-        "predicted": sums[:, -1],
-        "low": totals.low[:, -1],
-        "high": totals.high[:, -1],
-    }
-    sample = {name: values[shown].round(3).tolist() for name, values in plotted.items()}
+    plotted = {"size": totals.sizes, "predicted": sums[:, -1]}
+    for name, ends in (("low", totals.low[:, -1]), ("high", totals.high[:, -1])):
+        # JSON has no infinity, so an amount's open range ends at the prediction or at its other end.
+        nearest = np.clip(sums[:, -1], totals.low[:, -1], totals.high[:, -1])
+        plotted[name] = np.where(np.isinf(ends), nearest, ends)
+    sample = {name: significant(values[shown], 6).tolist() for name, values in plotted.items()}
     return cast(HeldOutBags, error.to_json() | {"sample": sample})
 
 
 def _warnings(metrics: Metrics, hold_out: str | None) -> list[str]:
     warnings = []
-    if "rows" in metrics and metrics["log_loss"] >= metrics["constant"]["log_loss"]:
+    loss, name = ("deviance", "deviance") if "deviance" in metrics else ("log_loss", "log loss")
+    if "rows" in metrics and cast(float, metrics.get(loss)) >= metrics["constant"][loss]:
         warnings.append(
-            "On the labelled rows the model's log loss is no better than the constant predictor's."
+            f"On the labelled rows the model's {name} is no better than the constant predictor's."
         )
-    if "rows" in metrics and metrics["auc"] is None:
+    if metrics.get("r2", 0) is None:
+        warnings.append("The labelled rows all have the same amount, so there is no R squared.")
+    if metrics.get("auc", 0) is None:
         warnings.append("The labelled rows are all of one class, so there is no AUC.")
     if "held_out_bags" in metrics and metrics["held_out_bags"]["skill"] <= 0:
         warnings.append(

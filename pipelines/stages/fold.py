@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,7 @@ from llp_core.models.network import Network
 from pipelines.prepare.output import Prepared
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.records import MEASURES
-from pipelines.scoring.evaluation import EvaluationFile, labelled_rows
-from pipelines.scoring.metrics import ScoreSums
+from pipelines.scoring.evaluation import EvaluationFile, labelled_rows, sums_of
 from pipelines.stages.evaluate import held_out_bag_figures
 
 Logits = Callable[[Features], np.ndarray]
@@ -92,9 +90,10 @@ class Fold:
 
     def _on_rows(self, logits: Logits) -> dict[str, float]:
         with tempfile.TemporaryDirectory(prefix="genbags-") as scratch:
-            parts = (part for part in labelled_rows(self.run.config, self.prepared, scratch) if len(part[1]))
-            sums = (ScoreSums.of(logits(features), labels) for features, labels in parts)
-            if (first := next(sums, None)) is None:
+            config, rate = self.run.config, self.prepared.rate
+            if not (
+                sums := sums_of(labelled_rows(config, self.prepared, scratch), logits, config.link, rate)
+            ):
                 return {}
-            metrics = reduce(ScoreSums.merge, sums, first).finish(self.prepared.rate)
+            metrics = sums.finish(rate)
         return {key: value for key, *_ in MEASURES if isinstance(value := metrics.get(key), float)}

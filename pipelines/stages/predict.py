@@ -14,7 +14,7 @@ from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.runs import outputs
 from pipelines.runs.folder import input_paths, read_manifest, recorded_inputs, stored_config
-from pipelines.runs.layout import MARKER, MODEL, SCORER
+from pipelines.runs.layout import MARKER, MODEL, SCORER, TRAINING
 from pipelines.runs.records import ScoredRows
 from pipelines.runs.registry import model_folder, read_index
 from pipelines.runs.scorer import Scorer
@@ -128,9 +128,8 @@ def _conditioning(folder: str, config: Config, scorer: Scorer, work: str) -> pre
 
     prepared = Prepared(folder, files.read_json(files.join(folder, MARKER)))
     with prepared.stored_bags() as stored:
-        spill.write_table(
-            path := files.join(work, "tilts"), spill.table_of(tilts=condition(stored, scorer.network))
-        )
+        tilts = condition(stored, scorer.network, files.read_json(files.join(folder, TRAINING)).get("unit"))
+    spill.write_table(path := files.join(work, "tilts"), spill.table_of(tilts=tilts))
     return prediction.Conditioning(folder, config, path)
 
 

@@ -52,7 +52,7 @@ def prepare(run: Run, force: bool = False, extras: Extras | None = None) -> Prep
     prepared = Prepared(run.folder, files.read_json(marker))
     rows, groupings = prepared.summary["rows"], prepared.summary["groupings"]
     fates = ", ".join(
-        f"{count:,} {fate.replace('_', ' ')}" for fate, count in rows.items() if count and fate != "total"
+        f"{count:,.12g} {fate.replace('_', ' ')}" for fate, count in rows.items() if count and fate != "total"
     )
     LOG.info(
         "prepare: %s bags from %s rows: %s",
@@ -60,6 +60,9 @@ def prepare(run: Run, force: bool = False, extras: Extras | None = None) -> Prep
         f"{rows['total']:,}",
         fates,
     )
+    if lines := prepared.summary.get("unweighted_rows"):
+        message = "prepare: those figures are sums of weights, over %s rows of which %s have weight 0"
+        LOG.info(message, f"{lines['total']:,}", f"{lines['zero_weight']:,}")
     for index, grouping in enumerate(groupings):
         for skipped in skipped_lines(grouping.get("report", {})):
             LOG.info("bags[%d].report: skipped %s", index, skipped)
@@ -92,6 +95,9 @@ def _recorded(run: Run, prepared: Prepared) -> Prepared:
     entry = run.manifest["stages"].get("prepare", {})
     run.manifest["stages"]["prepare"] = entry | {"state": "done", "fingerprint": prepared.fingerprint}
     run.manifest |= {"rows": prepared.summary["rows"], "bags": prepared.summary["groupings"]}
+    run.manifest.pop("unweighted_rows", None)
+    if "unweighted_rows" in prepared.summary:
+        run.manifest["unweighted_rows"] = prepared.summary["unweighted_rows"]
     run.save()
     return prepared
 
@@ -113,7 +119,7 @@ def _settings_fingerprint(config: Config) -> str:
     }
     settings = config.model_dump(mode="json", include=sections, exclude_defaults=True)
     folds = config.hold_out and (config.hold_out, config.evaluate.folds, config.evaluate.fold)
-    return fingerprint(_without_folders(settings), folds, config.classes)
+    return fingerprint(_without_folders(settings), folds, config.classes or config.link)
 
 
 def _without_folders(settings: Any) -> Any:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from llp_core.data.examples import decode_examples
 from llp_core.data.tfrecord import read_records
+from llp_core.training.fit import fit
 from pipelines.config.load import check_config
 from pipelines.prepare.output import Prepared
 from pipelines.stages.run import run_stage
@@ -33,6 +34,12 @@ def saved(frame, path):
 def prepared_from(config, out, *beam_arguments):
     run_stage("prepare", config, out, beam_arguments)
     return Prepared.open(str(out))
+
+
+def trained(config, prepared):
+    """The network alone, without the export that the stage `train` makes."""
+    with prepared.stored_bags() as stored:
+        return fit(stored, config.model, config.train, mean_operator=prepared.mean_operator).network
 
 
 def bag_frame(prepared):
