@@ -51,9 +51,9 @@ def read(task: Task, source: Source) -> RawTable:
             cause = str(error).removeprefix("JSON parse error: ").split(" in row ")[0].rstrip(".")
             fault(lines, "", f"is no JSON record like the others: {cause}")
         if len(faults) > _MOST_FAULTS:
-            names, numbers = task.locate(faults[0].lines[:1])
+            names, places = task.locate(faults[0].lines[:1])
             raise InputError(
-                f"{names[0]} line {numbers[0]} {faults[0].cause}. Over {_MOST_FAULTS:,} lines near it "
+                f"{names[0]} line {places[0]} {faults[0].cause}. Over {_MOST_FAULTS:,} lines near it "
                 "cannot be read either."
             )
     empty = pa.schema(dict.fromkeys(paths, pa.string())).empty_table()
