@@ -112,6 +112,38 @@ def test_what_it_does_not_is_asked_for(folder, text, message):
         drafted(folder, text)
 
 
+@pytest.mark.parametrize(
+    ("text", "weight"),
+    [
+        (report_text(), "people"),
+        ("area,hits\n" + each("{area},{hits}"), "people"),
+        ("area,no,yes\n" + each("{area},{misses},{hits}"), "people"),
+        ("area,hits,n\n" + each("{area},1,2"), None),
+    ],
+    ids=["sizes", "counts alone", "classes", "sizes that count the rows"],
+)
+def test_rows_that_stand_for_several_get_their_weight(folder, text, weight):
+    (folder / "rows.csv").write_text("area,kind,people\n" + each("{area},a,{hits}.0\n{area},b,{misses}"))
+    (folder / "report.csv").write_text(text)
+    config = yaml.safe_load(draft_config("rows.csv", ["report.csv"]).text)
+    assert config["data"].get("weight") == weight
+    assert ("people" in str(config["features"])) == (not weight)
+
+
+def test_sizes_that_vary_tell_a_total_from_a_mean(folder):
+    sizes = {area: 4 * hits for area, hits in HITS.items()}
+    (folder / "rows.csv").write_text(
+        "area,kind\n" + "".join(f"{area},a\n{area},b\n" * (n // 2) for area, n in sizes.items())
+    )
+    for unit in ("total", "mean"):
+        lines = each(
+            lambda area, hits, unit=unit: (
+                f"{area},{300.5 * (sizes[area] if unit == 'total' else 1) + hits % 7}"
+            )
+        )
+        assert drafted(folder, "area,x\n" + lines) == {unit: "x"}
+
+
 def test_a_stated_filter_applies_before_the_guesses(folder):
     text = "area,year,hits,n\n" + each("{area},2025,3,90\n{area},2026,{hits},100")
     assert drafted(folder, text, where={"year": "2026"}) == COUNTED | {"where": {"year": "2026"}}

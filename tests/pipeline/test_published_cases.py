@@ -40,6 +40,9 @@ AMBIGUOUS = {
     "fractional-credit": ("report.fractional", ["fractional=true"], np.c_[CREDITS, CREDITS]),
     "scaled-counts": ("report.scale", ["scale=1024"], CLEAN),
     "negative-sentinel": ("report.markers", ["markers={-666666666: unknown}"], replaced(CLEAN, A05=UNKNOWN)),
+    "count-above-size": ("`total:`", ["count=null", "total=hits"], np.multiply(CLEAN, 3)),
+    "group-means": ("`mean:`", ["proportion=null", "mean=hits"], np.multiply(CLEAN, 250)),
+    "rows-are-counts": ("data.weight", ["data.weight=people"], CLEAN),
 }
 
 

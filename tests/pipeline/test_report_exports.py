@@ -354,6 +354,20 @@ def test_a_class_for_the_rest(tmp_path):
     assert found.totals.low.round(9).tolist() == [[95 - hits, hits, 5] for hits in HITS.values()]
 
 
+def test_sizes_may_be_sums_of_weights(tmp_path):
+    text, sizes = "area,hits,n\nA01,2.25,7.5\nA02,100,100\n", {"A01": 7.5, "A02": 99.6}
+    found = joined(tmp_path, text, sizes)
+    assert (found.ranges, found.warnings) == ({"A01": (2.25, 2.25), "A02": (99.6, 99.6)}, "")
+    assert joined(tmp_path, text, sizes, mean="hits").ranges == {"A01": (16.875,) * 2, "A02": (9960, 9960)}
+
+
+def test_amounts_in_two_currencies_or_with_a_code_are_refused(tmp_path):
+    with pytest.raises(InputError, match="line 3, column 'hits': '€5' is in another currency"):
+        joined(tmp_path, report_text(lambda hits: f"${hits}", A02="€5"), total="hits")
+    with pytest.raises(InputError, match="line 3: mean -666666666 looks like a code for no figure"):
+        joined(tmp_path, report_text(A02=-666666666), mean="hits")
+
+
 def test_shared_credit(tmp_path):
     text = report_text(A01=10.37, A02=13.63)
     with pytest.raises(InputError, match=r"10.37 is not a whole number.*report\.fractional to true\.$"):
