@@ -21,6 +21,7 @@ from llp_core.estimators.arguments import Arguments
 from llp_core.estimators.bags import Figures
 from llp_core.estimators.columns import Columns, Numeric
 from llp_core.estimators.frames import as_table
+from llp_core.estimators.make_up import GroupFeatures
 from llp_core.estimators.splitting import Seen
 from llp_core.families import LOGIT, family_of
 from llp_core.selection.errors import BagError
@@ -37,6 +38,7 @@ class BagEstimator(BaseEstimator, ABC):
 
     numeric: Numeric = "scaled"
     """How numeric columns are encoded. A subclass may take it as a parameter."""
+    _group_features: GroupFeatures | None = None
     _takes_weights = False
     """Whether `_fit` heeds `Problem.weights`."""
     classes_: np.ndarray
@@ -58,6 +60,9 @@ class BagEstimator(BaseEstimator, ABC):
     def _select_features(self, table: Any) -> Any:
         return table
 
+    def _fit_group_features(self, table: Any, weights: np.ndarray | None) -> GroupFeatures | None:
+        return None
+
     def _fit_to(self, X: Any, y: Any, arguments: Arguments) -> Self:
         table = as_table(X)
         arguments = arguments.with_y(y, table)
@@ -75,6 +80,9 @@ class BagEstimator(BaseEstimator, ABC):
         validate_data(self, features, skip_check_array=True)
         if known.classes is not None:
             self.classes_ = known.classes
+        self._group_features = self._fit_group_features(table, known.weights)
+        if self._group_features:
+            features = self._group_features.added_to(features, table)
         self.columns_ = columns = Columns.fit(features, self.numeric, known.weights)
         self._fit_arguments, self._bags_seen, self._training_rate = (
             arguments.for_later(table),
@@ -132,6 +140,8 @@ class BagEstimator(BaseEstimator, ABC):
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input, as it had in `fit`."
             )
+        if self._group_features:
+            table = self._group_features.added_to(table, as_table(X))
         return self.columns_.transform(table)
 
     def __sklearn_tags__(self) -> Tags:

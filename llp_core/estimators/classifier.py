@@ -1,6 +1,6 @@
 """The main estimator for classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class LLPClassifier(BagClassifier, NetworkEstimator):
         numeric: `buckets` lets a number act along any curve, `scaled` and `raw` along a line; or `both`.
         model: As `model.type` in a config. Unset: by `hidden`.
         features: The columns of X that the model may use, which can leave out the bags' keys. Unset: all.
+        make_up: `{"of": columns, "within": keys}` adds those columns' shares or means in each row's group.
 
     >>> rows = np.random.default_rng(0).normal(size=(4000, 2))
     >>> bags = np.arange(4000) // 20
@@ -42,6 +43,7 @@ class LLPClassifier(BagClassifier, NetworkEstimator):
         random_state: int | None = 0,
         model: str | None = None,
         features: Sequence[str] | None = None,
+        make_up: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self.method = method
         self.penalty = penalty
@@ -51,3 +53,4 @@ class LLPClassifier(BagClassifier, NetworkEstimator):
         self.random_state = random_state
         self.model = model
         self.features = features
+        self.make_up = make_up

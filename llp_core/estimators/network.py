@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from llp_core.encoding.encoders import Standardised
 from llp_core.errors import BagWarning, InputError
 from llp_core.estimators.base import BagEstimator
 from llp_core.estimators.frames import as_table, named_columns, read_weights
+from llp_core.estimators.make_up import GroupFeatures
 from llp_core.estimators.proxies import solve_for_weights
 from llp_core.estimators.subgroups import Evidence, Memory, estimate_frame, subgroup_keys
 from llp_core.methods import METHODS
@@ -73,6 +74,7 @@ class NetworkEstimator(LinearTerms):
     random_state: int | None
     model: str | None
     features: Sequence[str] | None
+    make_up: Mapping[str, Sequence[str]] | None
 
     _takes_weights = True
 
@@ -81,6 +83,9 @@ class NetworkEstimator(LinearTerms):
             return table
         names = [self.features] if isinstance(self.features, str) else self.features
         return named_columns(table, names, "features")
+
+    def _fit_group_features(self, table: Any, weights: np.ndarray | None) -> GroupFeatures | None:
+        return None if self.make_up is None else GroupFeatures.fit(self.make_up, table, weights)
 
     def _fit(self, problem: Problem) -> None:
         try:
@@ -128,11 +133,10 @@ class NetworkEstimator(LinearTerms):
                 are estimated by the model alone. Unset: told by their values.
         """
         design, keys = self._encode(X), subgroup_keys(X, by)
-        features = getattr(self, "feature_names_in_", range(self.n_features_in_))
         evidence, weights = self._memory.evidence, read_weights(sample_weight, as_table(X))
         classes = getattr(self, "classes_", np.array([""]))[-evidence.fit.totals.outputs :]
         table, cautions = estimate_frame(
-            evidence, design, weights, keys, list(features), classes, level, own_rows
+            evidence, design, weights, keys, self.columns_.encoding, classes, level, own_rows
         )
         for message in cautions:
             warnings.warn(message, BagWarning, stacklevel=2)

@@ -1,6 +1,6 @@
 """The estimator for amounts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -44,6 +44,7 @@ class LLPRegressor(RegressorMixin, NetworkEstimator):
         model: str | None = None,
         features: Sequence[str] | None = None,
         link: Literal["identity", "log"] = "identity",
+        make_up: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self.method = method
         self.penalty = penalty
@@ -54,6 +55,7 @@ class LLPRegressor(RegressorMixin, NetworkEstimator):
         self.model = model
         self.features = features
         self.link = link
+        self.make_up = make_up
 
     @property
     def _link_name(self) -> str:

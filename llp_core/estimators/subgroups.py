@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from scipy import sparse
 
 from llp_core.arrays import Matrix
 from llp_core.data.problem import Problem
+from llp_core.encoding.encoders import Encoding
 from llp_core.errors import InputError
 from llp_core.estimators.frames import as_table, in_row_order
 from llp_core.inference.estimates import check_level, estimate_subgroups
@@ -102,7 +103,7 @@ def estimate_frame(
     design: Matrix,
     weights: np.ndarray | None,
     keys: pd.DataFrame,
-    features: Collection[Any],
+    encoding: Encoding,
     classes: np.ndarray,
     level: float,
     own_rows: bool | None,
@@ -116,7 +117,9 @@ def estimate_frame(
         raise InputError("Every sample_weight is 0, so there is nothing to estimate.")
     keys, by = keys.iloc[rows], [str(name) for name in keys]
     codes = keys.groupby(list(keys), dropna=False, observed=True).ngroup().to_numpy() if by else 0 * rows
-    relation = relation_of(list(keys), features, fit)
+    relation = relation_of(
+        [f"x{name}" if isinstance(name, int) else str(name) for name in keys], encoding, fit
+    )
     keys = keys.iloc[np.unique(codes, return_index=True)[1]].set_axis(key_names(by), axis=1)
 
     design, membership = design[rows], evidence.membership[:, rows] if own_rows else None

@@ -18,6 +18,8 @@ from llp_core.inference.uncertainty import Relation, uncertainty
 
 FRAGILE_GAP = 0.15
 """The distance from the neighbourhood estimate that matters, in logits at the overall rate."""
+_CLEAR_GAP = 1.645
+"""And in standard errors. It does not follow the level, so that no choice of that can hide a flag."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def estimate_subgroups(
     subgroups: SubgroupSums,
     chunks: Iterable[Chunk] | None,
     level: float = 0.9,
-    relation: Relation = "feature",
+    relation: Relation = "category",
 ) -> Estimates:
     """Every subgroup must have some weight.
 
@@ -73,11 +75,19 @@ def estimate_subgroups(
         variance, correction = variance + correction**2, 0 * correction
     rate = _within((modelled + correction) / sizes, least, most)
     neighbourhood = _within(neighbourhood / sizes, least, most)
-    margin = special.ndtri((1 + level) / 2) * np.sqrt(variance) / sizes
-    low, high = _interval(rate, margin, least, most, sizes)
+    low, high = _interval(rate, np.sqrt(variance) / sizes, least, most, level)
+    # An end that comes within half a row of its bound takes it: a subgroup may well have no positives.
+    low, high = (
+        np.where(low < least + 0.5 / sizes, least, low),
+        np.where(high > most - 0.5 / sizes, most, high),
+    )
 
     gap = np.abs(rate - neighbourhood)
-    fragile = (gap > FRAGILE_GAP * constant.derivatives[0].diagonal()) & (gap > margin) & ~whole[:, None]
+    fragile = (
+        (gap > FRAGILE_GAP * constant.derivatives[0].diagonal())
+        & (gap > _CLEAR_GAP * np.sqrt(variance) / sizes)
+        & ~whole[:, None]
+    )
     overall = (sizes * rate).sum(axis=0) / sizes.sum()
     possible = (least <= overall) & (overall <= most) & (exposure > 0)
     sensitivity = np.divide(
@@ -113,8 +123,10 @@ def _within(rates: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarra
 
 
 def _interval(
-    rate: np.ndarray, margin: np.ndarray, least: np.ndarray, most: np.ndarray, sizes: np.ndarray
+    rate: np.ndarray, deviation: np.ndarray, least: np.ndarray, most: np.ndarray, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """An end that comes within half a row of its bound takes it: a subgroup may well have no positives."""
-    low, high = rate - margin, rate + margin
-    return np.where(low < least + 0.5 / sizes, least, low), np.where(high > most - 0.5 / sizes, most, high)
+    """The shortest interval that holds `level` of a normal distribution which is cut off at the bounds."""
+    near, far = np.sort([rate - least, most - rate], axis=0) / (deviation + 1e-12)
+    held = level * (special.ndtr(far) - special.ndtr(-near))
+    margin = deviation * special.ndtri(np.maximum((1 + held) / 2, special.ndtr(-near) + held))
+    return np.maximum(rate - margin, least), np.minimum(rate + margin, most)

@@ -5,6 +5,7 @@ from dataclasses import fields
 
 import numpy as np
 
+from llp_core.encoding.encoders import Encoding, Vocabulary
 from llp_core.inference.estimates import Estimates
 from llp_core.inference.fit import Fit
 from llp_core.inference.uncertainty import Relation
@@ -13,13 +14,12 @@ CLASS = "class"
 _NAMED_SUBGROUPS = 3
 
 
-def relation_of(by: Collection[str], features: Collection[str], fit: Fit) -> Relation:
+def relation_of(by: Collection[str], encoding: Encoding, fit: Fit) -> Relation:
     """A fit that leaves effects out may have left out those of `by`."""
-    if not by:
-        return "feature"
-    if not set(by) <= set(features) or not fit.keeps_every_effect:
+    categories = {encoder.column for encoder in encoding.slotted if isinstance(encoder, Vocabulary)}
+    if by and not (fit.keeps_every_effect and set(by) <= {*categories, *encoding.number_columns}):
         return "other"
-    return "feature" if len(by) == 1 else "features"
+    return "features" if len(by) > 1 else "category" if set(by) <= categories else "number"
 
 
 def key_names(by: Sequence[str]) -> list[str]:
@@ -64,5 +64,6 @@ def fragility_warning(
         f"lie far from {rival} ({'; '.join(examples)}). The model takes a row's own features to explain "
         "why bags differ. If a bag's make-up acts on all its rows, the truth may be outside the interval. "
         f"To settle it, get a report grouped by {' and '.join(by) or 'other columns'}. Failing that, "
-        "publish the bounds and the neighbourhood estimate too."
+        "see whether the rate holds with the bags' make_up as a feature, and publish the bounds and the "
+        "neighbourhood estimate too."
     )

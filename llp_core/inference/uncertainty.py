@@ -29,10 +29,10 @@ from llp_core.inference.observed import CLEAR_EVIDENCE, candidate_variances
 from llp_core.inference.posterior import Errors, Posterior
 from llp_core.inference.sums import SubgroupSums
 
-Relation = Literal["feature", "features", "other"]
-"""What defines the subgroups: one of the model's features, several of them, or any column that it lacks."""
+Relation = Literal["category", "number", "features", "other"]
+"""What defines the subgroups: a categorical feature, a numeric one, several features, or any other column."""
 
-_ASSUMED_DEVIATION = {"feature": 0.0, "features": 0.2, "other": 0.5}
+_ASSUMED_DEVIATION = {"category": 0.0, "number": 0.0, "features": 0.2, "other": 0.5}
 """Of the subgroups' own effects, in logits, unless the totals clearly say otherwise."""
 _COMMON_SHIFT = 0.25
 """Groups that a report leaves out are alike, as in being small, so they share this part of a shift."""
@@ -81,7 +81,10 @@ def _effects(posterior: Posterior, subgroups: SubgroupSums, relation: Relation) 
     misfit = posterior.observed.evident_shifts[np.unique(posterior.fit.totals.grouping)]
     least = float(misfit.mean() if subgroups.shared.nnz else misfit.min())
     assumed = _ASSUMED_DEVIATION[relation] ** 2
-    if not subgroups.shared.nnz or len(subgroups) > most_effects(len(sums), sums.outputs):
+    # A category has an effect in the model already, which the fit has taken as far as the totals warrant.
+    is_fitted = relation == "category"
+    learnable = subgroups.shared.nnz and len(subgroups) <= most_effects(len(sums), sums.outputs)
+    if not learnable or (is_fitted and not least):
         variance = max(least, assumed)
         return _Effects(
             posterior.response, posterior.weighed_response, posterior.covariance, step, variance, False
@@ -95,6 +98,7 @@ def _effects(posterior: Posterior, subgroups: SubgroupSums, relation: Relation) 
     information = np.maximum(information, 0)
     gradient = axes.T @ (own.T @ residuals - imitation.T @ (posterior.response.T @ residuals))
     largest = posterior.fit.totals.family.largest_prior_variance
+    gradient *= not is_fitted
     variance = max(least, _own_variance(information, gradient, assumed, largest))
 
     shrinkage = 1 / (1 + variance * information)

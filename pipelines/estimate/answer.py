@@ -80,7 +80,7 @@ def _answer(
 ) -> Answer:
     gathering, classes, own_rows = question.gathering, np.array(question.classes), rows is not None
     by, fit, encoding = gathering.by, gathering.fit, gathering.scorer.encoding
-    relation = relation_of(by, [*encoding.text_columns, *encoding.number_columns], fit)
+    relation = relation_of(by, encoding, fit)
     estimates = estimate_subgroups(Posterior.of(fit, bags), subgroups.sums, rows, question.level, relation)
 
     named = subgroups.values.take(most_fragile(estimates)).to_pylist()

@@ -9,7 +9,7 @@ import pytest
 from scipy import special
 
 from benchmarks.intervals import PLANTED, beside_truth, planted_world
-from llp_core import BagWarning, InputError, LLPClassifier
+from llp_core import BagWarning, InputError, LLPClassifier, LLPRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::llp_core.BagWarning")
 COLUMNS = ["class", "rows", "rate", "low", "high", "bound_low", "bound_high", "neighbourhood", "fragile"]
@@ -45,6 +45,37 @@ def test_confounding_is_flagged_and_the_neighbourhood_estimate_is_right():
     by_area = model.estimate(rows, by=rows.area // 30)
     assert not by_area.fragile.any() and np.isinf(by_area.sensitivity).all()
     np.testing.assert_allclose(by_area[["low", "high"]].T, [rows.y.groupby(rows.area // 30).mean()] * 2)
+
+
+def test_with_the_areas_make_up_as_a_feature_the_interval_reaches_the_truth():
+    rows = confounded_areas().groupby(["area", "kind"], as_index=False).y.agg(["size", "sum"])
+    model = LLPClassifier(features=["kind"], make_up={"of": "kind", "within": "area"})
+    model.fit(rows, rows.area, rows.groupby("area")["sum"].sum(), sample_weight=rows["size"])
+    table, truth = model.estimate(rows, "kind"), rows.groupby("kind").sum().eval("sum / size").to_numpy()
+    assert ((table.low < truth) & (truth < table.high)).all() and table.rate[1] < 0.2
+    assert model.coef_["share of kind b"] - model.coef_["share of kind a"] == pytest.approx(4, abs=1)
+    unseen = model.predict_proba(pd.DataFrame({"area": [-1], "kind": ["a"]}))
+    assert unseen[0, 1] == pytest.approx(truth[0], abs=0.02)
+
+
+@pytest.mark.parametrize("link", ["identity", "log"])
+def test_the_mean_of_an_amount_in_any_unit(link):
+    random, bag = np.random.default_rng(0), np.repeat(np.arange(150), 40)
+    rows = pd.DataFrame({"kind": np.where(random.random(6000) < random.random(150)[bag], "b", "a")})
+    amounts = pd.Series(random.gamma(2, np.where(rows.kind == "b", 60, 20)))
+    models = (LLPRegressor(link=link).fit(rows, bag, unit * amounts.groupby(bag).sum()) for unit in (1, 1000))
+    model, in_thousandths = models
+    table, truth = model.estimate(rows, "kind", level=0.99), amounts.groupby(rows.kind).mean().to_numpy()
+    assert ((table.low < truth) & (truth < table.high) & (table.high - table.low < 16)).all()
+    assert (table["class"] == "").all() and np.isfinite(table.bound_high).all() == (link == "log")
+    assert ((table.bound_low < truth) & (truth < table.bound_high)).all()
+    figures = ["rate", "low", "high", "neighbourhood"]
+    np.testing.assert_allclose(
+        in_thousandths.estimate(rows, "kind", level=0.99)[figures], 1000 * table[figures], rtol=0.01
+    )
+    np.testing.assert_allclose(
+        model.estimate(rows, bag % 2)[["bound_low", "bound_high"]].T, [amounts.groupby(bag % 2).mean()] * 2
+    )
 
 
 def test_subgroups_may_be_named_or_given(world):

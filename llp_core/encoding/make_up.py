@@ -1,0 +1,63 @@
+"""A group's make-up as features of its rows: each frequent value's share, and each number's mean."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from llp_core.encoding.columns import Columns, Text
+
+_RAREST_SHARE = 0.01
+"""Of all rows. It keeps a column to at most a hundred features."""
+_KEYS = ["group", "column", "value"]
+
+
+@dataclass(frozen=True)
+class MakeUp:
+    """Sums by group, column and value. A number has the value null, and leaves out its missing rows."""
+
+    sums: pa.Table
+
+    @staticmethod
+    def of(groups: Text, columns: Columns, names: Sequence[str], weights: np.ndarray | None) -> MakeUp:
+        """A column that is both text and number counts as a number."""
+        weights, parts = np.ones(columns.rows) if weights is None else weights.astype(float), []
+        for name in names:
+            if name in columns.numbers:
+                values, numbers = pa.nulls(columns.rows, pa.string()), columns.numbers[name]
+            else:
+                values, numbers = columns.texts[name].strings(), np.ones(columns.rows)
+            keys = groups.strings(), pa.repeat(name, columns.rows), values
+            part = pa.table([*keys, weights, weights * numbers], [*_KEYS, "rows", "total"])
+            parts.append(_added_up(part.filter(~np.isnan(numbers))))
+        return MakeUp(pa.concat_tables(parts))
+
+    def merge(self, other: MakeUp) -> MakeUp:
+        return MakeUp(_added_up(pa.concat_tables([self.sums, other.sums])))
+
+    def finish(self) -> tuple[pa.StringArray, Columns]:
+        """The groups, and their features."""
+        sums = self.sums.sort_by([(name, "ascending") for name in _KEYS])
+        groups, features = pc.unique(sums["group"]), {}
+        for name in pc.unique(sums["column"]).sort().to_pylist():
+            own = sums.filter(pc.field("column") == name)
+            group, values = np.asarray(pc.index_in(own["group"], groups)), Text.of(own["value"])
+            rows, totals = own["rows"].to_numpy(), own["total"].to_numpy()
+            sizes = np.bincount(group, rows, len(groups))
+            for code in np.flatnonzero(np.bincount(values.codes, rows) >= _RAREST_SHARE * rows.sum()):
+                value, total = (
+                    values.values[code].as_py(),
+                    np.bincount(group, totals * (values.codes == code), len(groups)),
+                )
+                feature = f"mean {name}" if value is None else f"share of {name} {value or '(missing)'}"
+                features[feature] = (total / np.where(sizes > 0, sizes, np.nan)).astype(np.float32)
+        return groups, Columns(len(groups), {}, dict(sorted(features.items())))
+
+
+def _added_up(table: pa.Table) -> pa.Table:
+    sums = table.group_by(_KEYS, use_threads=False).aggregate([("rows", "sum"), ("total", "sum")])
+    return sums.rename_columns({"rows_sum": "rows", "total_sum": "total"})
