@@ -16,7 +16,7 @@ setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     python_requires=">=3.11,<3.14",
-    packages=find_packages(include=["llp_core*", "pipelines*"]),
+    packages=find_packages(include=["genbags", "llp_core*", "pipelines*"]),
     package_data={"": ["py.typed", "*.yaml", "*.json", "*.csv", "templates/*"]},
     entry_points={"console_scripts": ["genbags = pipelines.cli.app:main"]},
     install_requires=[

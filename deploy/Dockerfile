@@ -15,6 +15,7 @@ COPY --from=launcher /opt/google/dataflow/python_template_launcher /opt/google/d
 WORKDIR /opt/genbags
 COPY setup.py pyproject.toml README.md LICENSE constraints.txt ./
 COPY configs configs
+COPY genbags genbags
 COPY llp_core llp_core
 COPY pipelines pipelines
 RUN pip install --no-cache-dir --constraint constraints.txt ".[dask,gcp,s3]" "apache-beam==${BEAM_VERSION}" && rm -rf ./*

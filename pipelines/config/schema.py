@@ -13,6 +13,9 @@ from pipelines.config.report import Report
 from pipelines.config.retraining import Retrain
 from pipelines.config.sections import Data, Derived, FeatureColumns, Format, Label, Names, Paths, Section
 
+BINARY_CLASSES = ("negative", "positive")
+"""Where the config names none."""
+
 
 class Evaluate(Section):
     folds: int = Field(5, ge=0, le=1000)
@@ -187,7 +190,7 @@ class Config(RowSettings):
         if self.label and self.label.classes:
             return self.label.classes
         by_class = [report.class_names for report in self.reports if len(report.class_names) > 1]
-        return by_class[0] if by_class else ("negative", "positive")
+        return by_class[0] if by_class else BINARY_CLASSES
 
     @property
     def outputs(self) -> int:

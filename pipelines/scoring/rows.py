@@ -1,8 +1,13 @@
 """Reading rows other than those that a model was trained on."""
 
 import re
+from collections.abc import Mapping
 
+from llp_core.encoding.encoders import Encoding
 from pipelines.config.sections import Data, Paths
+from pipelines.progress import LOG
+
+_MOSTLY_UNSEEN = 0.5
 
 
 def other_rows(data: Data, path: Paths, **settings: object) -> Data:
@@ -12,3 +17,17 @@ def other_rows(data: Data, path: Paths, **settings: object) -> Data:
     ):
         data = data.model_copy(update={"format": None})
     return data.model_copy(update={"path": path} | {key: value for key, value in settings.items() if value})
+
+
+def warn_of_unseen(counts: Mapping[str, int], rows: int, encoding: Encoding) -> None:
+    """`counts` are those of `Encoding.unseen`."""
+    unseen = dict(counts)
+    for key in (" x ".join(table.columns) for table in encoding.side_tables):
+        if unmatched := unseen.pop(key, 0):
+            message = "%s rows have a %s that the model's side table lacks; its columns are missing for them."
+            LOG.warning(message, f"{unmatched:,}", key)
+    if unseen := {column: count for column, count in unseen.items() if count > _MOSTLY_UNSEEN * rows}:
+        shares = ", ".join(f"{column!r} ({count / rows:.0%})" for column, count in unseen.items())
+        LOG.warning(
+            "Most values were rare or unseen in training in %s. Are they spelled as they were then?", shares
+        )

@@ -19,13 +19,11 @@ from pipelines.runs.records import ScoredRows
 from pipelines.runs.registry import model_folder, read_index
 from pipelines.runs.scorer import Scorer
 from pipelines.scoring import prediction
-from pipelines.scoring.rows import other_rows
+from pipelines.scoring.rows import other_rows, warn_of_unseen
 from pipelines.sources.planning import layout_of
 from pipelines.sources.requests import rows_source, scoring_request
 from pipelines.sources.source import list_files
 from pipelines.storage import files, spill
-
-_MOSTLY_UNSEEN = 0.5
 
 
 def predict(
@@ -80,7 +78,8 @@ def predict(
             files.delete_folder(work)
     if counts is None:
         return None
-    _warn(counts, condition, [" x ".join(table.columns) for table in scorer.encoding.side_tables])
+    _warn(counts, condition)
+    warn_of_unseen(counts["rare_or_unseen"], counts["rows"], scorer.encoding)
     return counts
 
 
@@ -133,7 +132,7 @@ def _conditioning(folder: str, config: Config, scorer: Scorer, work: str) -> pre
     return prediction.Conditioning(folder, config, path)
 
 
-def _warn(counts: ScoredRows, condition: bool, side_keys: Sequence[str]) -> None:
+def _warn(counts: ScoredRows, condition: bool) -> None:
     rows = counts["rows"]
     if counts["malformed"]:
         LOG.warning(
@@ -144,14 +143,4 @@ def _warn(counts: ScoredRows, condition: bool, side_keys: Sequence[str]) -> None
             "%s of %s rows are in no bag, and keep their plain scores.",
             f"{rows - counts['conditioned']:,}",
             f"{rows:,}",
-        )
-    unseen = dict(counts["rare_or_unseen"])
-    for key in side_keys:
-        if unmatched := unseen.pop(key, 0):
-            message = "%s rows have a %s that the model's side table lacks; its columns are missing for them."
-            LOG.warning(message, f"{unmatched:,}", key)
-    if unseen := {column: count for column, count in unseen.items() if count > _MOSTLY_UNSEEN * rows}:
-        shares = ", ".join(f"{column!r} ({count / rows:.0%})" for column, count in unseen.items())
-        LOG.warning(
-            "Most values were rare or unseen in training in %s. Are they spelled as they were then?", shares
         )

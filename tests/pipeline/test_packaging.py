@@ -12,8 +12,8 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.slow
-def test_the_wheel_holds_every_file_of_both_packages(tmp_path):
-    for name in ("llp_core", "pipelines"):
+def test_the_wheel_holds_every_file_of_its_packages(tmp_path):
+    for name in ("genbags", "llp_core", "pipelines"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
     expected = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
     for name in ("setup.py", "README.md", "LICENSE"):
