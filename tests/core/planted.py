@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from benchmarks.recovery.stored import store_bags, write_file
 from llp_core.data.features import Features, FeatureSpace
 from llp_core.data.problem import membership_of
-from llp_core.data.records import Rows, encode_bags, encode_chunks
-from llp_core.data.stored import StoredBags
-from llp_core.data.tfrecord import write_records
+from llp_core.data.records import Rows, encode_chunks
 from llp_core.data.totals import Totals
 from llp_core.families.classes import probabilities
 from llp_core.models.network import Network
@@ -58,30 +57,10 @@ def plant(rows=6000, bags=100, reports=3, outputs=1, columns=2, levels=6, items=
 
 
 def store(planted, folder, held_out=None, record_rows=1 << 30):
-    totals, random = planted.totals, np.random.default_rng(0)
-    held_out = np.zeros(len(totals), bool) if held_out is None else held_out
-    membership = membership_of(planted.bags, len(totals)).tocsr()
-
-    bag_rows = np.diff(membership.indptr)
-    folder.mkdir(exist_ok=True)
-
-    def write(name, records):
-        with (folder / name).open("wb") as file:
-            write_records(file, records)
-        return [str(folder / name)]
-
-    bag_files = []
-    for distribution in range(totals.distribution.max() + 1):
-        bags = random.permutation(np.flatnonzero((totals.distribution == distribution) & ~held_out))
-        sizes = [np.diff(np.r_[0:size:record_rows, size]) for size in bag_rows[bags]]
-        owners = np.repeat(bags, [len(parts) for parts in sizes])
-        features = planted.features.take(membership[bags].indices)
-        records = encode_bags(
-            features, np.concatenate([[], *sizes]), owners, bag_rows[owners], totals.histograms[owners]
-        )
-        bag_files.append(write(f"bags-{distribution}.tfrecord", records) if records else [])
-    rows = write("rows.tfrecord", encode_chunks(Rows(planted.features, bags=planted.bags)))
-    labelled = write("labelled.tfrecord", encode_chunks(Rows(planted.features, labels=planted.labels)))
-    count, overlap = planted.bags.shape
-    stored = StoredBags(planted.space, totals, held_out, bag_files, rows, count, overlap, labelled, count)
-    return stored if planted.features.weights is None else replace(stored, bag_rows=bag_rows)
+    parts = planted.space, planted.features, planted.bags, planted.totals
+    labelled = encode_chunks(Rows(planted.features, labels=planted.labels))
+    return replace(
+        store_bags(folder, *parts, held_out, record_rows),
+        labelled_files=write_file(folder / "labelled.tfrecord", labelled),
+        labelled_rows=len(planted.labels),
+    )
