@@ -3,6 +3,7 @@
 Code that takes `xp` runs on NumPy when given `NUMPY`, and on TensorFlow when given `TENSORFLOW`.
 """
 
+from functools import reduce
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -27,11 +28,37 @@ def _softplus(logits: np.ndarray) -> np.ndarray:
     return np.maximum(result, logits, out=result)
 
 
+def _sum(values: np.ndarray, axis: int | None = None, keepdims: bool = False) -> np.ndarray:
+    """NumPy reduces short rows slowly. A product with ones is several times faster."""
+    if axis == 1 and keepdims and values.ndim == 2:
+        return values @ np.ones((values.shape[1], 1), values.dtype)
+    return values.sum(axis, keepdims=keepdims)
+
+
+def _shifted_exp(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Less each row's largest logit, which is returned too."""
+    largest = reduce(np.maximum, logits.T)[:, None]
+    return np.exp(logits - largest), largest
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    powers, _ = _shifted_exp(logits)
+    return powers / _sum(powers, 1, True)
+
+
+def _logsumexp(logits: np.ndarray) -> np.ndarray:
+    powers, largest = _shifted_exp(logits)
+    return largest + np.log(_sum(powers, 1, True))
+
+
 NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in ("abs", "arctan2", "cos", "exp", "log", "sign", "sin", "sqrt")},
     **{name: getattr(np, name) for name in ("maximum", "minimum", "roll", "where")},
-    **{name: getattr(special, name) for name in ("i0e", "i1e", "logsumexp", "softmax")},
-    sum=np.ndarray.sum,
+    i0e=special.i0e,
+    i1e=special.i1e,
+    sum=_sum,
+    softmax=_softmax,
+    logsumexp=_logsumexp,
     constant=np.asarray,
     take=lambda values, positions: values[positions],
     segment_sum=_segment_sum,

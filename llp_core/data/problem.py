@@ -11,6 +11,8 @@ from scipy import sparse
 from llp_core.arrays import Matrix, scale_columns
 from llp_core.data.totals import Totals
 
+_WORTH_MERGING = 0.8
+
 
 def membership_of(bags: np.ndarray, count: int) -> sparse.csc_array:
     """The 0/1 matrix [count, rows], from each row's bags [rows, overlap], padded with -1."""
@@ -67,6 +69,17 @@ class Problem:
     def scored(self, layers: Callable[[Matrix], list[np.ndarray]]) -> Problem:
         """With the rows' logits as the design."""
         return replace(self, design=layers(self.design)[-1], ordered=(), sources=None)
+
+    def merged(self) -> Problem:
+        """With rows that are alike, in their features and their bags, as one weighted row."""
+        random = np.random.default_rng(0)
+        # Random projections tell rows apart, with no need to compare them.
+        keys = [matrix @ random.normal(size=matrix.shape[1]) for matrix in (self.design, self.membership.T)]
+        _, rows, merged_row = np.unique(keys[0] + 1j * keys[1], return_index=True, return_inverse=True)
+        if len(rows) > _WORTH_MERGING * len(merged_row):
+            return self
+        weights = np.bincount(merged_row, self.weights).astype(np.float64)
+        return replace(self, design=self.design[rows], membership=self.membership[:, rows], weights=weights)
 
     def covered(self) -> Problem:
         """Without the rows that are in no bag."""

@@ -48,10 +48,10 @@ class Categorical(Binary):
     """Three classes or more. Each one against the rest is binary."""
 
     def mean(self, xp: Any, logits: Array) -> Array:
-        return xp.softmax(logits, axis=1)
+        return xp.softmax(logits)
 
     def cumulant(self, xp: Any, logits: Array) -> Array:
-        return xp.logsumexp(logits, axis=1, keepdims=True)
+        return xp.logsumexp(logits)
 
     def link(self, means: np.ndarray) -> np.ndarray:
         return np.log(means)

@@ -19,7 +19,7 @@ from scipy import special
 from llp_core.arrays import NUMPY
 from llp_core.families.family import Family
 
-_NEGLIGIBLE = 25.0
+_NEGLIGIBLE = 20.0
 """Counts whose log probability is this far below the likeliest one's are left out of the sum."""
 _DECISIVE = 14.0
 """Noise that makes the nearest count this much likelier than the next, in logs, has hidden nothing."""
@@ -102,7 +102,13 @@ def _sum_over_counts(family: Family, published: Published, logits: np.ndarray) -
     """The fields of `Posterior`, for counts that are all published in one way."""
     first, last = _likely_counts(family, published, logits)
     step = 1.0 * family.is_discrete
-    terms = np.minimum(last - first + 1 if step else np.full(len(last), _POINTS), _MOST_TERMS).astype(int)
+    terms = last - first + 1 if step else np.full(len(last), _POINTS)
+    if published.noise[0] and not published.is_laplace[0]:
+        # Terms that are smooth, and fall to nothing at both ends, add up as exactly from a coarser grid.
+        least, most = family.support(published.sizes)
+        enough = np.maximum(_NARROW, (last - first) / np.sqrt(published.noise))
+        terms = np.where((first > least) & (last < most), np.minimum(terms, enough), terms)
+    terms = np.minimum(terms, _MOST_TERMS).astype(int)
     stride, starts = (last - first + step) / terms, np.cumsum(terms) - terms
     bag = np.repeat(np.arange(len(terms)), terms)
     counts = (first - step / 2)[bag] + (np.arange(len(bag)) - starts[bag] + 0.5) * stride[bag]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypedDict
 
@@ -11,6 +12,7 @@ from scipy import sparse
 from llp_core.arrays import NUMPY
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
+from llp_core.families import Family
 from llp_core.methods import JOINT, METHODS, TUNING_CANDIDATES
 from llp_core.models.network import Network
 from llp_core.objectives.objective import Objective
@@ -20,6 +22,7 @@ from llp_core.selection.linearised import Linearised, Usage
 
 _MOST_BAGS = 2000
 _MOST_CLASSES = 3
+_NARROW_WORK, _NARROW_UPDATES = 60_000_000, 10
 _ROUNDS, _ROUNDS_FOR_AMOUNTS, _UPDATES = 3, 5, 2
 # A column's prior variance is pulled toward the typical one, as if by this many more weights.
 _POOLING = 3.0
@@ -69,78 +72,107 @@ class Choice:
         return replace(problem, totals=self.widen(problem.totals, problem.total(variances)))
 
 
+@dataclass(frozen=True)
+class _Variances:
+    """What is tuned."""
+
+    columns: np.ndarray
+    """The prior variance of each column's weights: one over its penalty."""
+    shifts: np.ndarray
+    dispersion: float = 1.0
+    """Of the rows, in the present unit."""
+
+
 def choose_linear(problem: Problem, start: Network, strength: float | None, seed: int) -> Choice:
     """Alternate between fitting and tuning the linearised fit. A `strength` fixes the penalty.
 
     For an amount this also finds the unit, from the variance that the model leaves in single rows.
     """
-    width, family, unit = problem.design.shape[1], problem.totals.family, problem.totals.unit
+    given, width, family = problem.totals, problem.design.shape[1], problem.totals.family
     sources = np.unique(
         np.arange(width) if problem.sources is None else problem.sources, return_inverse=True
     )[1]
-    base = Penalty.of(1.0, width, problem.ordered)
-    variances = np.full(sources.max() + 1, 1 / (DEFAULT_PENALTY if strength is None else max(strength, 1e-3)))
-    judging = np.sort(np.random.default_rng(seed).permutation(len(problem.totals))[:_MOST_BAGS])
-    grouping = problem.totals.grouping[judging]
-    shifts, network = np.full(problem.totals.grouping.max() + 1, 0.01), start.in_units(unit)
-    given, dispersion = problem, 1.0
+    base, unit = Penalty.of(1.0, width, problem.ordered), given.unit
+    # Tuning inverts a matrix of bags by bags, so it takes a sample. A narrow model's penalties use all.
+    narrow = len(given) > _MOST_BAGS and width * max(problem.membership.nnz, width**2) <= _NARROW_WORK
+    judging = np.sort(np.random.default_rng(seed).permutation(len(given))[: _MOST_BAGS // (1 + narrow)])
+    outputs = np.argsort(-given.rate)[:_MOST_CLASSES]
+    first = 1 / (DEFAULT_PENALTY if strength is None else max(strength, 1e-3))
+    tuned = _Variances(np.full(sources.max() + 1, first), np.full(given.grouping.max() + 1, 0.01))
 
+    def choice_at(network: Network) -> Choice:
+        return Choice(JOINT, base.times(1 / tuned.columns[sources]), tuned.shifts, network, {}, unit)
+
+    network = start.in_units(unit)
     for _ in range(_ROUNDS_FOR_AMOUNTS if family.is_amount else _ROUNDS):
-        if dispersion != 1:
-            change = family.unit(dispersion)
-            unit, network, by_slope = (
-                unit * change,
-                network.in_units(change),
-                family.logit_change(change)[1] ** 2,
-            )
-            variances, shifts, dispersion = (
-                variances * (by_slope if strength is None else 1),
-                shifts * by_slope,
-                1.0,
-            )
-        problem = replace(given, totals=given.totals.in_units(unit))
-        totals, judged = problem.totals, problem.take(judging)
-        choice = Choice(JOINT, base.times(1 / variances[sources]), shifts, network, {}, unit)
-        widened = choice.widened(problem)
-        objective = Objective.of(JOINT, widened.totals)
-        network = fit_full_batch(widened, objective, choice.penalty, network, tolerance=0.1).network
-        logits = network.layers(problem.design)[-1]
-        views = [
-            Linearised.at(judged, logits, output, base) for output in np.argsort(-totals.rate)[:_MOST_CLASSES]
-        ]
+        change = family.unit(tuned.dispersion)
+        unit, network, squared = unit * change, network.in_units(change), family.logit_change(change)[1] ** 2
+        tuned = _Variances(tuned.columns * (squared if strength is None else 1), tuned.shifts * squared)
+        problem, choice = replace(problem, totals=given.in_units(unit)), choice_at(network)
+        objective = Objective.of(JOINT, problem.totals)
+        network = fit_full_batch(
+            choice.widened(problem), objective, choice.penalty, network, tolerance=0.1
+        ).network
+        logits, judged = network.layers(problem.design)[-1], problem.take(judging)
+        views = [Linearised.at(judged, logits, output, base) for output in outputs]
         for _ in range(_UPDATES):
-            usages = [view.usage(variances[sources], shifts[grouping], dispersion) for view in views]
-            weights, bags, rows = zip(*usages, strict=True)
-            if strength is None:
-                by_column = _sum_by(weights, sources, len(variances))
-                variances = _pooled(by_column, variances, family.largest_prior_variance)
-            by_grouping = _sum_by(bags, grouping, len(shifts))
-            shifts = np.clip(
-                (by_grouping.squares + 1e-9 * shifts) / (by_grouping.determined + 1e-9), *_SHIFTS
-            )
-            if family.is_amount:  # one bag's worth of evidence holds it near where it was
-                dispersion = float((rows[0].squares + dispersion) / (rows[0].determined + 1))
-    choice = Choice(JOINT, base.times(1 / variances[sources]), shifts, network, {}, unit)
+            tuned = _updated(tuned, views, sources, judged.totals, strength is None and not narrow)
+        if strength is None and narrow:
+            whole = (Linearised.at(problem, logits, output, base) for output in outputs)
+            evidence = [view.evidence(tuned.shifts[given.grouping], tuned.dispersion) for view in whole]
+            for _ in range(_NARROW_UPDATES):
+                usages = [one.usage(tuned.columns[sources]) for one in evidence]
+                tuned = replace(tuned, columns=_pooled(usages, sources, tuned.columns, family))
+    return _best_candidate(choice_at(network), views, judged.totals, tuned, sources, strength is None)
 
+
+def _updated(
+    tuned: _Variances, views: list[Linearised], sources: np.ndarray, totals: Totals, penalties_too: bool
+) -> _Variances:
+    """One step toward the greatest marginal likelihood."""
+    usages = (
+        view.usage(tuned.columns[sources], tuned.shifts[totals.grouping], tuned.dispersion) for view in views
+    )
+    weights, bags, rows = zip(*usages, strict=True)
+    by_grouping = _sum_by(bags, totals.grouping, len(tuned.shifts))
+    shifts = (by_grouping.squares + 1e-9 * tuned.shifts) / (by_grouping.determined + 1e-9)
+    # One bag's worth of evidence holds the dispersion near where it was.
+    dispersion = float((rows[0].squares + tuned.dispersion) / (rows[0].determined + 1))
+    return _Variances(
+        _pooled(weights, sources, tuned.columns, totals.family) if penalties_too else tuned.columns,
+        np.clip(shifts, *_SHIFTS),
+        dispersion if totals.family.is_amount else 1.0,
+    )
+
+
+def _best_candidate(
+    choice: Choice,
+    views: list[Linearised],
+    totals: Totals,
+    tuned: _Variances,
+    sources: np.ndarray,
+    free: bool,
+) -> Choice:
+    """Other losses and, if the penalty is `free`, stronger ones, judged by leaving out one bag at a time."""
     # The other losses would take a noisy count, or the nearest end of a range, at its word.
-    plain = not (totals.is_uncertain.any() or family.is_amount)
+    plain = not (totals.is_uncertain.any() or totals.family.is_amount)
     candidates = [
         (name, times)
         for name, times in TUNING_CANDIDATES
-        if (METHODS[name].is_likelihood or plain) and (strength is None or times == 1)
+        if (METHODS[name].is_likelihood or plain) and (free or times == 1)
     ]
-    scores = [
-        _held_out(view, judged.totals, variances[sources], shifts[grouping], candidates) for view in views
-    ]
-    misses, leaks = np.mean(scores, axis=0)
+    variances, shifts = tuned.columns[sources], tuned.shifts[totals.grouping]
+    misses, leaks = np.mean(
+        [_held_out(view, totals, variances, shifts, candidates) for view in views], axis=0
+    )
     best = clear_winner(misses + leaks)
     method, factor = candidates[best]
     strengths = [(name, choice.penalty.strength * times) for name, times in candidates]
     summary: Tuning = {
         "candidates": candidate_table(strengths, misses + leaks, best),
         "leak": float(leaks[best].sum() / max((misses + leaks)[best].sum(), 1e-12)),
-        "bag_shifts": np.sqrt(shifts).tolist(),
-        "column_penalties": (factor / variances).tolist(),
+        "bag_shifts": np.sqrt(tuned.shifts).tolist(),
+        "column_penalties": (factor / tuned.columns).tolist(),
     }
     return replace(choice, method=method, penalty=choice.penalty.times(factor), summary=summary)
 
@@ -162,12 +194,15 @@ def clear_winner(errors: np.ndarray) -> int:
     return int(np.argmax(gains.mean(axis=1) - 2 * gains.std(axis=1) / np.sqrt(errors.shape[1])))
 
 
-def _sum_by(usages: tuple[Usage, ...], groups: np.ndarray, count: int) -> Usage:
+def _sum_by(usages: Sequence[Usage], groups: np.ndarray, count: int) -> Usage:
     squares, determined = np.sum([(usage.squares, usage.determined) for usage in usages], axis=0)
     return Usage(np.bincount(groups, squares, count), np.bincount(groups, determined, count))
 
 
-def _pooled(usage: Usage, variances: np.ndarray, largest: float) -> np.ndarray:
+def _pooled(
+    usages: Sequence[Usage], sources: np.ndarray, variances: np.ndarray, family: Family
+) -> np.ndarray:
+    usage, largest = _sum_by(usages, sources, len(variances)), family.largest_prior_variance
     evidence = np.maximum(usage.determined, 0) / (usage.determined + _POOLING) + 1e-12
     for _ in range(30):
         typical = np.exp(np.average(np.log(variances), weights=evidence))

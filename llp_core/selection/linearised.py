@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
+from scipy.sparse.linalg import cg
 
 from llp_core.arrays import NUMPY, dense, scale_columns
 from llp_core.data.problem import Problem
@@ -27,6 +28,23 @@ class Usage:
 
     squares: np.ndarray
     determined: np.ndarray
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The log likelihood of the weights w and the intercept is gradient.w - w' information w / 2."""
+
+    information: np.ndarray
+    gradient: np.ndarray
+
+    def usage(self, variances: np.ndarray) -> Usage:
+        """As `Linearised.usage` gives it for the weights."""
+        deviations = np.sqrt(np.r_[variances, 1])
+        covariance = np.linalg.inv(
+            np.eye(len(deviations)) + self.information * deviations * deviations[:, None]
+        )
+        weights = deviations * (covariance @ (deviations * self.gradient))
+        return Usage(weights[:-1] ** 2, 1 - covariance.diagonal()[:-1])
 
 
 @dataclass(frozen=True)
@@ -85,6 +103,14 @@ class Linearised:
             Usage((shifts * responses * gradients) ** 2, shifts * responses**2 * precision.diagonal()),
             Usage(dispersion * gradients @ (rows @ gradients), (rows * precision).sum()),
         )
+
+    def evidence(self, shifts: np.ndarray, dispersion: float) -> Evidence:
+        """What the counts say of the weights. Its cost grows with the width, and hardly with the bags."""
+        error = self.error(shifts, dispersion)
+        scaling, jacobian = sparse.diags_array(1 / error.diagonal()), self.jacobian.toarray()
+        solved = np.array([cg(error, column, rtol=1e-4, maxiter=50, M=scaling)[0] for column in jacobian.T])
+        information = solved @ jacobian
+        return Evidence((information + information.T) / 2, solved @ self.targets)
 
     def leave_one_out(
         self, signal: np.ndarray, assumed: sparse.csr_array, error: sparse.csr_array

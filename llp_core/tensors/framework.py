@@ -30,7 +30,7 @@ TENSORFLOW = SimpleNamespace(
     i0e=tf.math.bessel_i0e,
     i1e=tf.math.bessel_i1e,
     log=tf.math.log,
-    logsumexp=tf.reduce_logsumexp,
+    logsumexp=partial(tf.reduce_logsumexp, axis=1, keepdims=True),
     segment_sum=tf.math.unsorted_segment_sum,
     relu=tf.nn.relu,
     softmax=tf.nn.softmax,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -75,13 +76,21 @@ class InMemory:
         return (lambda: [self.problem.membership]) if self.problem.overlap else None
 
     def sample(self, rows: int | None = None) -> Problem:
-        return self.problem.covered()
+        return self._merged
+
+    @cached_property
+    def _merged(self) -> Problem:
+        return self.problem.covered().merged()
 
     def scored(self, network: Network) -> Problem:
         return self.sample().scored(network.layers)
 
     def in_units(self, unit: float) -> InMemory:
-        return replace(self, problem=replace(self.problem, totals=self.totals.in_units(unit)))
+        return (
+            self
+            if unit == 1
+            else replace(self, problem=replace(self.problem, totals=self.totals.in_units(unit)))
+        )
 
     def without(self, bags: np.ndarray) -> InMemory:
         return replace(self, problem=self.problem.take(np.flatnonzero(~np.isin(self.problem.bags, bags))))
@@ -132,13 +141,17 @@ class Streamed:
 
     def sample(self, rows: int | None = None) -> Problem:
         most = rows_in_memory(self.stored)
-        return sample_bags(self.stored, min(most, rows or most), _SAMPLED_BAGS, share_rows=True).problem()
+        return (
+            sample_bags(self.stored, min(most, rows or most), _SAMPLED_BAGS, share_rows=True)
+            .problem()
+            .merged()
+        )
 
     def scored(self, network: Network) -> Problem:
         rows = min(_CALIBRATION_ROWS, _CALIBRATION_BYTES // self.stored.space.row_bytes)
         sample = sample_bags(self.stored, rows, _CALIBRATION_ROWS)
         logits = network.logits(sample.features, sample.space).astype(np.float64)
-        return Problem(logits, sample.membership, sample.totals, weights=sample.features.weights)
+        return Problem(logits, sample.membership, sample.totals, weights=sample.features.weights).merged()
 
     def in_units(self, unit: float) -> Streamed:
         return replace(self, stored=self.stored.in_units(unit))
