@@ -15,7 +15,7 @@ from llp_core.families import LOGIT, Family, family_of
 
 _COLUMNS, _LEVELS = 3, 6
 SPACE = FeatureSpace(_COLUMNS, _COLUMNS * _LEVELS)
-_BAGS, _FEWEST_ROWS, _MOST_ROWS = 500, 20_000, 150_000
+_BAGS, _FEWEST_ROWS, _MOST_ROWS = 400, 10_000, 60_000
 _PURCHASE, _DEVIATION = 40.0, 2.0
 _CHOICES: dict[str, tuple] = {
     "rate": (0.001, 0.005, 0.02, 0.1, 0.3, 0.5),
@@ -28,7 +28,7 @@ _CHOICES: dict[str, tuple] = {
     "streaming": (False, True),
     "weighted": (False, False, False, True),
 }
-_LABELS = ("2 classes", "4 classes", "2 classes", "4 classes", "log", "2 classes", "4 classes", "identity")
+_LABELS = (*["2 classes", "4 classes"] * 7, "log", "identity")
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,9 @@ _MOST_BAGS = 2000
 _MOST_CLASSES = 3
 _NARROW_WORK, _NARROW_UPDATES = 60_000_000, 10
 _ROUNDS, _ROUNDS_FOR_AMOUNTS, _UPDATES = 3, 5, 2
-# A column's prior variance is pulled toward the typical one, as if by this many more weights.
-_POOLING = 3.0
+# A column's prior variance is pulled toward the typical one, as if by this many more weights. The more
+# columns there are, the more of them stand out by luck alone, so the pull grows with their number.
+_POOLING, _POOLING_PER_COLUMN = 3.0, 0.2
 _LEAST_VARIANCE = 1e-4
 _SHIFTS = (1e-6, 4.0)
 _CLEAR_GAIN = 0.1
@@ -203,11 +204,12 @@ def _pooled(
     usages: Sequence[Usage], sources: np.ndarray, variances: np.ndarray, family: Family
 ) -> np.ndarray:
     usage, largest = _sum_by(usages, sources, len(variances)), family.largest_prior_variance
-    evidence = np.maximum(usage.determined, 0) / (usage.determined + _POOLING) + 1e-12
+    pooling = max(_POOLING, _POOLING_PER_COLUMN * len(variances))
+    evidence = np.maximum(usage.determined, 0) / (usage.determined + pooling) + 1e-12
     for _ in range(30):
         typical = np.exp(np.average(np.log(variances), weights=evidence))
         variances = np.clip(
-            (usage.squares + _POOLING * typical) / (usage.determined + _POOLING), _LEAST_VARIANCE, largest
+            (usage.squares + pooling * typical) / (usage.determined + pooling), _LEAST_VARIANCE, largest
         )
     return variances
 

@@ -5,6 +5,7 @@ from scipy import optimize
 
 from llp_core.arrays import NUMPY, dense
 from llp_core.data.problem import Problem
+from llp_core.data.totals import Totals
 from llp_core.optimisers.full_batch import separate_loss
 
 _SOFTEST = 0.25
@@ -28,6 +29,20 @@ def best_slope(scored: Problem) -> float:
     start = np.r_[1, mean + intercept_shift(scored)]
     bounds = [(_SOFTEST, 1), *[(None, None)] * logits.shape[1]]
     return float(optimize.minimize(evaluate, start, jac=True, bounds=bounds, tol=1e-3).x[0])
+
+
+def slope_under_shifts(totals: Totals, shifts: np.ndarray) -> float:
+    """The slope of a logistic curve that is averaged over the bags' `shifts`, as far as the totals show them.
+
+    Where whole bags move for reasons that no feature explains, part of what the features seem to do is of
+    that kind too, and does not hold for single rows.
+    """
+    if totals.family.is_amount:
+        return 1.0
+    variances = shifts.take(totals.grouping, mode="clip")
+    ratios = variances * totals.sizes * totals.row_variance
+    shown = np.bincount(totals.grouping, variances * ratios / (1 + ratios))
+    return float(1 + np.pi / 8 * np.sum(shown / np.maximum(np.bincount(totals.grouping), 1))) ** -0.5
 
 
 def intercept_shift(scored: Problem) -> np.ndarray:

@@ -14,7 +14,7 @@ from llp_core.models.network import Network
 from llp_core.objectives.penalty import DEFAULT_PENALTY, Penalty
 from llp_core.optimisers.progress import Epoch, Solution, Stopping
 from llp_core.selection.auto import Choice, Tuning, choose_linear
-from llp_core.selection.calibration import best_slope, intercept_shift
+from llp_core.selection.calibration import best_slope, intercept_shift, slope_under_shifts
 from llp_core.selection.cautions import cautions
 from llp_core.selection.errors import clearly_lower, errors_on
 from llp_core.selection.networks import choose_network, judging_bags
@@ -110,7 +110,7 @@ def train(
     network = fitted.network
     if not method.needs_row_labels:
         scored = source.scored(network)
-        slope = best_slope(scored) if slope is None else slope
+        slope = min(best_slope(scored), slope_under_shifts(totals, choice.shifts)) if slope is None else slope
         shift = intercept_shift(replace(scored, design=slope * scored.design))
         network = network.rescaled(shift, slope)
         fitted.summary["calibration"] = {"shift": shift.tolist(), "slope": slope}
