@@ -124,13 +124,6 @@ class Phases:
         paths = self._add(function, _keyed(tasks), arguments, (), True)
         return paths.seen_as(partial(_merge_files, self.scratch))
 
-    @property
-    def unread(self) -> list[int]:
-        """The phases that nothing waits for. Once they have ended, all have."""
-        read = {number for phase in self.all for number in phase.reads}
-        read |= {phase.tasks.phase for phase in self.all if isinstance(phase.tasks, Outputs)}
-        return [phase.number for phase in self.all if phase.number not in read]
-
     def _add(self, *fields: Any) -> Outputs:
         self.all.append(Phase(len(self.all), *fields))
         return Outputs(len(self.all) - 1)
