@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from llp_core.arrays import NUMPY, Array
+from llp_core.arrays import NUMPY, Array, clip
 from llp_core.families.family import Family
 
 
@@ -40,12 +40,15 @@ class Binary(Family):
         classes = max(len(rate), 2)  # half a row of each
         return (1 - classes * rate) / 2, classes * self.variance(rate) / 2
 
-    def peak_weight(self, outputs: int) -> float:
+    def peak_weight(self, xp: Any, totals: Array, sizes: Array) -> Array:
         return 1.0
 
 
 class Categorical(Binary):
     """Three classes or more. Each one against the rest is binary."""
+
+    largest_prior_variance = 0.5
+    """The log odds of two classes are a difference of two weights, and so vary as much as a binary one."""
 
     def mean(self, xp: Any, logits: Array) -> Array:
         return xp.softmax(logits)
@@ -70,8 +73,10 @@ class Categorical(Binary):
     def with_every_class(self, xp: Any, sums: Array, sizes: Array) -> list[tuple[Array, float]]:
         return [(sums, 1.0)]
 
-    def peak_weight(self, outputs: int) -> float:
-        return (outputs - 1) / outputs  # the counts add up to the size, so one of them is not free
+    def peak_weight(self, xp: Any, totals: Array, sizes: Array) -> Array:
+        # The counts add up to the size, so one is not free, and the large classes take up that constraint.
+        # Two that fill a bag between them then count once, as in the binary case.
+        return clip(xp, 1 - totals / xp.maximum(sizes, 1e-12), 0.0, 1.0)
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:

@@ -76,6 +76,6 @@ class Family(ABC):
         """A bag's `sums`, and those of any class that has no output, each with its derivative in `sums`."""
         return [(sums, 1.0)]
 
-    def peak_weight(self, outputs: int) -> float:
-        """How much each output's peak term counts; 0 where a total's variance follows from its mean."""
+    def peak_weight(self, xp: Any, totals: Array, sizes: Array) -> Array:
+        """How much the peak term of each of the `totals` counts; 0 where a variance follows from its mean."""
         return 0.0

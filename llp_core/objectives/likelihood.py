@@ -68,11 +68,12 @@ def tilted_likelihood(
     solve: Callable[[Array], Array],
     row_share: Array = 1.0,
     by_tilt: Array = 0.0,
+    peak_weight: Array = None,
 ) -> tuple[Array, Array]:
     """-log P(counts) at the best `tilts`. `solve` inverts the dual's curvature there.
 
     `row_share` is how many times each row's bag counts. `by_tilt` is the gradient in the tilts of any term
-    that the caller adds.
+    that the caller adds. `peak_weight` is for a caller whose counts move with the logits, as it must not.
     """
     xp, family, counts = batch.xp, batch.family, batch.counts
     tilted = logits + batch.spread(tilts)
@@ -82,7 +83,9 @@ def tilted_likelihood(
         batch.row_weights * row_share * (family.cumulant(xp, tilted) - family.cumulant(xp, logits))
     )
 
-    weight = batch.weight * family.peak_weight(logits.shape[1])
+    if peak_weight is None:
+        peak_weight = family.peak_weight(xp, counts.low, counts.sizes)
+    weight = batch.weight * peak_weight
     height, by_variance = peak(xp, batch.total(family.variance(means)) + counts.noise)
     by_mean = batch.spread(weight * by_variance) * family.variance_derivative(means)
     peak_gradient = family.covariance_times(xp, means, by_mean)

@@ -13,6 +13,7 @@ of like rows, and right to second order in the differences between them.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class StandInsAt:
     """What the true loss has beyond the stand-ins'."""
     derivatives: tuple[np.ndarray, ...] = ()
     """For each summed count: s^2, its derivative in m, and the derivative in m of v's peak."""
-    peak_weight: float = 1.0
+    peak_weight: np.ndarray | float = 1.0
 
     def correction(self, variances: np.ndarray) -> tuple[float, np.ndarray]:
         """The offset, and the gradient in the tilts that comes of the stand-ins moving with them."""
@@ -87,6 +88,20 @@ class StandIns:
         widened = widened._replace(noise=widened.noise * ~sharp)
         return StandIns(totals, Counts(counts.sizes, values, values, noise), summed, widened, floor * sharp)
 
+    @cached_property
+    def peak_weight(self) -> np.ndarray:
+        """Among many classes, it counts only for the share of a count's variance that is the rows' own.
+
+        The rest is the bag's shift, whose size is tuned on a few classes. Where that is too large,
+        the peak term would reward a sharper model for making up the difference.
+        """
+        family, counts, sizes = self.totals.family, self.plain.low, self.plain.sizes
+        weight = family.peak_weight(NUMPY, counts, sizes)
+        if self.totals.outputs > 1:
+            own = sizes * family.variance(np.clip(counts / sizes, 0, 1)) + _TINY
+            weight = weight * own / (own + self.totals.overdispersion)
+        return np.broadcast_to(weight, self.summed.shape)
+
     def at(self, sums: np.ndarray, tilts: np.ndarray) -> StandInsAt:
         """Where the rows, with these `tilts`, add up to `sums`."""
         if not self.summed.any():
@@ -94,7 +109,7 @@ class StandIns:
         family, sizes, tilts = self.totals.family.marginal, self.published.sizes, tilts[self.summed]
         untilted = family.link((sums[self.summed] + self.slack * tilts) / sizes) - tilts
         true = posterior(family, self.published, untilted)
-        means, peak_weight = true.mean / sizes, self.totals.family.peak_weight(sums.shape[1])
+        means, peak_weight = true.mean / sizes, self.peak_weight[self.summed]
         binomial, binomial_by_mean = sizes * family.variance(means), family.variance_derivative(means)
         product = true.variance * binomial + _TINY
         precision = (np.maximum(binomial - true.variance, 0) + _TINY) / product

@@ -18,6 +18,8 @@ from llp_core.objectives.likelihood import count_gain, own_tilts
 from llp_core.objectives.stand_ins import StandIns, StandInsAt
 
 _MOST_FACTORED_BAGS = 2500
+_MOST_BLOCK_CLASSES, _MOST_BLOCK_ENTRIES = 32, 1 << 23
+_CACHED_ENTRIES = 1 << 20
 _STALE_PASSES = 8
 _LONGEST_STEP = 4.0
 
@@ -94,6 +96,8 @@ class Dual:
         diagonal, binary = self.curvatures + self.counts.noise, target.shape[1] == 1
         if binary and not chunks.overlap:
             return target / diagonal
+        if not chunks.overlap and has_few_classes(*target.shape):
+            return np.linalg.solve(self._blocks, target[:, :, None])[:, :, 0]
 
         def iterate(precondition: Callable[[np.ndarray], np.ndarray], most: int) -> tuple[np.ndarray, bool]:
             curvature, inverse = (_operator(apply, target.shape) for apply in (self._response, precondition))
@@ -130,6 +134,12 @@ class Dual:
                     return trial
         return None
 
+    @cached_property
+    def _blocks(self) -> np.ndarray:
+        """The curvature within each bag. Classes of very unequal size make it too stiff to iterate on."""
+        covariances = sum(class_covariances(*part) for part in self._tilted())
+        return with_noise(covariances, self.counts.noise)
+
     def _response(self, step: np.ndarray) -> np.ndarray:
         times = self.chunks.family.covariance_times
         changes = (
@@ -156,6 +166,29 @@ def _operator(apply: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...])
 def count_covariance(membership: Matrix, variances: np.ndarray) -> Matrix:
     """A D A': the covariance of the bags' counts, where their rows are independent with these `variances`."""
     return scale_columns(membership, variances) @ membership.T
+
+
+def has_few_classes(bags: int, classes: int) -> bool:
+    """Whether a matrix of classes by classes for each bag is cheap."""
+    return classes <= _MOST_BLOCK_CLASSES and bags * classes**2 <= _MOST_BLOCK_ENTRIES
+
+
+def class_covariances(means: np.ndarray, membership: Matrix, weights: np.ndarray | float) -> np.ndarray:
+    """[bags, classes, classes]: the covariance of each bag's counts, where its rows have these `means`."""
+    weighted, classes = weights * means, np.arange(means.shape[1])
+    few_at_a_time = np.array_split(
+        means, min(len(classes), 1 + means.size * len(classes) // _CACHED_ENTRIES), 1
+    )
+    products = (np.einsum("ik,il->ikl", some, weighted).reshape(len(means), -1) for some in few_at_a_time)
+    covariances = -np.hstack([membership @ one for one in products]).reshape(-1, len(classes), len(classes))
+    covariances[:, classes, classes] += membership @ weighted
+    return covariances
+
+
+def with_noise(covariances: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """A bag's counts add up to its size, so some noise is needed to keep their covariance invertible."""
+    least = 1e-12 * (1 + covariances.max(axis=(1, 2)))[:, None]
+    return covariances + (noise + least)[:, :, None] * np.eye(covariances.shape[1])
 
 
 def solve_tilts(

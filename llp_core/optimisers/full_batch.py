@@ -14,13 +14,18 @@ from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.methods import COUNT
 from llp_core.models.network import Network
-from llp_core.objectives.batch import Batch
+from llp_core.objectives.batch import NOISE_FLOOR, Batch
 from llp_core.objectives.likelihood import exact_bags, tilted_likelihood
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
 from llp_core.objectives.stand_ins import StandIns
 from llp_core.objectives.tilts import Chunks, Part, solve_tilts
-from llp_core.optimisers.curvature import gauss_newton, root_with_intercept
+from llp_core.optimisers.curvature import (
+    can_couple_classes,
+    gauss_newton,
+    gauss_newton_for_classes,
+    root_with_intercept,
+)
 from llp_core.optimisers.lbfgs import Precondition, minimise
 from llp_core.optimisers.progress import Solution
 
@@ -60,11 +65,15 @@ def fit_full_batch(
     root = root_with_intercept(floor)
 
     def preconditioner(point: np.ndarray) -> Precondition:
+        method = objective.method
         if not start.is_linear:
             return lambda gradient: gradient / (rows * np.mean(problem.row_weights))
         means = family.mean(NUMPY, start.with_vector(point).layers(problem.design)[-1])
-        variances = family.variance(means).mean(axis=1) + 1e-4
-        solve = gauss_newton(problem, variances, _curvature(problem, objective, means, variances), root)
+        if method.is_likelihood and not method.needs_row_labels and can_couple_classes(problem):
+            solve = gauss_newton_for_classes(problem, means, _noise(problem, means) + NOISE_FLOOR, root)
+        else:
+            variances = family.variance(means).mean(axis=1) + 1e-4
+            solve = gauss_newton(problem, variances, _curvature(problem, objective, means, variances), root)
         return lambda gradient: solve(gradient.reshape(-1, means.shape[1])).ravel()
 
     minimum = minimise(evaluate, start.vector(), preconditioner, steps, tolerance)
@@ -98,7 +107,12 @@ def joint_loss(
         tilts[:] = dual.tilts
         correction, by_tilt = local.correction(dual.variances)
         value, gradient = tilted_likelihood(
-            replace(batch, counts=dual.counts), logits, tilts, dual.solve, by_tilt=by_tilt
+            replace(batch, counts=dual.counts),
+            logits,
+            tilts,
+            dual.solve,
+            by_tilt=by_tilt,
+            peak_weight=stand_ins.peak_weight,
         )
         return value + correction, gradient
 
@@ -149,13 +163,17 @@ def separate_loss(problem: Problem, exact: bool) -> RowLoss:
     return loss
 
 
+def _noise(problem: Problem, means: np.ndarray) -> np.ndarray:
+    """[bags, outputs]: the variance of each total beyond that of its rows' labels."""
+    return problem.totals.equivalent(problem.total(means))[1] + problem.totals.extra_variance
+
+
 def _curvature(
     problem: Problem, objective: Objective, means: np.ndarray, variances: np.ndarray
 ) -> np.ndarray:
     """Roughly, the loss's second derivative in each bag's sum."""
     totals = problem.totals
     if objective.method.is_likelihood:
-        noise = np.mean(totals.equivalent(problem.total(means))[1] + totals.extra_variance, axis=1)
-        return 1 / (problem.total(variances) + noise)
+        return 1 / (problem.total(variances) + _noise(problem, means).mean(axis=1))
     by_size = objective.method.weighs_bags == "by size"
     return 1 / (np.where(by_size, totals.sizes, totals.sizes.mean()) * totals.row_variance)
