@@ -16,6 +16,7 @@ class Table(StrEnum):
     ADULT = "adult"
     CRITEO = "criteo"
     MOVIELENS = "movielens"
+    ELECTIONS = "elections"
 
 
 def reproduce(
@@ -23,7 +24,8 @@ def reproduce(
     data: Annotated[Path, typer.Option(help="The folder of public data sets.")],
     out: Annotated[str | None, typer.Option(help="Write the table here, as CSV.")] = None,
     repeats: Annotated[
-        int | None, typer.Option(min=1, help="Repeats, seeds or folds. Unset: as many as were published.")
+        int | None,
+        typer.Option(min=1, help="Repeats, seeds, folds or districts. Unset: all that were published."),
     ] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Processes. Unset: one for each core.")] = None,
 ) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from pipelines.reproduce.adult import ADULT, reproduce_adult
+from pipelines.reproduce.elections import ELECTIONS, reproduce_elections
 from pipelines.reproduce.large_sets import CRITEO, CRITEO_SET, MOVIELENS, MOVIELENS_SET
 from pipelines.reproduce.mean_map import MEAN_MAP, reproduce_mean_map
 from pipelines.reproduce.scenarios import SCENARIO_TABLES, reproduce_scenarios
@@ -17,4 +18,5 @@ EXPERIMENTS: Mapping[str, tuple[Experiment, Callable[[Path, int, int], pd.DataFr
     "adult": (ADULT, reproduce_adult, 5),
     "criteo": (CRITEO, CRITEO_SET.reproduce, 5),
     "movielens": (MOVIELENS, MOVIELENS_SET.reproduce, 5),
+    "elections": (ELECTIONS, reproduce_elections, 73),
 }

@@ -3,7 +3,8 @@
 scenarios, criteo, movielens: "On Combining Bags to Better Learn from Label Proportions" (Saket, Raghuveer and
 Ravindran, 2022). mean-map: the slides of "Estimating Labels from Label Proportions" (Quadrianto, Smola,
 Caetano and Le). adult: the best of each cell in "A Unified Approach to Count-Based Weakly Supervised
-Learning" (Shukla, Zeng, Ahmed and Van den Broeck, 2023).
+Learning" (Shukla, Zeng, Ahmed and Van den Broeck, 2023). elections: our own run of nslphom, in the R package
+lphom 0.3.5.
 """
 
 from importlib.resources import files
