@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,6 @@ import pyarrow.compute as pc
 
 from llp_core.encoding.columns import Columns, Text
 
-_RAREST_SHARE = 0.01
-"""Of all rows. It keeps a column to at most a hundred features."""
 _KEYS = ["group", "column", "value"]
 
 
@@ -21,6 +20,8 @@ class MakeUp:
     """Sums by group, column and value. A number has the value null, and leaves out its missing rows."""
 
     sums: pa.Table
+    MOST_FEATURES: ClassVar = 100
+    """From one column: a value gets a share if at least one row in so many has it."""
 
     @staticmethod
     def of(groups: Text, columns: Columns, names: Sequence[str], weights: np.ndarray | None) -> MakeUp:
@@ -48,7 +49,7 @@ class MakeUp:
             group, values = np.asarray(pc.index_in(own["group"], groups)), Text.of(own["value"])
             rows, totals = own["rows"].to_numpy(), own["total"].to_numpy()
             sizes = np.bincount(group, rows, len(groups))
-            for code in np.flatnonzero(np.bincount(values.codes, rows) >= _RAREST_SHARE * rows.sum()):
+            for code in np.flatnonzero(np.bincount(values.codes, rows) >= rows.sum() / self.MOST_FEATURES):
                 value, total = (
                     values.values[code].as_py(),
                     np.bincount(group, totals * (values.codes == code), len(groups)),

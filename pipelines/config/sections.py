@@ -188,6 +188,15 @@ class SideTable(Table):
         return bool(self.features or not self.joined)
 
 
+class GroupMakeUp(Section):
+    """Features that tell each row what its group is made of."""
+
+    of: Annotated[Names, Field(min_length=1)]
+    """Features: a categorical one gives the group's share of each frequent value, and a number its mean."""
+    within: Annotated[Names, Field(min_length=1)]
+    """The columns that define a group, as a rule a report's keys."""
+
+
 class FeatureColumns(Section):
     categorical: Names = ()
     """Columns with a slot for each frequent value, one for rare and unseen values and one for missing."""
@@ -201,6 +210,8 @@ class FeatureColumns(Section):
     """Lists of columns whose combined value is hashed."""
     side_tables: tuple[SideTable, ...] = Field((), max_length=limits.SIDE_TABLES)
     """Other tables of features, joined to the rows by key and stored once."""
+    make_up: GroupMakeUp | None = None
+    """A group's own make-up as features of its rows, for where that may act on all of them."""
     item: str | None = None
     """For `movielens`: the column that picks a movie's genome scores or genres."""
     max_values: int = Field(10_000, ge=1, le=10_000_000)
@@ -224,6 +235,8 @@ class FeatureColumns(Section):
     def _not_empty(self) -> Self:
         if not self.texts and not self.numbers:
             raise ValueError("name at least one column, under `categorical` or `numeric`")
+        for name in set(self.make_up.of if self.make_up else ()) - {*self.categorical, *self.numbers}:
+            raise ValueError(f"make_up.of names {name!r}, which is no categorical or numeric feature")
         joined = _distinct(tuple(name for table in self.side_tables for name in table.joined))
         keys = [name for table in self.side_tables for name in table.row_columns]
         for name in set(joined) & {*keys, *self.numbers}:
@@ -234,6 +247,7 @@ class FeatureColumns(Section):
     def texts(self) -> list[str]:
         crossed = [column for cross in self.crosses for column in cross]
         keys = [name for table in self.side_tables if table.has_features for name in table.row_columns]
+        keys += self.make_up.within if self.make_up else ()
         return [*self.categorical, *self.hashed, *crossed, *keys, *filter(None, [self.item])]
 
     @property

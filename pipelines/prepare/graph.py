@@ -22,6 +22,7 @@ from pipelines.prepare.encode import encode_block, spills_for_bags
 from pipelines.prepare.finish import write_marker
 from pipelines.prepare.inputs import Inputs
 from pipelines.prepare.job import Job
+from pipelines.prepare.make_up import sum_make_up
 from pipelines.prepare.rows import PlacedBlock, place_blocks, store_block
 from pipelines.prepare.tally import spills_of, tally_block
 from pipelines.prepare.vocabulary import fit_encoding, top_values
@@ -41,7 +42,9 @@ def build(phases: Phases, job: Job, inputs: Inputs, fingerprints: dict[str, str]
     tallies = phases.for_each(blocks, tally_block, job, pairs)
     counts = shuffle.deliver(phases, tallies.seen_as(spills_of))
     tops = phases.for_each(phases.once(value_partitions, blocks), top_values, job, counts)
-    fitted = phases.once(fit_encoding, job, tops, tallies).only
+    described = job.config.features.make_up
+    make_up = phases.merge_each(blocks, sum_make_up, job, described) if described else None
+    fitted = phases.once(fit_encoding, job, tops, tallies, make_up).only
     lines = phases.for_each(reports, partition_report, job, blocks, counts)
     parts = phases.for_each(phases.once(bag_partitions, job, blocks), settle_bags, job, counts, lines)
     catalogue = phases.once(catalogue_bags, job, parts, lines, members or [], fitted).only

@@ -11,17 +11,24 @@ from llp_core.arrays import significant
 from llp_core.encoding import fitting
 from llp_core.encoding.columns import Columns, Text
 from llp_core.encoding.encoders import Encoding, Keys
+from llp_core.encoding.make_up import MakeUp
 from llp_core.errors import InputError
 from pipelines.config.schema import Config
 from pipelines.prepare.encoders import fit_columns
 from pipelines.prepare.job import Job
+from pipelines.prepare.make_up import make_up_lines
 from pipelines.prepare.tally import Tally
 from pipelines.sources.side_tables import Join, Lines, shown
 from pipelines.storage.spill import read_table, table_of
 
 
 def add_side_tables(
-    own: Encoding, job: Job, sample: Columns, weights: np.ndarray | None, tallies: Sequence[Tally]
+    own: Encoding,
+    job: Job,
+    sample: Columns,
+    weights: np.ndarray | None,
+    tallies: Sequence[Tally],
+    make_up: MakeUp | None,
 ) -> tuple[Encoding, np.ndarray, list[str]]:
     """The whole encoding, its item table, and warnings."""
     config, joins = job.config, job.source.request.joins
@@ -35,6 +42,9 @@ def add_side_tables(
             _refuse_label(join, lines, config)
             clashing = {name for name in lines.table.features if uses[name] > 1}
             tables.append(_fit(_renamed(lines, clashing), rows, sample, weights, config, warnings))
+    if make_up and config.features.make_up:
+        lines = make_up_lines(make_up, config.features.make_up)
+        tables.append(_fit(lines, np.zeros(len(lines.keys) + 1), sample, weights, config, warnings))
     return *own.with_side_tables(tables), warnings
 
 

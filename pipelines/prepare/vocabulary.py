@@ -12,6 +12,7 @@ from llp_core.arrays import significant
 from llp_core.data.features import FeatureSpace
 from llp_core.encoding.columns import Columns
 from llp_core.encoding.encoders import Encoding
+from llp_core.encoding.make_up import MakeUp
 from llp_core.errors import InputError
 from pipelines.config import limits
 from pipelines.config.schema import Config
@@ -90,7 +91,9 @@ def _top_of_all(tops: Sequence[TopValues], config: Config) -> pa.Table:
     return kept[0]
 
 
-def fit_encoding(job: Job, tops: Sequence[TopValues], tallies: Sequence[Tally]) -> list[Fitted]:
+def fit_encoding(
+    job: Job, tops: Sequence[TopValues], tallies: Sequence[Tally], make_up: MakeUp | None
+) -> list[Fitted]:
     config, features, columns = job.config, job.config.features, counted_columns(job.config)
     sampled = pa.concat_tables(map(spill.read_table, sorted(tally.sample for tally in tallies)))
     sample, weights = (
@@ -111,7 +114,7 @@ def fit_encoding(job: Job, tops: Sequence[TopValues], tallies: Sequence[Tally]) 
     own, warnings = fit_columns(
         features, frequent, distinct, sample.numbers.__getitem__, weights, config.link
     )
-    encoding, item_table, side_warnings = add_side_tables(own, job, sample, weights, tallies)
+    encoding, item_table, side_warnings = add_side_tables(own, job, sample, weights, tallies, make_up)
     if not (encoding.slotted or encoding.standardised or encoding.items):
         raise InputError(f"features: every column has over {features.max_values:,} values and was dropped.")
     if encoding.offsets[-1] > limits.SLOTS:
