@@ -186,12 +186,13 @@ class Totals:
     def shared(self, sizes: np.ndarray) -> Totals:
         """What is known of a random `sizes` of each bag's rows."""
         share = sizes / self.sizes
-        return replace(self._times(share), sizes=sizes, scale=self.scale * share)
+        return replace(self.times(share), sizes=sizes, scale=self.scale * share)
 
     def in_units(self, unit: float) -> Totals:
-        return self if unit == 1 else self._times(np.array([1 / unit]))
+        return self if unit == 1 else self.times(np.array([1 / unit]))
 
-    def _times(self, factors: np.ndarray) -> Totals:
+    def times(self, factors: np.ndarray) -> Totals:
+        """With each bag's counts and their noise multiplied."""
         return replace(
             self,
             low=self.low * factors[:, None],

@@ -267,11 +267,8 @@ class Encoding(_Stored):
         """For each column with a vocabulary or a side table, the rows whose value is rare or unseen."""
 
         def rows(mask: np.ndarray) -> int:
-            return (
-                np.count_nonzero(mask)
-                if features.weights is None
-                else round(features.weights[mask].sum(dtype=float))
-            )
+            weights = features.weights
+            return int(np.count_nonzero(mask) if weights is None else weights[mask].sum(dtype=float).round())
 
         counts = {
             encoder.column: rows(features.ids[:, position] == offset + OTHER_SLOT)

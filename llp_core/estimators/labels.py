@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.utils.multiclass import type_of_target
 
 from llp_core.arrays import scale_columns
+from llp_core.data.labelled import without_labelled
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
 from llp_core.estimators.frames import as_text
@@ -61,21 +62,11 @@ def with_labels(
     own = np.nan_to_num(labels) * weights[:, None]
     rest = sparse.csr_array(scale_columns(membership, 1.0 * ~known), copy=True)
     rest.eliminate_zeros()
-    sizes, sums = rest @ weights, membership @ own
-    low, high = totals.low - sums, totals.high - sums
-    if not totals.family.is_amount:
-        is_exact, slack = (totals.noise == 0) & (totals.scale == 1), 0.01 * totals.sizes[:, None]
-        if (faulty := ((high < -slack) | (low > sizes[:, None] + slack)).any(axis=1) & is_exact).any():
-            bag = int(np.argmax(faulty))
-            raise InputError(
-                f"A bag of {totals.sizes[bag]:.10g} rows has the count {totals.counts[bag].tolist()}, but "
-                f"{totals.sizes[bag] - sizes[bag]:.10g} of them have labels that count {sums[bag].tolist()}. "
-                "Are the labels those that the report counts? If it is noisy, state its noise."
-            )
-        is_bounded = (low < high) | (totals.noise == 0)[:, None]
-        low, high = (np.where(is_bounded, np.clip(end, 0, sizes[:, None]), end) for end in (low, high))
+    sizes = rest @ weights
     kept = np.flatnonzero(sizes)
-    others = replace(totals, sizes=sizes, low=low, high=high).take(kept)
+    others = without_labelled(
+        totals, sizes, membership @ own, lambda bag: f"Bag {bag}, counting from 0,"
+    ).take(kept)
     singles = Totals.exact(weights[known], own[known], totals.link)
     singles = replace(
         singles,

@@ -96,7 +96,7 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
     base, unit = Penalty.of(1.0, width, problem.ordered), given.unit
     # Tuning inverts a matrix of bags by bags, so it takes a sample. A narrow model's penalties use all.
     narrow = len(given) > _MOST_BAGS and width * max(problem.membership.nnz, width**2) <= _NARROW_WORK
-    judging = np.sort(np.random.default_rng(seed).permutation(len(given))[: _MOST_BAGS // (1 + narrow)])
+    judging = tuning_bags(problem, _MOST_BAGS // (1 + narrow), seed)
     outputs = np.argsort(-given.rate)[:_MOST_CLASSES]
     first = 1 / (DEFAULT_PENALTY if strength is None else max(strength, 1e-3))
     tuned = _Variances(np.full(sources.max() + 1, first), np.full(given.grouping.max() + 1, 0.01))
@@ -176,6 +176,14 @@ def _best_candidate(
         "column_penalties": (factor / tuned.columns).tolist(),
     }
     return replace(choice, method=method, penalty=choice.penalty.times(factor), summary=summary)
+
+
+def tuning_bags(problem: Problem, most: int, seed: int) -> np.ndarray:
+    """A random sample. A grouping of single rows, as labels make, gets a quarter and any spare room."""
+    order, grouping = np.random.default_rng(seed).permutation(len(problem.totals)), problem.totals.grouping
+    is_single = (np.bincount(grouping, np.diff(problem.membership.indptr) > 1) == 0)[grouping[order]]
+    waits = is_single & (np.cumsum(is_single) > most // 4)
+    return np.sort(order[np.argsort(waits, kind="stable")[:most]])
 
 
 def candidate_table(candidates: list[tuple[str, float]], errors: np.ndarray, best: int) -> list[Candidate]:

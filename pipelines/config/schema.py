@@ -53,7 +53,7 @@ class RowSettings(Section):
     data: Data
     """The rows."""
     label: Label | None = None
-    """The rows' label. With reports it applies to `evaluate.path` alone."""
+    """The rows' label. With reports it applies to `evaluate.path` alone, unless `label.train` is set."""
     derived: dict[str, Derived] = Field(default_factory=dict)
     """New columns, by name, for use as keys, proxies or features."""
     features: FeatureColumns
@@ -88,7 +88,12 @@ class Config(RowSettings):
             raise ValueError("evaluate.path needs `label`, to say which of its columns holds the truth")
         if self.reports and self.evaluate.hold_out == "rows":
             raise ValueError("evaluate.hold_out: a report's totals count every row, so hold out bags")
-        if self.reports and self.method.needs_row_labels:
+        if self.trains_on_labels and not self.reports:
+            raise ValueError(
+                "label.train adds labels to reports, and there is none. To train on labels alone, set "
+                "`train.method: supervised`"
+            )
+        if not self.reads_labels and self.method.needs_row_labels:
             raise ValueError(
                 f"train.method: {self.train.method} needs labelled rows, but totals come from reports"
             )
@@ -124,7 +129,8 @@ class Config(RowSettings):
                     f"bags: a report has the classes {named}, but elsewhere they are {list(self.classes)}. "
                     f"Name each column's class, as in `{report.unit}: {{class: column}}`"
                 )
-        if self.evaluate.path and self.label and not self.label.classes and len(self.classes) > 2:
+        is_read = self.evaluate.path or self.trains_on_labels
+        if is_read and self.label and not self.label.classes and len(self.classes) > 2:
             raise ValueError(f"label.classes must list the reports' classes, {list(self.classes)}")
         return self
 
@@ -174,6 +180,15 @@ class Config(RowSettings):
     @property
     def reports(self) -> list[Report]:
         return [grouping.report for grouping in self.bags if grouping.report]
+
+    @property
+    def trains_on_labels(self) -> bool:
+        return bool(self.label and self.label.train)
+
+    @property
+    def reads_labels(self) -> bool:
+        """Those of the training rows."""
+        return self.trains_on_labels or not self.reports
 
     @property
     def is_amount(self) -> bool:

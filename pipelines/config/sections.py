@@ -76,6 +76,8 @@ class Label(Section):
     """The column that holds the label."""
     type: Literal["class", "amount"] | None = None
     """An `amount` is a number, such as revenue. Unset: a class, unless the reports give `total` or `mean`."""
+    train: bool = False
+    """With reports: also train on the rows that have a label. A blank cell is a row without one."""
     above: float | None = None
     """Positive where the number is greater than this."""
     at_least: float | None = None

@@ -15,7 +15,7 @@ from pipelines.config.sections import FeatureColumns
 from pipelines.drafting.writing import printable
 from pipelines.execution.runner import run_graph
 from pipelines.prepare import graph
-from pipelines.prepare.catalogue import totals_of
+from pipelines.prepare.bag_table import totals_of
 from pipelines.prepare.inputs import Inputs
 from pipelines.prepare.job import Extras, Job
 from pipelines.prepare.output import Prepared

@@ -149,12 +149,17 @@ def _label(
     else:
         column, reason = find_label(columns, sample.path)
         notes = [f"taken {reason}"]
-    if not given:
-        given, meaning = label_rule(column)
+    if given.keys() <= {"train"}:
+        rule, meaning = label_rule(column)
+        given |= rule
         notes.append(meaning)
     label = _checked(Label, given | {"column": column.name}, "label")
-    labels = parse_labels(sample.columns[column.name], label, sample.layout.decimal, "data").value
-    revealing = [name for name, other in columns.items() if other is not column and gives_away(other, labels)]
+    revealing = []
+    if not label.is_amount:
+        labels = parse_labels(sample.columns[column.name], label, sample.layout.decimal, "data").value
+        revealing = [
+            name for name, other in columns.items() if other is not column and gives_away(other, labels)
+        ]
     return {"column": Noted(column.name, "; ".join(notes))} | given, revealing
 
 

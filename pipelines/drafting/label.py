@@ -56,7 +56,9 @@ def label_rule(column: Column) -> tuple[dict[str, Any], str]:
         numbers = column.text.per_row(column.numbers)
         middle = float(np.nanquantile(numbers, 0.5, method="lower"))
         rule = "above" if middle < np.nanmax(numbers) else "at_least"
-        return {rule: middle}, "it is a number, so it is cut at its median: set your own threshold"
+        return {
+            rule: middle
+        }, "it is a number, so it is cut at its median: set your own threshold, or `type: amount`"
     if len(classes) > limits.CLASSES:
         raise InputError(
             f"The label {column.name!r} has {len(classes):,} values; the limit is {limits.CLASSES} classes. "

@@ -26,7 +26,7 @@ from pipelines.runs.layout import ROWS, TRAINING
 from pipelines.runs.scorer import Scorer
 from pipelines.scoring.inference import fit_of
 from pipelines.scoring.prediction import is_rejects
-from pipelines.scoring.rows import other_rows
+from pipelines.scoring.rows import other_rows, with_weight
 from pipelines.sources.planning import layout_of
 from pipelines.sources.requests import rows_source, scoring_request, training_request
 from pipelines.sources.source import list_files
@@ -62,6 +62,9 @@ def estimate(
             raise InputError(
                 f"--by {drawn[0]}: it was drawn at random for the run's own rows, and ROWS has none."
             )
+        request = with_weight(inputs.rows, rows_source("data", data, request), data.weight).request
+        if data.weight and not request.weight:
+            LOG.warning("ROWS has no column %r, so each of its rows counts once.", data.weight)
     layout_of(inputs.rows, gathering.with_columns(rows_source("data", data, request), by))
 
     protected = [*input_paths(data.model_dump(mode="json")), *recorded_inputs(folder)]

@@ -115,9 +115,10 @@ def _gather_block(
     for meter in ("counting", "encoding"):
         progress.advance(meter, rows.columns.rows)
     columns, bags = rows.columns, bags_of_rows(block, rows, job, members, overlap)
+    weights = rows.weights
     if len(kept := np.flatnonzero(rows.labels != NO_SIDE_LINE)) < columns.rows:
-        columns, bags = columns.take(kept), bags[kept]
-    if not (summed := _sum_up(columns, bags, gathering)):
+        columns, bags, weights = columns.take(kept), bags[kept], rows.weights_of(kept)
+    if not (summed := _sum_up(columns, weights, bags, gathering)):
         return None
     subgroups, chunk, design, bags = summed
     keys = pa.DictionaryArray.from_arrays(chunk.subgroups, subgroups.keys)
@@ -131,7 +132,7 @@ def gather_other_rows(
     task: Task, source: Source, gathering: Gathering
 ) -> list[tuple[Subgroups | None, list[Receipt]]]:
     block = read_block(task, source)
-    summed = _sum_up(block.columns, np.full((block.columns.rows, 1), -1), gathering)
+    summed = _sum_up(block.columns, block.weights, np.full((block.columns.rows, 1), -1), gathering)
     return [(summed.subgroups if summed else None, [receipt_for(block, task, source)])]
 
 
@@ -167,12 +168,14 @@ class _Summed(NamedTuple):
     bags: np.ndarray
 
 
-def _sum_up(columns: Columns, bags: np.ndarray, gathering: Gathering) -> _Summed | None:
+def _sum_up(
+    columns: Columns, weights: np.ndarray | None, bags: np.ndarray, gathering: Gathering
+) -> _Summed | None:
     """Of the rows that have any weight. `bags` is [rows, overlap], padded with -1."""
     scorer, fit = gathering.scorer, gathering.fit
     features, texts = scorer.encoding.encode(columns), [columns.texts[name] for name in gathering.by]
-    if features.weights is not None:
-        kept = np.flatnonzero(features.weights)
+    if weights is not None:
+        features, kept = replace(features, weights=weights), np.flatnonzero(weights)
         features, texts, bags = features.take(kept), [text.take(kept) for text in texts], bags[kept]
     if not len(features):
         return None

@@ -8,7 +8,7 @@ import yaml
 from pipelines.html import charts
 from pipelines.html.influence import influences, sample_rows
 from pipelines.html.page import render
-from pipelines.prepare.catalogue import totals_of
+from pipelines.prepare.bag_table import totals_of
 from pipelines.prepare.output import Prepared
 from pipelines.runs.folder import Run
 from pipelines.runs.layout import METRICS, MODEL, SCORER, TRAINING, WEIGHTS
@@ -64,7 +64,8 @@ def _groupings(prepared: Prepared) -> list[dict[str, Any]]:
         grouping["sizes_chart"] = charts.group_sizes(
             sizes, groups, grouping["min_size"], grouping["max_size"]
         )
-        own = np.flatnonzero(owners == index)
+        if not len(own := np.flatnonzero(owners == index)):
+            continue
         totals = totals_of(table.drop_columns("key").take(own[:: -(-len(own) // _CHARTED_BAGS)]))
         totals = totals.take(totals.low[:, -1] == totals.high[:, -1])
         if totals.family.is_amount and len(totals):

@@ -6,7 +6,7 @@ from llp_core.encoding.columns import Columns
 from llp_core.planning.sample import Lines, label_variance
 from pipelines.execution.scratch import Scratch
 from pipelines.plan.subject import Subject
-from pipelines.prepare.catalogue import totals_of
+from pipelines.prepare.bag_table import totals_of
 from pipelines.prepare.lookup import load_lookup
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG

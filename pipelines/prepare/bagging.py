@@ -12,6 +12,7 @@ from llp_core.arrays import significant
 from llp_core.data.totals import Totals
 from llp_core.encoding.columns import Text
 from llp_core.encoding.hashing import below
+from pipelines.prepare.bag_table import bag_table
 from pipelines.prepare.job import Job
 from pipelines.prepare.rows import PlacedBlock
 from pipelines.prepare.tally import counted_bags, first_appearances
@@ -164,18 +165,6 @@ def settle_bags(
     unlisted = groups.filter(~listed) if stored and stored.remainder else groups[:0]
     remainder = _summed(unlisted, np.zeros(len(unlisted), int)) if len(unlisted) else None
     return [BagPart(index, name if parts else None, left_out, seen, join, margins, remainder)]
-
-
-def bag_table(groups: pa.Table, totals: Totals) -> pa.Table:
-    return table_of(
-        **{name: groups[name] for name in ("hash", "key", "by", "rows") if name in groups.column_names},
-        size=totals.sizes,
-        low=totals.low,
-        high=totals.high,
-        variance=totals.variance,
-        laplace=totals.laplace,
-        scale=np.array(totals.scale),
-    )
 
 
 def _read_report(index: int, job: Job, inputs: Sequence[InputFile], rows: RowGroups) -> Published:

@@ -2,35 +2,34 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from llp_core.arrays import significant
 from llp_core.data.plausibility import noise_reach
-from llp_core.data.totals import Totals
 from llp_core.encoding.fitting import pack
 from llp_core.encoding.hashing import below, salted
 from llp_core.errors import InputError
-from llp_core.families import LOGIT
-from pipelines.prepare.bagging import BagPart, StoredReport, bag_table, remainder_group, unlisted_fate
+from pipelines.prepare import labelled
+from pipelines.prepare.bag_table import bag_table, row_counts, totals_of, write_bag_table
+from pipelines.prepare.bagging import BagPart, Fate, StoredReport, remainder_group, unlisted_fate
 from pipelines.prepare.job import Job
 from pipelines.prepare.lookup import write_lookup
 from pipelines.prepare.membership import Members, membership_warnings
 from pipelines.prepare.routes import plan_routes
+from pipelines.prepare.tally import Tally
 from pipelines.prepare.vocabulary import Fitted
 from pipelines.reports.agreement import add_margins, check_agreement, margin, shared_keys
 from pipelines.reports.checks import check_against_rows
 from pipelines.reports.join import JoinSummary
-from pipelines.reports.keys import SEPARATOR, shown
+from pipelines.reports.keys import shown
 from pipelines.reports.totals import reported_totals
 from pipelines.runs.layout import BAG_TABLE
-from pipelines.storage import files
 from pipelines.storage.spill import matrix_of, read_table
 
 REMAINDER_HASH = 0
@@ -49,6 +48,8 @@ class Catalogue:
     overlap: int
     groupings: list[dict[str, Any]]
     warnings: list[str]
+    labelled_rows: float
+    """Those that train the model under `label.train`."""
 
 
 def catalogue_bags(
@@ -57,6 +58,7 @@ def catalogue_bags(
     reports: Sequence[StoredReport],
     members: Sequence[Members],
     fitted: Fitted,
+    tallies: Sequence[Tally],
 ) -> list[Catalogue]:
     warnings = membership_warnings(members, job)
     tables, summaries, unlisted, margins = [], [], [], []
@@ -94,79 +96,70 @@ def catalogue_bags(
             margins.append({keys: add_margins(tables) for keys, tables in terms.items() if tables})
         if not sum(map(len, pieces)):
             raise _no_bags(index, job, sizes)
-        table, count = _deal(pa.concat_tables(pieces), job, index, first_distribution=len(names))
+        table = pa.concat_tables(pieces)
+        if job.config.trains_on_labels:
+            table = labelled.unlabelled_bags(table, job, index)
+        table, count = _deal(table, job, index, first_distribution=len(names))
         tables.append(table)
         names += [
             grouping.name if count == 1 else f"{grouping.name} #{number + 1}" for number in range(count)
         ]
         unlisted.append(unlisted_fate(stored))
         warnings += _size_warnings(index, job, sizes) + _negative_totals(index, job, table)
-        held_out = int(pc.sum(table["held_out"]).as_py())
+        held_out = int(pc.sum(table["held_out"], min_count=0).as_py())
         counts = {"groups": sizes.total(), "bags": len(table) - held_out, "held_out_bags": held_out}
-        in_bags = significant(pc.sum(table["size"]).as_py())
+        in_bags = significant(pc.sum(table["size"], min_count=0).as_py())
         summaries.append(summary | counts | {"rows_in_bags": in_bags, "group_sizes": _rounded(sizes)})
 
     paths = {report.grouping: report.file for report in reports}
     warnings += check_agreement(job.config, margins, paths)
+    labelled_rows = 0.0
+    if job.config.trains_on_labels:
+        table, count = _deal(labelled.labelled_bags(tallies), job, len(tables), first_distribution=len(names))
+        warnings += labelled.label_warnings(table, tables, job)
+        labelled_rows = significant(table["size"].to_numpy() @ ~np.asarray(table["held_out"]))
+        tables, names, unlisted = (
+            [*tables, table],
+            names + [labelled.NAME] * count,
+            [*unlisted, Fate.IN_NO_BAG],
+        )
     bags = pa.concat_tables(tables).sort_by(
         [(name, "ascending") for name in ("held_out", "distribution", "order")]
     )
     if job.config.is_amount:
         bags = bags.replace_schema_metadata({"link": job.config.link})
-    _write_bag_table(job.output(BAG_TABLE), bags)
+    write_bag_table(job.output(BAG_TABLE), bags)
     write_lookup(job, bags, parts, unlisted, REMAINDER_HASH)
     shards = plan_routes(job, totals_of(bags), row_counts(bags), np.asarray(bags["held_out"]), fitted)
     overlap = sum(
         max((part.most_bags_of_a_row for part in members if part.grouping == index), default=1)
         for index in range(len(job.config.bags))
     )
-    return [Catalogue(names, shards, overlap, summaries, warnings)]
-
-
-def totals_of(bags: pa.Table) -> Totals:
-    """From the bag table, in memory or as `bags.parquet` has it."""
-
-    def matrix(name: str) -> np.ndarray:
-        if pa.types.is_fixed_size_binary(bags[name].type):
-            return matrix_of(bags, name)
-        return pc.list_flatten(bags[name]).to_numpy().reshape(len(bags), -1)
-
-    sizes, *rest = (
-        bags[name].to_numpy() for name in ("size", "variance", "laplace", "grouping", "distribution")
-    )
-    link = (bags.schema.metadata or {}).get(b"link", LOGIT.encode()).decode()
-    totals = replace(Totals(sizes, matrix("low"), matrix("high"), *rest), link=link)
-    if "scale" in bags.column_names:
-        return replace(totals, scale=bags["scale"].to_numpy())
-    # In format version 1 `variance` also held the error of sampling rows, which is no noise on the count.
-    return replace(totals, variance=0 * totals.variance, overdispersion=totals.variance)
-
-
-def row_counts(bags: pa.Table) -> np.ndarray:
-    """Where rows have weights, a bag's size is their sum and not their number."""
-    return bags["rows" if "rows" in bags.column_names else "size"].to_numpy()
+    return [Catalogue(names, shards, overlap, summaries, warnings, labelled_rows)]
 
 
 def _deal(bags: pa.Table, job: Job, index: int, first_distribution: int) -> tuple[pa.Table, int]:
     """`bags` with their distribution, their place in a random order and whether they are held out."""
-    config, grouping = job.config, job.config.bags[index]
+    config, grouping = job.config, job.config.bags[index] if index < len(job.config.bags) else None
     order = salted(bags["hash"].to_numpy(), job.salt("order"))
     bags, order = bags.take(np.argsort(order)), np.sort(order)
     hashes, held_out = bags["hash"].to_numpy(), np.zeros(len(bags), bool)
     if config.hold_out == "bags":
         held_out = below(salted(hashes, job.salt("fold")), config.evaluate.folds) == config.evaluate.fold
         held_out &= hashes != REMAINDER_HASH
-    if held_out.all():
+    if held_out.all() and config.trains_on_labels:  # labels may have left very few
+        held_out[:] = False
+    elif held_out.all():
         raise InputError(f"bags[{index}]: all {len(bags)} of its bags are held out. Set evaluate.folds to 0.")
-    wanted = config.distribution_count(grouping)
-    if grouping.distributions and grouping.distributions.by:
+    wanted = config.distribution_count(grouping) if grouping else 1
+    if len(bags) and grouping and grouping.distributions and grouping.distributions.by:
         _, value = np.unique(bags["by"].to_numpy(), return_inverse=True)
         training_bags = np.bincount(value, ~held_out)
         count = min(wanted, int(np.count_nonzero(training_bags)))
         distribution = pack(training_bags, count)[value]
     else:
         count = min(wanted, int(np.count_nonzero(~held_out)))
-        distribution = np.cumsum(~held_out) % count
+        distribution = np.cumsum(~held_out) % max(count, 1)
     added = {
         "grouping": np.full(len(bags), index, np.int32),
         "distribution": (first_distribution + distribution).astype(np.int32),
@@ -217,8 +210,9 @@ def _negative_totals(index: int, job: Job, bags: pa.Table) -> list[str]:
     if not (negative := np.flatnonzero(highest < -reach)).size:
         return []
     worst = negative[np.argmin(highest[negative])]
+    totals = "totals, less their labelled rows," if job.config.trains_on_labels else "totals"
     return [
-        f"bags[{index}]: {len(negative):,} of {len(bags):,} totals are negative, such as "
+        f"bags[{index}]: {len(negative):,} of {len(bags):,} {totals} are negative, such as "
         f"{highest[worst]:,.6g} for {shown(bags['key'][worst].as_py())}. Under `model.link: log` every score "
         "is above 0, so the model cannot match those. Use `model.link: identity` if they matter."
     ]
@@ -230,19 +224,3 @@ def _rounded(sizes: Counter[float]) -> dict[str, list[float]]:
     for size, groups in sizes.items():
         rounded[significant(float(f"{size:.3g}"))] += groups
     return {"size": sorted(rounded), "groups": [rounded[size] for size in sorted(rounded)]}
-
-
-def _write_bag_table(path: str, bags: pa.Table) -> None:
-    def as_lists(name: str) -> pa.Array:
-        matrix = matrix_of(bags, name)
-        return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
-
-    columns = {
-        "key": pc.split_pattern(bags["key"], SEPARATOR),
-        "low": as_lists("low"),
-        "high": as_lists("high"),
-    }
-    plain = ("grouping", "distribution", "held_out", "hash", "size", "variance", "laplace", "scale")
-    kept = {name: bags[name] for name in (*plain, "rows") if name in bags.column_names}
-    with files.create(path) as file:
-        pq.write_table(pa.table(kept | columns, metadata=bags.schema.metadata), pa.PythonFile(file, "w"))

@@ -1,6 +1,7 @@
 """The second pass over the stored blocks: encode the rows that are needed, and send them to their bags.
 
 Row labels end here. They go on only with held-out rows, and with training rows for the supervised baseline.
+Under `label.train` they are the totals of bags of one row.
 """
 
 from collections import Counter
@@ -18,7 +19,7 @@ from pipelines import progress
 from pipelines.prepare.bagging import Fate
 from pipelines.prepare.catalogue import Catalogue
 from pipelines.prepare.job import Job
-from pipelines.prepare.keys import bag_pairs
+from pipelines.prepare.keys import bag_pairs, hashes_alone
 from pipelines.prepare.lookup import load_lookup
 from pipelines.prepare.routes import routes_of
 from pipelines.prepare.rows import PlacedBlock, Rows, load_rows
@@ -77,11 +78,13 @@ def encode_block(
     features, pair_places = encoded(covered, columns), place[pair_rows]
     memberships = _padded(pair_places, pair_bags, len(covered), catalogue.overlap)
     shards = write(ROWS, records.Rows(features, bags=memberships))
-    shards += write_with_labels(HELD_OUT, rows.held_out)
+    trains, training, held_out = pair_bags < routes.bags, rows.training, rows.held_out
+    if job.config.trains_on_labels:
+        training, held_out = (pair_rows[rows.alone[pair_rows] & side] for side in (trains, ~trains))
+    shards += write_with_labels(HELD_OUT, held_out)
     if job.extras.row_labels:
-        shards += write_with_labels(LABELLED, shuffled(rows.training))
+        shards += write_with_labels(LABELLED, shuffled(training))
 
-    trains = pair_bags < routes.bags
     places, hashes = pair_places[trains], rows.hashes[covered]
     record = routes.records_of(pair_bags[trains], hashes[places])
     proxies = fitted.proxies.assign(columns, hashes, features, space) if len(covered) else covered
@@ -120,10 +123,16 @@ def _find_bags(block: PlacedBlock, rows: Rows, job: Job, members: Sequence[Spill
     for index in range(len(job.config.bags)):
         pairs = bag_pairs(block, rows, job, index, members)
         codes = load_lookup(job.folder, index, job.scratch)(pairs.bags)[pairs.codes]
-        pair_rows.append(pairs.rows[codes >= 0])
-        pair_bags.append(codes[codes >= 0])
+        stays = (codes >= 0) & ~rows.alone[pairs.rows]
+        pair_rows.append(pairs.rows[stays])
+        pair_bags.append(codes[stays])
         unexplained = (codes < 0) & (fates[pairs.rows] == Fate.IN_NO_BAG)
         fates[pairs.rows[unexplained]] = codes[unexplained]
+    if job.config.trains_on_labels:
+        pair_rows.append(np.flatnonzero(rows.alone))
+        pair_bags.append(
+            load_lookup(job.folder, len(job.config.bags), job.scratch)(hashes_alone(block, rows))
+        )
     return np.concatenate(pair_rows), np.concatenate(pair_bags), fates
 
 
@@ -136,6 +145,7 @@ def _accounting(
     places = -1 - fates
     for label, name in unusable.items():
         places[rows.labels == label] = names.index(name)
+    places[rows.training] = -1 - fates[rows.training]  # under `label.train` these need no label
     for name, positions in (("held_out", rows.held_out), ("held_out", covered), ("used", used)):
         places[positions] = names.index(name)
     plain, weighted = (

@@ -66,6 +66,7 @@ def write_marker(
         "extras": asdict(job.extras),
         **counted,
         "groupings": catalogue.groupings,
+        "labelled_rows": catalogue.labelled_rows,
         "distributions": catalogue.distributions,
         "proxies": fitted.proxies.count,
         "overlap": catalogue.overlap,

@@ -47,7 +47,7 @@ def build(phases: Phases, job: Job, inputs: Inputs, fingerprints: dict[str, str]
     fitted = phases.once(fit_encoding, job, tops, tallies, make_up).only
     lines = phases.for_each(reports, partition_report, job, blocks, counts)
     parts = phases.for_each(phases.once(bag_partitions, job, blocks), settle_bags, job, counts, lines)
-    catalogue = phases.once(catalogue_bags, job, parts, lines, members or [], fitted).only
+    catalogue = phases.once(catalogue_bags, job, parts, lines, members or [], fitted, tallies).only
 
     encoded = phases.for_each(blocks, encode_block, job, pairs, fitted, catalogue)
     for_bags = shuffle.deliver(phases, encoded.seen_as(spills_for_bags))

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from llp_core.encoding.columns import Text
+from llp_core.encoding.hashing import salted
 from pipelines.prepare.job import Job
 from pipelines.prepare.membership import pairs_folder
 from pipelines.prepare.rows import PlacedBlock, Rows
@@ -24,6 +25,11 @@ class Pairs:
     """The distinct bags' hashes."""
     codes: np.ndarray
     """Each pair's place among `bags`, which stand in order of first appearance."""
+
+
+def hashes_alone(block: PlacedBlock, rows: Rows) -> np.ndarray:
+    """Of the bags that are single labelled rows. Rows of two parts can share their own hashes."""
+    return salted(block.first_row + np.flatnonzero(rows.alone), "labelled row")
 
 
 def bag_pairs(block: PlacedBlock, rows: Rows, job: Job, index: int, members: Sequence[Spill]) -> Pairs:

@@ -28,6 +28,8 @@ class Lookup:
     """One more than `hashes`: the last is for every other key."""
 
     def __call__(self, hashes: np.ndarray) -> np.ndarray:
+        if not len(self.hashes):
+            return np.full(len(hashes), self.codes[-1])
         places = np.searchsorted(self.hashes, hashes)
         return np.where(self.hashes.take(places, mode="clip") == hashes, self.codes[places], self.codes[-1])
 

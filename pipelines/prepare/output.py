@@ -21,7 +21,7 @@ from llp_core.data.stored import StoredBags
 from llp_core.encoding.encoders import Encoding
 from llp_core.errors import InputError
 from llp_core.weights.moments import Moments
-from pipelines.prepare.catalogue import row_counts, totals_of
+from pipelines.prepare.bag_table import row_counts, totals_of
 from pipelines.prepare.shards import Shard
 from pipelines.prepare.vocabulary import load_encoding
 from pipelines.runs import layout
@@ -62,6 +62,12 @@ class Prepared:
     def rate(self) -> np.ndarray:
         """[outputs]: what the constant predictor predicts, the mean label of the training bags."""
         return totals_of(self.bag_table).take(~np.asarray(self.bag_table["held_out"])).rate
+
+    @property
+    def held_out_bags(self) -> np.ndarray:
+        """A mask. It leaves out labelled rows, which are bags of their own but are measured as rows."""
+        reported = self.bag_table["grouping"].to_numpy() < len(self.summary["groupings"])
+        return np.asarray(self.bag_table["held_out"]) & reported
 
     @property
     def fingerprint(self) -> str:

@@ -44,6 +44,8 @@ class PlacedBlock:
     path: str
     runs: tuple[tuple[str, int, int], ...]
     """The file's name from `hashed_names`, position of the first row in that file, and rows."""
+    first_row: int
+    """Among the rows of all files."""
     partitions: int
     sample_rate: float
     mean_weight: float
@@ -53,12 +55,14 @@ class PlacedBlock:
 class Rows:
     columns: Columns
     labels: np.ndarray
-    """As `Block.labels`. With reports every class is 0."""
+    """As `Block.labels`. With reports every class is 0, unless `label.train` is set."""
     hashes: np.ndarray
     training: np.ndarray
     held_out: np.ndarray
     amounts: np.ndarray | None
     weights: np.ndarray | None
+    alone: np.ndarray
+    """A mask of the training rows that are bags of their own: under `label.train`, those with a label."""
 
     def weights_of(self, positions: np.ndarray) -> np.ndarray | None:
         return None if self.weights is None else self.weights.take(positions)
@@ -104,12 +108,14 @@ def place_blocks(blocks: Sequence[StoredBlock], job: Job) -> list[PlacedBlock]:
     seen: Counter[InputFile] = Counter()
     placed = []
     for block in sorted(blocks, key=lambda block: block.receipt.index):
-        runs = []
+        runs, first_row = [], seen.total()
         for file, size in block.runs:
             runs.append((names[file], seen[file], size))
             seen[file] += size
         if block.receipt.rows:
-            placed.append(PlacedBlock(block.receipt.index, block.path, tuple(runs), partitions, *sampling))
+            placed.append(
+                PlacedBlock(block.receipt.index, block.path, tuple(runs), first_row, partitions, *sampling)
+            )
     progress.begin("counting", rows, "rows")
     progress.begin("encoding", rows, "rows")
     return placed
@@ -125,7 +131,7 @@ def load_rows(block: PlacedBlock, job: Job) -> Rows:
         if rule.random:
             drawn = Text.of(pa.array(below(salted(hashes, f"random {name}"), rule.random)))
             columns.texts[name] = Text(drawn.values.cast(pa.string()), drawn.codes)
-    usable = labels > UNLABELLED
+    usable = labels >= UNLABELLED if config.trains_on_labels else labels > UNLABELLED
     held_out = np.zeros_like(usable)
     if config.hold_out == "rows":
         held_out = below(hashes, config.evaluate.folds) == config.evaluate.fold
@@ -133,7 +139,16 @@ def load_rows(block: PlacedBlock, job: Job) -> Rows:
     amounts, weights = (
         table[name].to_numpy() if name in table.column_names else None for name in ("amount", "weight")
     )
-    return Rows(columns, labels, hashes, training, held_out, amounts, weights)
+    return Rows(
+        columns,
+        labels,
+        hashes,
+        training,
+        held_out,
+        amounts,
+        weights,
+        (labels > UNLABELLED) & config.trains_on_labels,
+    )
 
 
 def label_values(blocks: Sequence[StoredBlock]) -> list[str]:
@@ -143,7 +158,7 @@ def label_values(blocks: Sequence[StoredBlock]) -> list[str]:
 def _check_labels(blocks: Sequence[StoredBlock], job: Job) -> None:
     label = job.source.request.label
     present = np.flatnonzero(sum(block.class_rows for block in blocks))
-    if label and len(present) < (1 if label.is_amount else 2):
+    if label and not label.train and len(present) < (1 if label.is_amount else 2):
         state = (
             f"every labelled row is {job.config.classes[present[0]]}"
             if len(present)

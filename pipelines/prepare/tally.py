@@ -11,7 +11,7 @@ from llp_core.encoding.hashing import below, hash_text, salted, uniform
 from pipelines import progress
 from pipelines.config.schema import Config
 from pipelines.prepare.job import Job
-from pipelines.prepare.keys import bag_pairs
+from pipelines.prepare.keys import bag_pairs, hashes_alone
 from pipelines.prepare.rows import PlacedBlock, Rows, load_rows
 from pipelines.reports.keys import key_strings
 from pipelines.storage.spill import Spill, read_partition, table_of, write_table
@@ -26,6 +26,8 @@ class Tally:
     sample: str
     side_keys: list[str]
     """For each side table, a table of the rows that have each key."""
+    labelled: str | None
+    """Under `label.train`, a table of the labelled rows, each as a group."""
 
 
 def counted_columns(config: Config) -> list[str]:
@@ -57,8 +59,11 @@ def tally_block(block: PlacedBlock, job: Job, members: Sequence[Spill]) -> list[
         keys = Text.together([rows.columns.texts[column] for column in join.table.row_columns])
         side_keys.append(job.scratch.path(f"side-keys-{position}", name))
         write_table(side_keys[-1], _counts(keys, rows).rename_columns({"value": "key"}))
+    labelled = job.scratch.path("labelled", name) if job.config.trains_on_labels else None
+    if labelled:
+        write_table(labelled, _labelled_groups(block, rows, job.config))
     progress.advance("counting", rows.columns.rows)
-    return [Tally([by_value, *by_bag], path, side_keys)]
+    return [Tally([by_value, *by_bag], path, side_keys, labelled)]
 
 
 def spills_of(tallies: Sequence[Tally]) -> list[Spill]:
@@ -104,14 +109,23 @@ def _counts(text: Text, rows: Rows) -> pa.Table:
 def _count_bags(
     block: PlacedBlock, rows: Rows, job: Job, grouping: int, members: Sequence[Spill]
 ) -> pa.Table:
-    """Each group's `size` and, where they differ from it, its number of `rows` and its labels' `totals`."""
+    """Each group's `size`, with the `totals` of any labels that are read.
+
+    Weights add the number of `rows` that its records hold, and `label.train` the size that is `unlabelled`.
+    """
     pairs, config = bag_pairs(block, rows, job, grouping, members), job.config
     first, weights = first_appearances(pairs.codes), rows.weights_of(pairs.rows)
     sums = {"size": _sums(pairs.codes, weights, len(first))}
+    known: np.ndarray | slice = slice(None)
+    stays = known
+    if config.trains_on_labels:
+        known = rows.alone[pairs.rows]
+        stays = ~known
+        sums["unlabelled"] = _sums(pairs.codes[stays], rows.weights_of(pairs.rows[stays]), len(first))
     if weights is not None:
-        sums["rows"] = _sums(pairs.codes, None, len(first))
+        sums["rows"] = _sums(pairs.codes[stays], None, len(first))
     if job.source.request.label:
-        sums["totals"] = label_totals(rows.labels_of(pairs.rows), weights, pairs.codes, len(first), config)
+        sums["totals"] = _label_totals(rows, pairs.rows[known], pairs.codes[known], len(first), config)
     sums = {name: one.astype(np.int32) if one.dtype.kind == "i" else one for name, one in sums.items()}
     split = config.bags[grouping].distributions
     by = rows.columns.texts[split.by].take(pairs.rows[first]).hashes() if split and split.by else pairs.bags
@@ -119,10 +133,24 @@ def _count_bags(
     return table_of(hash=pairs.bags, key=keys, by=by, **sums)
 
 
-def label_totals(
-    labels: np.ndarray, weights: np.ndarray | None, groups: np.ndarray, count: int, config: Config
+def _labelled_groups(block: PlacedBlock, rows: Rows, config: Config) -> pa.Table:
+    positions, hashes = np.flatnonzero(rows.alone), hashes_alone(block, rows)
+    groups, weights = np.arange(len(positions)), rows.weights_of(positions)
+    return table_of(
+        hash=hashes,
+        key=pa.repeat("", len(groups)),
+        by=hashes,
+        size=_sums(groups, weights, len(groups)),
+        **({} if weights is None else {"rows": np.ones_like(groups)}),
+        totals=_label_totals(rows, positions, groups, len(groups), config),
+    )
+
+
+def _label_totals(
+    rows: Rows, positions: np.ndarray, groups: np.ndarray, count: int, config: Config
 ) -> np.ndarray:
-    """[count, outputs]: the sum of the `labels` in each of the `groups`."""
+    """[count, outputs]: the sum of these rows' labels in each of their `groups`."""
+    labels, weights = rows.labels_of(positions), rows.weights_of(positions)
     if config.is_amount:
         return _sums(groups, labels if weights is None else labels * weights, count)[:, None]
     classes = len(config.classes)

@@ -21,11 +21,12 @@ from pipelines.execution.phases import Outputs, Phases
 from pipelines.execution.reading import plan_reading
 from pipelines.execution.runner import run_graph
 from pipelines.execution.scratch import Scratch
-from pipelines.prepare.catalogue import totals_of
+from pipelines.prepare.bag_table import totals_of
 from pipelines.prepare.lookup import bags_by_keys
 from pipelines.prepare.output import Prepared
 from pipelines.runs.scorer import Scorer
 from pipelines.sources.blocks import read_block
+from pipelines.sources.cells import UNLABELLED
 from pipelines.sources.requests import rows_source, scoring_request, training_request
 from pipelines.sources.source import Request, Source, Task, list_files
 
@@ -105,7 +106,10 @@ def sum_by_bag(task: Task, job: _Job) -> list[_Sums]:
     block = read_block(task, job.source)
     columns, weights = block.columns, block.weights
     if block.labels is not None:
-        usable = np.flatnonzero(block.labels >= 0)
+        # Under `label.train` the reports' bags hold only the rows without a label.
+        usable = np.flatnonzero(
+            block.labels == UNLABELLED if job.config.trains_on_labels else block.labels >= 0
+        )
         columns, weights = columns.take(usable), None if weights is None else weights[usable]
     if not columns.rows:
         return []

@@ -20,6 +20,7 @@ class Manifest(TypedDict, total=False):
     date_order: str | None
     rows: dict[str, float] | None
     unweighted_rows: dict[str, int]
+    labelled_rows: float
     bags: list[dict[str, Any]] | None
 
 

@@ -18,6 +18,8 @@ def summarise(out: str) -> str:
     source = f"the totals of {bags:,} bags ({manifest['rows']['used']:,} rows)"
     if config.method.needs_row_labels:
         source = "row labels"
+    elif labelled := manifest.get("labelled_rows"):
+        source = f"the labels of {labelled:,} rows and the totals of {bags:,} bags"
     elif all(one["rows_in_bags"] == one["bags"] + one["held_out_bags"] for one in manifest["bags"]):
         source = f"{bags:,} bags of one row each, whose totals are row labels"
     chosen = ", chosen by validation within the training bags" if config.method.tuned else ""

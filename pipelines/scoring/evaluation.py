@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -16,7 +15,6 @@ from llp_core.arrays import NUMPY
 from llp_core.data.features import Features, FeatureSpace
 from llp_core.data.records import read_rows
 from llp_core.encoding.encoders import Encoding
-from llp_core.errors import InputError
 from llp_core.families import LOGIT, family_of
 from pipelines.config.schema import Config
 from pipelines.execution.phases import Outputs, Phases
@@ -30,7 +28,7 @@ from pipelines.runs.records import Metrics
 from pipelines.runs.scorer import Scorer
 from pipelines.scoring.amounts import AmountSums
 from pipelines.scoring.metrics import ScoreSums
-from pipelines.scoring.rows import other_rows
+from pipelines.scoring.rows import other_rows, with_weight
 from pipelines.sources.blocks import ZERO_WEIGHT, read_block
 from pipelines.sources.planning import layout_of, plan_serially
 from pipelines.sources.requests import rows_source, scoring_request
@@ -58,12 +56,7 @@ class EvaluationFile:
         source = rows_source("evaluate", data, scoring_request(config, encoding, config.label), scratch)
         inputs = list_files(data, "evaluate")
         layout_of(inputs, source)
-        if data.weight:
-            weighted = replace(source, request=replace(source.request, weight=data.weight))
-            with suppress(InputError):  # a file of labels may have single rows, and no such column
-                layout_of(inputs, weighted)
-                source = weighted
-        return EvaluationFile(source, inputs)
+        return EvaluationFile(with_weight(inputs, source, data.weight), inputs)
 
     @property
     def identity(self) -> tuple[object, ...]:

@@ -10,7 +10,7 @@ from llp_core.data.records import Rows, read_rows
 from llp_core.inference.fit import Fit
 from llp_core.inference.sums import BagSums
 from llp_core.objectives.penalty import Penalty
-from pipelines.prepare.catalogue import totals_of
+from pipelines.prepare.bag_table import totals_of
 from pipelines.prepare.output import Prepared
 from pipelines.prepare.shards import Shard
 from pipelines.runs.layout import ROWS, TRAINING

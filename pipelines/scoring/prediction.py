@@ -66,11 +66,16 @@ def build(phases: Phases, job: Prediction, inputs: Sequence[InputFile]) -> Outpu
 def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
     scorer, block = job.scratch.load_once(Scorer.load, job.scorer), read_block(task, job.source)
     features = scorer.encoding.encode(block.columns)
-    logits, conditioned = scorer.network.logits(features, scorer.space), 0
+    logits, conditioned = scorer.network.logits(features, scorer.space), np.zeros(len(features), bool)
     if job.conditioning:
         tilts, conditioned = _tilts(block.columns, job.conditioning, job.scratch)
         logits = logits + tilts
     scores = scorer.network.family.mean(NUMPY, logits).astype(np.float32)
+    if block.labels is not None:  # under `label.train`, a row's own label is among what is known
+        known, outputs = block.labels >= 0, scores.shape[1]
+        classes = np.eye(max(outputs, 2))[block.labels[known], -outputs:]
+        scores[known] = classes if block.amounts is None else block.amounts[known, None]
+        conditioned |= known
     table = pa.table(block.verbatim | dict(zip(scorer.score_names, scores.T, strict=True)))
     path = job.scratch.path("scores", str(task.index))
     with files.create(path) as file:
@@ -80,7 +85,13 @@ def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
             file.write(csv_bytes(table, header=False))
     receipt = receipt_for(block, task, job.source)
     return [
-        ScoredPart(receipt, path, table.column_names, Counter(scorer.encoding.unseen(features)), conditioned)
+        ScoredPart(
+            receipt,
+            path,
+            table.column_names,
+            Counter(scorer.encoding.unseen(features)),
+            int(conditioned.sum()),
+        )
     ]
 
 
@@ -123,11 +134,11 @@ def is_scores(path: str) -> bool:
     return last.type == pa.float32() and last.name.partition("_")[0] == "score"
 
 
-def _tilts(columns: Columns, conditioning: Conditioning, scratch: Scratch) -> tuple[np.ndarray, int]:
-    """The sum of the tilts of each row's bags, and the number of rows that are in any."""
+def _tilts(columns: Columns, conditioning: Conditioning, scratch: Scratch) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of the tilts of each row's bags, and a mask of the rows that are in any."""
     by_bag = spill.matrix_of(scratch.load_once(spill.read_table, conditioning.tilts), "tilts")
     tilts, in_a_bag = np.zeros((columns.rows, by_bag.shape[1])), np.zeros(columns.rows, bool)
     for bags in bags_by_keys(columns, conditioning.config, conditioning.run_folder, scratch):
         tilts[bags >= 0] += by_bag[bags[bags >= 0]]
         in_a_bag |= bags >= 0
-    return tilts, int(in_a_bag.sum())
+    return tilts, in_a_bag

@@ -1,11 +1,15 @@
 """Reading rows other than those that a model was trained on."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from llp_core.encoding.encoders import Encoding
+from llp_core.errors import InputError
 from pipelines.config.sections import Data, Paths
 from pipelines.progress import LOG
+from pipelines.sources.planning import layout_of
+from pipelines.sources.source import InputFile, Source
 
 _MOSTLY_UNSEEN = 0.5
 
@@ -31,3 +35,12 @@ def warn_of_unseen(counts: Mapping[str, int], rows: int, encoding: Encoding) -> 
         LOG.warning(
             "Most values were rare or unseen in training in %s. Are they spelled as they were then?", shares
         )
+
+
+def with_weight(inputs: Sequence[InputFile], source: Source, column: str | None) -> Source:
+    """Reading that `column` if the files have it. They may hold single rows where the run's were counts."""
+    weighted = replace(source, request=replace(source.request, weight=column))
+    try:
+        return weighted if column and layout_of(inputs, weighted) else source
+    except InputError:
+        return source

@@ -20,8 +20,8 @@ def training_request(config: Config) -> Request:
     }
     numbers = dict.fromkeys(features.standardised, "features.standardised")
     numbers |= dict.fromkeys(features.numeric, "features.numeric")
-    # With reports the label column is never read, so nothing in it can reach the model.
-    request = _request(config, texts, numbers, {}, None if config.reports else config.label, trains=True)
+    # With reports and no `label.train` the label is never read, so nothing in it can reach the model.
+    request = _request(config, texts, numbers, {}, config.label if config.reads_labels else None, trains=True)
     return replace(request, weight=config.data.weight)
 
 

@@ -91,7 +91,7 @@ def _check_methods(config: Config) -> None:
     for method in config.compared_methods:
         if method not in known:
             raise InputError(f"compare.methods: there is no method {method!r}. {suggest(method, known)}")
-        if config.reports and Extras.for_methods(method).row_labels:
+        if not config.reads_labels and Extras.for_methods(method).row_labels:
             raise InputError(f"compare.methods: {method} needs labelled rows, but totals come from reports.")
         if config.is_amount and (method in CLASSICAL or not METHODS[method].takes_amounts):
             raise InputError(f"compare.methods: {method} is for classes, and the label is an amount.")

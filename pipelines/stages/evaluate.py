@@ -51,9 +51,11 @@ def evaluate(run: Run, prepared: Prepared, force: bool = False) -> Metrics:
                 raise InputError("`evaluate` waits for its job, so it cannot be a template or a dry run.")
             if "rows" not in metrics:
                 raise InputError("evaluate.path: none of its rows has a label.")
-        if np.any(prepared.bag_table["held_out"]):
+        if prepared.held_out_bags.any():
             with prepared.stored_bags() as stored:
-                metrics["held_out_bags"] = held_out_bag_figures(stored, Scorer.load(scorer).network)
+                metrics["held_out_bags"] = held_out_bag_figures(
+                    stored, Scorer.load(scorer).network, prepared.held_out_bags
+                )
         metrics["warnings"] = _warnings(metrics, config.hold_out)
         if file and config.data.weight and not file.source.request.weight:
             metrics["warnings"].append(
@@ -75,9 +77,9 @@ def _update_report(run: Run, prepared: Prepared) -> None:
         files.write(path, run_report(run, prepared, stamp))
 
 
-def held_out_bag_figures(stored: StoredBags, network: Network) -> HeldOutBags:
+def held_out_bag_figures(stored: StoredBags, network: Network, bags: np.ndarray) -> HeldOutBags:
     """The error against the constant predictor's, and some of the bags for a plot."""
-    sums, totals = bag_sums(stored, network)[0][stored.held_out], stored.totals.take(stored.held_out)
+    sums, totals = bag_sums(stored, network)[0][bags], stored.totals.take(bags)
     error = BagError.of(totals, sums, stored.totals.take(~stored.held_out).rate)
     shown = slice(None, None, -(-len(totals) // _PLOTTED_BAGS))
     plotted = {"size": totals.sizes, "predicted": sums[:, -1]}

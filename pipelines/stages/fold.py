@@ -66,8 +66,8 @@ class Fold:
         figures: dict[str, Any] = {
             key: float(np.mean([one[key] for one in by_epoch])) for key in by_epoch[-1]
         }
-        if stored.held_out.any():
-            figures["bag_skill"] = held_out_bag_figures(stored, fitted.network)["skill"]
+        if (bags := self.prepared.held_out_bags).any():
+            figures["bag_skill"] = held_out_bag_figures(stored, fitted.network, bags)["skill"]
         return figures | {
             "auc_by_epoch": [one["auc"] for one in by_epoch if "auc" in one],
             "warnings": fitted.warnings,

@@ -49,7 +49,8 @@ def predict(
     if clashes := set(keep) & set(scorer.score_names):
         raise InputError(f"--keep {clashes.pop()}: the output has a column of that name already.")
     data = other_rows(config.data, files.absolute(rows))
-    request = scoring_request(config, scorer.encoding, None, keep, keys=condition)
+    label = config.label if condition and config.label and config.label.train else None
+    request = scoring_request(config, scorer.encoding, label, keep, keys=condition)
     inputs = list_files(data, "ROWS")
     layout_of(inputs, rows_source("data", data, request))
     protected = [*input_paths(data), scorer_path, *recorded_inputs(folder)]

@@ -95,6 +95,7 @@ def _recorded(run: Run, prepared: Prepared) -> Prepared:
     entry = run.manifest["stages"].get("prepare", {})
     run.manifest["stages"]["prepare"] = entry | {"state": "done", "fingerprint": prepared.fingerprint}
     run.manifest |= {"rows": prepared.summary["rows"], "bags": prepared.summary["groupings"]}
+    run.manifest["labelled_rows"] = prepared.summary.get("labelled_rows", 0)
     run.manifest.pop("unweighted_rows", None)
     if "unweighted_rows" in prepared.summary:
         run.manifest["unweighted_rows"] = prepared.summary["unweighted_rows"]
@@ -115,7 +116,7 @@ def _settings_fingerprint(config: Config) -> str:
         "bags",
         "proxy",
         "seed",
-        *([] if config.reports else ["label"]),
+        *(["label"] if config.reads_labels else []),
     }
     settings = config.model_dump(mode="json", include=sections, exclude_defaults=True)
     folds = config.hold_out and (config.hold_out, config.evaluate.folds, config.evaluate.fold)

@@ -137,7 +137,7 @@ def test_a_hidden_cell_is_a_range():
         ({"y": ILL, "bags": CLINIC}, "differs within a bag"),
         ({"y": ILL.where(ROWS["day"] == 0), "reports": report("clinic")}, "as `labels`"),
         ({"labels": 2 * ILL - 1, "reports": report("clinic")}, "-1 at position .* None or NaN"),
-        ({"labels": 1 - ILL, "reports": report("clinic")}, "labels those that the report counts"),
+        ({"labels": 1 - ILL, "reports": report("clinic")}, "labels contradict"),
     ],
 )
 def test_a_faulty_call_is_explained(keywords, message):

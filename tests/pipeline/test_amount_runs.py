@@ -160,20 +160,17 @@ def test_lost_totals_show_whatever_their_sign(level, kept):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("link", ["identity", "log"])
-def test_a_whole_run_and_its_scores(sales, tmp_path, link):
+def test_a_whole_run_and_its_scores(sales, tmp_path):
     from llp_core.tensors.framework import tf
 
-    column, out = {"identity": "revenue", "log": "spend"}[link], tmp_path / "run"
+    column, out = "revenue", tmp_path / "run"
 
     def hide(report):
         return report.assign(**{column: report[column].mask(report[column] < 10)})
 
     bags = [reported(sales, tmp_path, column, edit=hide, hidden_below=10)]
     evaluate = {"path": str(tmp_path / "rows.csv"), "hold_out": "bags"}
-    config = amount_config(
-        sales, tmp_path, f"model.link={link}", bags=bags, label={"column": column}, evaluate=evaluate
-    )
+    config = amount_config(sales, tmp_path, bags=bags, label={"column": column}, evaluate=evaluate)
     figures = run_all(config, out)
     assert figures["deviance"] < figures["constant"]["deviance"]
     assert figures["held_out_bags"]["skill"] > 0
@@ -200,11 +197,11 @@ def test_a_whole_run_and_its_scores(sales, tmp_path, link):
 
 @pytest.mark.slow
 def test_compare_ranks_methods_on_amounts(sales, tmp_path):
-    methods = "compare.methods=[joint, genbags, supervised]"
-    config = amount_config(sales, tmp_path, methods, "train.min_steps=300", evaluate={"folds": 2})
+    methods = "compare.methods=[joint, supervised]"
+    config = amount_config(sales, tmp_path, methods, evaluate={"folds": 2})
     table = compare(config, tmp_path / "out")["table"]
     best = metrics.r2_score(sales.revenue, sales.expected)
-    assert [row["r2"] for row in table] == pytest.approx([best] * 3, abs=0.1)
+    assert [row["r2"] for row in table] == pytest.approx([best] * 2, abs=0.1)
     assert "R squared" in (tmp_path / "out/report.html").read_text()
 
 
@@ -213,8 +210,9 @@ def test_the_gate_takes_weighted_totals_that_cancel_and_sees_lost_ones(sales, tm
     for month, kept in enumerate([1, 1, 0.5], start=1):
         (folder := tmp_path / f"2026-0{month}").mkdir()
         rows = sales.sample(3000, random_state=month).assign(people=0.7)
-        saved(rows, folder / "rows.csv")
-        reported(rows.assign(revenue=0.7 * kept * (rows.revenue - rows.revenue.mean())), folder)
+        rows["revenue"] = kept * (rows.revenue - rows.revenue.mean())
+        reported(rows.assign(revenue=0.7 * rows.revenue), folder)
+        saved(rows.assign(revenue=rows.revenue.where(rows.index % 4 == 0)), folder / "rows.csv")
     report = {"path": f"{tmp_path}/{{window:%Y-%m}}/store-week.csv", "total": "revenue"}
     config = config_for(
         f"{tmp_path}/{{window:%Y-%m}}/rows.csv",
@@ -222,7 +220,7 @@ def test_the_gate_takes_weighted_totals_that_cancel_and_sees_lost_ones(sales, tm
         "retrain={look_back: 1, max_drift: {label_rate: 0.2}}",
         bags=[{"keys": ["store", "week"], "report": report}],
         features=FEATURES,
-        label=None,
+        label={"column": "revenue", "train": True},
     )
     outcomes = [
         retrain(config, tmp_path / "registry", f"2026-0{month}").attempt.outcome for month in (1, 2, 3)

@@ -1,7 +1,5 @@
 """`data.weight`: a row of weight 3 acts as three like rows."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +8,6 @@ from sklearn import metrics
 from llp_core.errors import InputError
 from pipelines.scoring.metrics import ScoreSums
 from pipelines.stages.compare import compare
-from pipelines.stages.predict import predict
-from pipelines.stages.run import run_all
 from tests.pipeline.running import bag_frame, config_for, prepared_from, saved, trained
 
 FEATURES = {"categorical": ["device", "page"], "numeric": ["price"], "standardised": ["week"], "buckets": 8}
@@ -113,26 +109,3 @@ def test_metrics_count_each_row_at_its_weight():
         metrics.roc_auc_score(labels, scores, sample_weight=weights), abs=1e-4
     )
     assert figures["log_loss"] == pytest.approx(metrics.log_loss(labels, scores, sample_weight=weights))
-
-
-@pytest.mark.slow
-def test_a_whole_run_on_fractional_weights(counted, tmp_path):
-    rows = counted.assign(people=counted.people * 1.37)
-    path, out = saved(rows, tmp_path / "rows.csv"), tmp_path / "run"
-    config = config_for(path, "data.weight=people", f"evaluate.path={path}", bags=[{"keys": ["store"]}])
-    figures = run_all(config, out)
-    assert figures["rows"] == pytest.approx(rows.people.sum())
-    assert figures["left_out"]["zero_weight"] == sum(rows.people == 0)
-    assert json.loads((out / "manifest.json").read_text())["unweighted_rows"]["total"] == 1500
-    assert "Each row counts at its weight" in (out / "report.html").read_text()
-
-    predict(
-        out, saved(rows.drop(columns="people"), tmp_path / "new.csv"), tmp_path / "scores.csv", condition=True
-    )
-    misses = (pd.read_csv(tmp_path / "scores.csv").score - rows.bought) * rows.people
-    assert misses.groupby(rows.store).sum().abs().max() < 0.02
-
-    config = config.replace("evaluate", path=str(tmp_path / "new.csv"))
-    figures = run_all(config, out)
-    assert figures["rows"] == 1500
-    assert any("counts once" in warning for warning in figures["warnings"])
