@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from llp_core.errors import InputError
+from llp_core.arrays import scale_columns
+from llp_core.errors import BagWarning, InputError
 from llp_core.estimators.frames import in_row_order
 
 
@@ -124,6 +126,13 @@ def read_membership(bags: Any, rows: int) -> tuple[sparse.csr_array, pd.Index]:
     return membership, ids
 
 
+def among_rows(membership: sparse.csr_array, rows: np.ndarray) -> sparse.csr_array:
+    """With the rows that the mask leaves out in no bag."""
+    kept = sparse.csr_array(scale_columns(membership, 1.0 * rows), copy=True)
+    kept.eliminate_zeros()
+    return kept
+
+
 def _factorize(bags: Any) -> tuple[np.ndarray, pd.Index]:
     if isinstance(bags, pd.DataFrame) and bags.shape[1] > 1:
         groups = bags.reset_index(drop=True).groupby(list(bags), observed=True)
@@ -139,7 +148,10 @@ def _once_for_each_bag(name: str, values: Any, membership: sparse.csr_array, tab
     bags, rows = membership.shape
     if isinstance(values, Mapping) or np.shape(values)[:1] != (rows,) or bags >= rows:
         return values
-    by_row = np.asarray(in_row_order(values, table, name))
+    # A fold may happen to have as many rows as there are bags in all, and then the index is of bags.
+    is_indexed = isinstance(values, pd.Series | pd.DataFrame) and isinstance(table, pd.DataFrame)
+    is_of_rows = is_indexed and values.index.isin(table.index).all()
+    by_row = np.asarray(in_row_order(values, table, name) if is_of_rows else values)
     sizes = np.diff(membership.indptr)
     firsts = by_row[membership.indices[np.minimum(membership.indptr[:-1], membership.nnz - 1)]]
     if sizes.all() and np.array_equal(by_row[membership.indices], np.repeat(firsts, sizes, axis=0)):
@@ -149,6 +161,9 @@ def _once_for_each_bag(name: str, values: Any, membership: sparse.csr_array, tab
             "y has a value for each row and differs within a bag, so it is no bag's total. "
             "Give the totals as the third argument, and any row labels to train on as `labels`."
         )
+    if is_of_rows and not any(values.index.names):
+        message = f"{name} has the index of X, but differs within a bag, so it is read as indexed by bag id."
+        warnings.warn(message, BagWarning, stacklevel=8)
     return values
 
 

@@ -21,6 +21,7 @@ from llp_core.estimators.arguments import Arguments
 from llp_core.estimators.bags import Figures
 from llp_core.estimators.columns import Columns, Numeric
 from llp_core.estimators.frames import as_table
+from llp_core.estimators.known import read_known
 from llp_core.estimators.make_up import GroupFeatures
 from llp_core.estimators.splitting import Seen
 from llp_core.families import LOGIT, family_of
@@ -70,11 +71,9 @@ class BagEstimator(BaseEstimator, ABC):
             raise InputError(
                 f"{type(self).__name__} cannot take sample_weight. Repeat the rows, or use LLPClassifier."
             )
-        known = arguments.read(table, self._link_name)
+        known = read_known(arguments, table, self._link_name, None, fits=True)
         if arguments.y_is == "labels":
-            message = (
-                "No totals were given, so y is taken as the rows' labels. If it is, pass it as `labels`."
-            )
+            message = "No totals were given, so y is taken as the rows' labels. If so, pass it as `labels`."
             warnings.warn(message, BagWarning, stacklevel=3)
         features = self._select_features(arguments.features_of(table))
         validate_data(self, features, skip_check_array=True)
@@ -83,31 +82,22 @@ class BagEstimator(BaseEstimator, ABC):
         self._group_features = self._fit_group_features(table, known.weights)
         if self._group_features:
             features = self._group_features.added_to(features, table)
-        self.columns_ = columns = Columns.fit(features, self.numeric, known.weights)
-        self._fit_arguments, self._bags_seen, self._training_rate = (
-            arguments.for_later(table),
-            known.seen,
-            known.totals.rate,
-        )
-        design = columns.transform(features)
+        self.columns_ = columns = Columns.fit(features, self.numeric, known.weights, self._link_name)
+        self._fit_arguments = arguments.for_later(table)
+        self._bags_seen, self._training_rate = known.seen, known.totals.rate
+        design, membership, totals = columns.transform(features), known.membership, known.totals
         self._fit(
-            Problem(
-                design,
-                known.membership,
-                known.totals,
-                columns.ordered,
-                columns.sources,
-                weights=known.weights,
-            )
+            Problem(design, membership, totals, columns.ordered, columns.sources, weights=known.weights)
         )
         return self
 
     def _score_on(self, X: Any, y: Any, arguments: Arguments) -> float:
         means, table, classes = self._predicted_means(X), as_table(X), getattr(self, "classes_", None)
-        arguments = arguments.for_score(y, table, self._fit_arguments, classes)
+        arguments = arguments.for_score(y, table, self._fit_arguments, self._bags_seen)
         if arguments.has_totals:  # labels beside them are for `fit` alone
+            table = replace(self._fit_arguments, sample_weight=None).features_of(table)
             arguments = replace(arguments, labels=None)
-        known = arguments.read(table, self._link_name, classes, fits=False)
+        known = read_known(arguments, table, self._link_name, classes, fits=False)
         totals = known.totals
         if not arguments.has_totals:
             labels, means = totals.low / totals.sizes[:, None], known.membership @ means

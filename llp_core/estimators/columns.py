@@ -17,6 +17,7 @@ from llp_core.encoding import columns, fitting
 from llp_core.encoding.encoders import Buckets, Encoding, Standardised, Vocabulary
 from llp_core.errors import InputError
 from llp_core.estimators.frames import as_table, as_text, take_rows
+from llp_core.families import LOGIT
 
 Numeric = Literal["scaled", "buckets", "both", "raw"]
 _BUCKETS, _RAREST_CATEGORY, _DENSE_SHARE = 32, 5, 0.25
@@ -39,7 +40,7 @@ class Columns:
     is_dense: bool = False
 
     @staticmethod
-    def fit(table: Any, numeric: Numeric, weights: np.ndarray | None = None) -> Columns:
+    def fit(table: Any, numeric: Numeric, weights: np.ndarray | None = None, link: str = LOGIT) -> Columns:
         if numeric not in get_args(Numeric):
             raise InputError(f"numeric is {numeric!r}. Use 'scaled', 'buckets', 'both' or 'raw'.")
         table = as_table(table)
@@ -54,7 +55,7 @@ class Columns:
         if isinstance(table, pd.DataFrame):
             is_text = ~table.dtypes.map(pd.api.types.is_numeric_dtype).to_numpy(bool)
         texts, numbers = _split(table, names, is_text)
-        slotted, standardised = _fit_numbers(numbers, names[~is_text], numeric, weights)
+        slotted, standardised = _fit_numbers(numbers, names[~is_text], numeric, weights, link)
         vocabularies = [_fit_text(name, text, weights) for name, text in texts.items()]
         encoding = Encoding(slotted=[*vocabularies, *slotted], standardised=standardised)
 
@@ -98,12 +99,23 @@ class Columns:
         dense = dict(zip(cut, numbers[:, names.get_indexer(cut)].T.toarray(), strict=True))
         ids = Encoding(slotted=encoding.slotted).encode(columns.Columns(rows, texts, dense)).ids
         plain = numbers[:, names.get_indexer([scale.column for scale in encoding.standardised])]
+        if any(scale.limits for scale in encoding.standardised):
+            limits = np.array([scale.limits or (-np.inf, np.inf) for scale in encoding.standardised])
+            plain = _clipped(plain, *limits.T)
         settings = [(scale.mean, scale.deviation, scale.missing) for scale in encoding.standardised]
         means, deviations, missing = np.reshape(settings, (-1, 3)).T
         centres = sparse.csc_array(np.ones((rows, 1))) @ sparse.csc_array(means[None])
         values = sparse.csr_array((plain - centres).multiply(1 / deviations))
         values.data = np.where(np.isnan(values.data), missing[values.indices], values.data)
         return sparse.hstack([one_hot(ids, encoding.offsets[-1]), values], "csr", np.float64)[:, self.kept]
+
+
+def _clipped(numbers: sparse.csc_array, low: np.ndarray, high: np.ndarray) -> sparse.csc_array:
+    """Each column to its own limits, which may exclude 0."""
+    zeros, clipped = np.clip(0, low, high), numbers.copy()
+    column = np.repeat(np.arange(len(low)), np.diff(numbers.indptr))
+    clipped.data = np.clip(numbers.data, low[column], high[column]) - zeros[column]
+    return clipped + sparse.csc_array(np.ones((numbers.shape[0], 1))) @ sparse.csc_array(zeros[None])
 
 
 def _split(
@@ -137,7 +149,7 @@ def _fit_text(name: str, text: columns.Text, weights: np.ndarray) -> Vocabulary:
 
 
 def _fit_numbers(
-    numbers: sparse.csc_array, names: pd.Index, numeric: Numeric, weights: np.ndarray
+    numbers: sparse.csc_array, names: pd.Index, numeric: Numeric, weights: np.ndarray, link: str
 ) -> tuple[list[Buckets], list[Standardised]]:
     """A number that is not cut into buckets but has gaps gets buckets with no cut, which flag the gaps."""
     width = numbers.shape[1]
@@ -153,12 +165,17 @@ def _fit_numbers(
     for place, name in enumerate(names):
         cuts = []
         if numeric in ("buckets", "both") and scaled[place]:
-            cuts = fitting.quantile_cuts(numbers[:, [place]].toarray()[:, 0], _BUCKETS, weights)
-            cuts = cuts if len(cuts) > 1 else []
-        if not cuts or numeric == "both":
+            values = numbers[:, [place]].toarray()[:, 0]
+            cuts = fitting.quantile_cuts(values, _BUCKETS, weights)
+        if len(cuts) < 2:
             scale = Standardised(
                 column=name, mean=centres[place], deviation=deviations[place], missing=fills[place]
             )
+            cuts = []
+            standardised.append(scale)
+        elif numeric == "both":
+            scale, wild_cuts = fitting.fit_linear_term(name, values, link, weights)
+            cuts = sorted({*cuts, *wild_cuts})
             standardised.append(scale)
         if cuts or has_gaps[place]:
             buckets.append(Buckets(column=name, cuts=cuts))

@@ -8,10 +8,10 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.multiclass import type_of_target
 
-from llp_core.arrays import scale_columns
 from llp_core.data.labelled import without_labelled
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
+from llp_core.estimators.bags import among_rows
 from llp_core.estimators.frames import as_text
 
 _MOST_CLASSES = 200
@@ -60,8 +60,7 @@ def with_labels(
     """Each labelled row leaves its bags and takes its label from their totals, to be a bag of its own."""
     known = ~np.isnan(labels[:, 0]) & (weights > 0)
     own = np.nan_to_num(labels) * weights[:, None]
-    rest = sparse.csr_array(scale_columns(membership, 1.0 * ~known), copy=True)
-    rest.eliminate_zeros()
+    rest = among_rows(membership, ~known)
     sizes = rest @ weights
     kept = np.flatnonzero(sizes)
     others = without_labelled(

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from llp_core.data.plausibility import Sums, find_contradiction, find_impossible
 from llp_core.data.totals import Totals, positive_range
-from llp_core.errors import InputError
+from llp_core.errors import BagWarning, InputError
 from llp_core.estimators.bags import Lines
 from llp_core.families import LOGIT
 
@@ -44,6 +44,11 @@ def read_totals(lines: Lines, held: np.ndarray, link: str) -> Totals:
     elif low.shape[1] > 1:
         raise InputError(f"The totals have {low.shape[1]} columns. Give one amount, or fit a model to each.")
     _check_agreement(lines.membership, totals, is_whole=~lines.is_mean & np.isclose(sizes, held))
+    if held.sum() > 1.05 * sizes.sum():
+        message = (
+            f"The bags hold {held.sum():.10g} rows, but their stated sizes add up to {sizes.sum():.10g}. "
+        )
+        warnings.warn(message + "The totals are scaled up to fit. Are they of these rows?", BagWarning, 5)
     present = np.flatnonzero(held)
     totals = totals.take(present)
     return totals if np.allclose(totals.sizes, held[present], 1e-9) else totals.shared(held[present])

@@ -69,3 +69,12 @@ def test_weighted_rows_score_as_repeated_rows():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         LLPRegressor(**settings).fit(ROWS, BAGS, TOTALS)
+
+
+def test_a_wild_value_does_not_flatten_the_line():
+    rows = (ROWS + 10).mask((ROWS.index % 500 == 0)[:, None] & [True, False], 999_999)
+    model = LLPRegressor("joint").fit(rows, BAGS, TOTALS)
+    assert model.coef_["x"] > 20  # the buckets carry the rest of 30
+    assert r2_score(MEANS, model.predict(ROWS + 10)) > 0.97
+    lowest = rows.assign(x=rows["x"].min())
+    assert model.predict(lowest.assign(x=0)) == pytest.approx(model.predict(lowest))

@@ -247,3 +247,29 @@ def test_a_labelled_row_leaves_its_bag_and_is_no_feature():
     bags = CLINIC.where(~known, 1000 + ROWS.index)
     assert risks(model) == pytest.approx(risks(fit(ROWS, bags, ILL.groupby(bags).sum())), abs=1e-4)
     assert model.feature_names_in_.tolist() == ["age", "plan"]
+
+
+def test_score_recalls_the_columns_that_fit_was_given_by_name():
+    rows = ROWS.assign(sum=ILL.where(ROWS["day"] == 0), people=2.0)
+    reports = [
+        report("clinic").eval("sum = 2 * sum").drop(columns="size"),
+        2 * ILL.groupby(ROWS["day"]).sum(),
+    ]
+    model = fit(rows, reports, labels="sum", sample_weight="people")
+    expected = model.score(ROWS, reports=reports, sample_weight=rows["people"])
+    assert model.score(rows) == model.score(rows, reports) == expected > 0.7
+
+
+def test_score_tells_labels_from_bags():
+    model, hours = fit(ROWS, CLINIC, TOTALS, estimator=REGRESSOR), (COST // 10).clip(0).astype(int)
+    assert model.score(ROWS, hours) == pytest.approx(r2_score(hours, model.predict(ROWS)))
+    assert model.score(ROWS, CLINIC) == model.score(ROWS, CLINIC, TOTALS)
+    with pytest.raises(InputError, match="score needs the bags, totals"):
+        fit(ROWS, CLINIC, CLINIC.map(TOTALS), estimator=REGRESSOR).score(ROWS, CLINIC)
+
+
+def test_figures_that_may_be_of_other_rows_raise_a_warning():
+    with pytest.warns(BagWarning, match="stated sizes add up to 590"):
+        fit(ROWS, CLINIC, TOTALS, sizes=10, estimator=REGRESSOR)
+    with pytest.warns(BagWarning, match="has the index of X"):
+        fit(ROWS, CLINIC, COST.rename(None), estimator=REGRESSOR)
