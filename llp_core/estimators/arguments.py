@@ -14,7 +14,7 @@ from llp_core.errors import InputError
 from llp_core.estimators.bags import Figures
 from llp_core.estimators.frames import column_names, is_frame
 from llp_core.estimators.reports import is_report
-from llp_core.estimators.splitting import Seen, is_in_a_fold
+from llp_core.estimators.splitting import Seen, held_out_share
 
 _BY_ROW = ...
 """Stands for an argument of `fit` that says nothing of other rows."""
@@ -113,7 +113,7 @@ class Arguments:
 
 def _holds_bags(y: Any, rows: int, seen: Seen | None) -> bool:
     """After a fit whose `y` was the bags. A user who then calls `score(X, y)` mostly means labels."""
-    if is_in_a_fold() or sparse.issparse(y) or isinstance(y, str):
+    if held_out_share() or sparse.issparse(y) or isinstance(y, str):
         return True
     if is_frame(y) and np.shape(y)[1] > 1:
         return np.shape(y)[0] == rows

@@ -34,8 +34,8 @@ class Lines:
     grouping: np.ndarray
     distribution: np.ndarray
     classes: np.ndarray
-    has_every_line: bool = False
-    """Whether some report states no sizes, and has no line but those of these rows."""
+    left_over: float = 1.0
+    """The share of the lines that have no rows here: the least among the reports that state no sizes."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Figures:
             grouping,
             grouping if self.distributions is None else _codes("distributions", self.distributions, ids),
             classes,
-            self.sizes is None and isinstance(self.values, Sized) and len(self.values) == len(ids),
+            1 - len(ids) / len(self.values) if self.sizes is None and isinstance(self.values, Sized) else 1,
         )
 
 

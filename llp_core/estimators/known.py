@@ -15,7 +15,7 @@ from llp_core.estimators.bags import Lines, among_rows, read_membership
 from llp_core.estimators.frames import as_table, is_frame, read_bags, read_weights, row_values
 from llp_core.estimators.labels import classes_of, read_labels, with_labels
 from llp_core.estimators.reports import is_report, join_reports
-from llp_core.estimators.splitting import CURE, Seen, is_in_a_fold
+from llp_core.estimators.splitting import CURE, Seen, held_out_share
 from llp_core.estimators.totals import read_totals
 from llp_core.families import LOGIT
 
@@ -68,22 +68,22 @@ def read_known(given: Arguments, table: Any, link: str, classes: np.ndarray | No
 
 def _lines(given: Arguments, table: Any, is_amount: bool, fits: bool) -> Lines:
     bags, figures = None if given.bags is None else read_bags(given.bags, table), given.figures
-    keys, in_a_fold = _key_columns(bags, given.features_of(table)), is_in_a_fold()
+    keys, held_out = _key_columns(bags, given.features_of(table)), held_out_share()
     if given.reports is not None or _is_keyed(figures.values, keys, must_be=bags is None):
         if bags is not None and (keys.columns.empty or len(keys) != table.shape[0]):
             raise InputError(
                 "Beside reports, bags must be key columns with their names, a line for each row."
             )
         reports = figures.values if given.reports is None else given.reports
-        lines = join_reports(reports, figures, keys, is_amount, warns=fits and not in_a_fold)
+        lines = join_reports(reports, figures, keys, is_amount, warns=fits and not held_out)
     elif bags is None:
         raise InputError(f"{figures.name} needs the rows' bags: pass them as `bags`.")
     else:
         lines = figures.lines(*read_membership(bags, table.shape[0]), table, is_amount)
-    if fits and in_a_fold and lines.has_every_line:  # with whole bags, the test fold's would be left over
+    if fits and held_out and lines.left_over < held_out / 4:  # whole test bags would have no rows here
         message = (
-            "This training fold has rows of every bag, so the folds seem to cut bags, and each total is "
-            f"fitted to a part of its rows. {CURE}"
+            "This training fold has rows of nearly every bag, so the folds seem to cut bags, and each total "
+            f"is fitted to a part of its rows. {CURE}"
         )
         warnings.warn(message, BagWarning, stacklevel=5)
     return lines

@@ -139,7 +139,7 @@ def _join(
         if isinstance(value, pd.Series | pd.DataFrame)
     }
     lines = replace(figures, **by_line).lines(membership, ids[used], None, is_amount)
-    return replace(lines, has_every_line=figures.sizes is None and not unused)
+    return replace(lines, left_over=unused / len(ids) if figures.sizes is None else 1)
 
 
 def _read_columns(
@@ -211,7 +211,7 @@ def _stacked(reports: list[Lines]) -> Lines:
     if ids.has_duplicates:  # two reports by the same keys
         ids = ids + " in report " + grouping.astype(str)
     membership = sparse.csr_array(sparse.vstack([lines.membership for lines in reports]))
-    is_full = any(lines.has_every_line for lines in reports)
+    left_over = min(lines.left_over for lines in reports)
     return Lines(
-        membership, ids, low, high, is_mean, noise, laplace, sizes, grouping, grouping, classes, is_full
+        membership, ids, low, high, is_mean, noise, laplace, sizes, grouping, grouping, classes, left_over
     )

@@ -51,8 +51,8 @@ class BagKFold(BaseCrossValidator):
     def split(
         self, X: Any, y: Any = None, groups: Any = None, *, bags: Any = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The bags are `groups`, or else the `bags` that are routed to `fit`, in any form that it takes."""
-        if (groups := bags if groups is None else groups) is None:
+        """The bags are the first of `groups`, the routed `bags` and `y`, in any form that `fit` takes."""
+        if (groups := next((one for one in (groups, bags, y) if one is not None), None)) is None:
             raise InputError("Pass the rows' bags as `groups`.")
         table = as_table(X) if np.ndim(X) == 2 else np.empty((np.shape(X)[0], 0))
         membership, _ = read_membership(read_bags(groups, table), table.shape[0])
@@ -61,10 +61,18 @@ class BagKFold(BaseCrossValidator):
             yield np.flatnonzero(~tested), np.flatnonzero(tested)
 
 
-def is_in_a_fold() -> bool:
-    """Whether scikit-learn's cross-validation is the caller. Nothing in the arguments of `fit` tells that."""
-    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    return "sklearn.model_selection._validation" in callers
+def held_out_share() -> float | None:
+    """If scikit-learn's cross-validation is the caller, the share of the rows that are in its test fold.
+
+    Nothing in the arguments of `fit` tells that they were sliced, so this looks at the callers, by names that
+    are private. It only serves checks, and test_scikit_learn.py fails if the names change.
+    """
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_globals.get("__name__") == "sklearn.model_selection._validation":
+            training, test = (np.size(frame.f_locals.get(name, ())) for name in ("train", "test"))
+            if test:
+                return test / (training + test)
+    return None
 
 
 @dataclass(frozen=True)

@@ -196,7 +196,7 @@ def test_cross_validation_with_and_without_routing(estimator, figures, name):
             estimator, ROWS, y, groups=groups, cv=BagKFold(2), params=params, error_score="raise"
         )
 
-    assert scores(CLINIC, CLINIC, **{name: figures}) == expected
+    assert scores(CLINIC, **{name: figures}) == expected
     assert scores(None, CLINIC, reports=figures.reset_index()) == expected
     assert scores(CLINIC.map(figures), CLINIC, bags="clinic") == expected
     with pytest.raises(InputError, match="enable_metadata_routing"):
@@ -226,7 +226,8 @@ def test_folds_that_cut_bags_are_never_silent(routing):
     with pytest.warns(BagWarning, match="seem to cut bags"), pytest.raises(InputError, match="split cuts it"):
         cross_val_score(REGRESSOR, ROWS, cv=folds, params=params, error_score="raise")
     with pytest.warns(BagWarning, match="seem to cut bags"):
-        cross_val_predict(REGRESSOR, ROWS, COST, cv=folds, params=params)
+        with_a_stray_line = params | {"totals": pd.concat([TOTALS, pd.Series({99: 0.0})])}
+        cross_val_predict(REGRESSOR, ROWS, COST, cv=folds, params=with_a_stray_line)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         sized = cross_val_predict(REGRESSOR, ROWS, cv=folds, params=params | {"sizes": CLINIC.value_counts()})
