@@ -41,10 +41,7 @@ class _Stored(NetworkEstimator):
         self.scorer, self.folder, self.network_ = scorer, folder, scorer.network
         self.feature_names_in_ = np.array(list(self._source("X").request.file_columns), object)
         self.n_features_in_ = len(self.feature_names_in_)
-        self.summary_, self.metrics_ = (
-            files.read_json(path) if files.exists(path) else None
-            for path in (files.join(folder, TRAINING), files.join(folder, METRICS))
-        )
+        self.summary_, self.metrics_ = (_record(files.join(folder, name)) for name in (TRAINING, METRICS))
         if not scorer.network.family.is_amount:
             classes = scorer.about.classes
             self.classes_ = np.arange(2) if classes == BINARY_CLASSES else np.array(classes, object)
@@ -53,7 +50,7 @@ class _Stored(NetworkEstimator):
         raise InputError("A loaded model cannot be fitted again. Use genbags.run, or a new estimator.")
 
     def estimate(  # type: ignore[override]
-        self, X: Any = None, by: str | Sequence[str] = (), *, level: float = 0.9
+        self, X: Any = None, by: str | Sequence[str] | None = None, *, level: float = 0.9
     ) -> pd.DataFrame:
         """The table of `genbags estimate`, which needs the run folder. The subgroups' values are text.
 
@@ -62,7 +59,7 @@ class _Stored(NetworkEstimator):
             by: A column or a list of them.
             level: The probability that an interval holds the truth.
         """
-        by = [by] if isinstance(by, str) else list(by)
+        by = [by] if isinstance(by, str) else [] if by is None else list(by)
         if not all(isinstance(name, str) for name in by):
             raise InputError("by must be the names of columns. Add other values to X as a column.")
         if not np.array_equal(Scorer.load(find_scorer(self.folder)).network.vector(), self.network_.vector()):
@@ -135,12 +132,17 @@ class _Stored(NetworkEstimator):
         return f"genbags.load({self.folder!r})"
 
 
-class StoredClassifier(_Stored, LLPClassifier):  # type: ignore[misc]
+class StoredClassifier(_Stored, LLPClassifier):
     """`classes_` are the config's, or 0 and 1 where it names none."""
 
 
-class StoredRegressor(_Stored, LLPRegressor):  # type: ignore[misc]
+class StoredRegressor(_Stored, LLPRegressor):
     """Of a run whose label is an amount."""
+
+
+def _record(path: str) -> Any:
+    """Empty for a model that was copied out of its run folder."""
+    return files.read_json(path) if files.exists(path) else {}
 
 
 def _arrow_column(table: pd.DataFrame | pa.Table, place: int) -> pa.Array | pa.ChunkedArray:
