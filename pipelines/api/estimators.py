@@ -60,8 +60,8 @@ class _Stored(NetworkEstimator):
             level: The probability that an interval holds the truth.
         """
         by = [by] if isinstance(by, str) else [] if by is None else list(by)
-        if not all(isinstance(name, str) for name in by):
-            raise InputError("by must be the names of columns. Add other values to X as a column.")
+        if not by or not all(isinstance(name, str) for name in by):
+            raise InputError("by must name one column or more. Add other values to X as a column.")
         if not np.array_equal(Scorer.load(find_scorer(self.folder)).network.vector(), self.network_.vector()):
             raise InputError(f"{self.folder} holds another model now. Load it again.")
         settings = self.scorer.about.rows

@@ -60,6 +60,8 @@ def test_faults_are_told_of_the_frame():
         model.predict(rows[:2].assign(price=[1.5, "dear"]))
     with pytest.raises(genbags.InputError, match="must be a table"):
         model.predict(rows.to_numpy())
+    with pytest.raises(genbags.InputError, match="by must name one column"):
+        model.estimate(rows)
     with pytest.raises(genbags.InputError, match="cannot be fitted again"):
         model.fit(rows)
     with pytest.raises(genbags.InputError, match="Write a data frame to a file"):
