@@ -17,6 +17,7 @@ import pytest
 
 from benchmarks.speed import criteo_shaped
 from pipelines.config.load import check_config, load_config
+from pipelines.estimate.command import estimate
 from pipelines.execution.options import beam_options_from
 from pipelines.prepare.output import Prepared
 from pipelines.retraining.retrain import retrain
@@ -49,6 +50,7 @@ def cluster(tmp_path_factory):
     loopback = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     worker = [*dask, "worker", address, *loopback, "--nworkers=3", "--nthreads=1", "--memory-limit=0"]
     worker += ["--preload=tests.operations.dying_worker", f"--local-directory={folder}"]
+    worker += ["--preload-nanny=tests.operations.quick_restarts"]
     with ExitStack() as running:
         running.enter_context(s3_server(folder))
         beam_options_from([])
@@ -56,6 +58,7 @@ def cluster(tmp_path_factory):
             server([*dask, "scheduler", f"--port={port}", *loopback], port, folder / "a.log")
         )
         environment = os.environ | {"KILLS": str(folder / "kills"), "PYTHONPATH": str(ROOT)}
+        environment["DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"] = "forkserver"
         nannies = running.enter_context(server(worker, None, folder / "workers.log", env=environment))
         client = running.enter_context(distributed.Client(address, set_as_default=False))
         client.wait_for_workers(3, timeout=300)
@@ -145,7 +148,7 @@ def test_they_still_are_when_a_busy_worker_is_killed_in_each_phase(cluster, crit
     assert_same_run(local, f"{REMOTE}/disturbed")
 
 
-def test_reports_memberships_and_the_gate_survive_that_too(cluster, killing, tmp_path):
+def test_reports_memberships_estimates_and_the_gate_survive_that_too(cluster, killing, tmp_path):
     write_months(tmp_path, [1])
     rows = month_rows(2).assign(id=range(3000))
     saved(rows, tmp_path / "with-ids.csv")
@@ -158,10 +161,13 @@ def test_reports_memberships_and_the_gate_survive_that_too(cluster, killing, tmp
         for folder, options in ((tmp_path, []), (remote, cluster.options)):
             outcome = retrain(load_config(f"{folder}/config.yaml"), f"{folder}/registry", "2026-01", options)
             skills.append(outcome.attempt.skill)
+            window = f"{folder}/registry/windows/2026-01-01"
+            estimate(window, None, ["kind"], f"{folder}/rates.csv", beam_arguments=options)
             members = f"bags=[{{membership: {{path: '{folder}/in.csv', row: id, bag: bag}}}}]"
             config = shop_config(f"{folder}/with-ids.csv", members, "data.block_mb=0.02")
             run_stage("prepare", config, f"{folder}/members", options)
     assert skills[0] == skills[1] > 0
+    assert files.read(f"{tmp_path}/rates.csv") == files.read(f"{remote}/rates.csv")
     assert_same_bags(tmp_path / "members", f"{remote}/members")
 
 
