@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from llp_core.data.plausibility import noise_reach
 from llp_core.encoding.columns import Text
 from pipelines.config.report import PER_ROW, Report
 from pipelines.reports.keys import RowGroups, key_hashes
+from pipelines.reports.line_sums import Covered, LineSums
 from pipelines.reports.sheet import Sheet, place_of
 from pipelines.reports.table import (
     CLOSING_TOTAL,
@@ -24,29 +24,12 @@ from pipelines.reports.table import (
     per_line,
 )
 from pipelines.sources.cells import matches
-from pipelines.sources.source import PART_COLUMN, plain_name
-
-
-@dataclass(frozen=True)
-class _Covered:
-    """For each of some totals lines, the lines of data that it would add up."""
-
-    lines: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    size: np.ndarray
-    largest: np.ndarray
-    """The largest size among them, or where sizes are not given the largest figure."""
-    group: np.ndarray
-    """Equal for totals lines that cover the same lines."""
+from pipelines.sources.source import plain_name
 
 
 @dataclass(frozen=True)
 class TotalsLines:
-    """Finds the lines that add up others, and compares the two.
-
-    Such a line leaves some labels open, by a blank or a word, and covers the lines that share the rest.
-    """
+    """Finds them, by the labels that they leave open with a blank or a word, and checks their sums."""
 
     sheet: Sheet
     report: Report
@@ -64,7 +47,7 @@ class TotalsLines:
         # Where a group has a line for its total and none for its parts, that line is its data.
         of_parts = _any(self._worded[:, ~keys]) | _any(self._unworded_sums)
         found = found | self._marked_elsewhere(_any(self._blank))
-        found[of_parts] |= self._covered(of_parts, ~of_parts & ~found).lines > 0
+        found[of_parts] |= self._sums.covered(of_parts, ~of_parts & ~found, self._open).lines > 0
         doubtful = (worded | keyless) & ~found
         held = np.zeros(len(found))
         held[doubtful] = self.rows.sizes(keys_of(self.sheet, self.keys, doubtful))
@@ -82,12 +65,12 @@ class TotalsLines:
         checked = self.mask & (self.sheet["extra_cells"] >= 0) & _any(self._open) & ~self._sums_of_all
         if not checked.any():
             return []
-        covered, totals = self._covered(checked, ~self.mask), self.sheet.filter(checked)
-        figure_differs, size_differs = self._differences(totals, covered)
+        covered, totals = self._sums.covered(checked, ~self.mask, self._open), self.sheet.filter(checked)
+        figure_differs, size_differs = self._sums.differences(totals, covered)
         differs = (figure_differs.any(axis=1) | size_differs) & (covered.lines > 0)
         if differs.any():  # a grand total may have gained a key from `fill_down`
-            everything = self._covered(checked, ~self.mask, np.ones_like(self._open))
-            differs &= np.column_stack(self._differences(totals, everything)).any(axis=1)
+            everything = self._sums.covered(checked, ~self.mask, np.ones_like(self._open))
+            differs &= np.column_stack(self._sums.differences(totals, everything)).any(axis=1)
         differs &= ~np.isin(covered.group, covered.group[~differs])
         for position in np.flatnonzero(differs)[:1]:
             what, stated, low, high = "size", totals["size"], covered.size, covered.size
@@ -104,17 +87,16 @@ class TotalsLines:
         return []
 
     @cached_property
-    def _names(self) -> list[str]:
-        names = (*self.keys, *self.report.sum_over, self.report.class_column)
-        return [name for name in names if name and name != PART_COLUMN]
+    def _sums(self) -> LineSums:
+        return LineSums(self.sheet, self.report, self.keys)
 
     @cached_property
     def _is_key(self) -> np.ndarray:
-        return np.array([name in self.keys for name in self._names])
+        return np.array([name in self.keys for name in self._sums.names])
 
     @cached_property
     def _blank(self) -> np.ndarray:
-        return np.column_stack([per_line(self.sheet.labels[name], NO_WORD) for name in self._names])
+        return np.column_stack([per_line(self.sheet.labels[name], NO_WORD) for name in self._sums.names])
 
     @cached_property
     def _worded(self) -> np.ndarray:
@@ -122,7 +104,7 @@ class TotalsLines:
         listed = [*(self.report.classes or ()), self.report.remainder or ""]
         exempt = pc.utf8_lower(pa.array(listed))
         columns = []
-        for name in self._names:
+        for name in self._sums.names:
             text = self.sheet.labels[name]
             worded = matches(
                 text.values, f"{JUST_TOTAL}|{HEADED_TOTAL}" if name in self.report.sum_over else SAYS_TOTAL
@@ -136,7 +118,7 @@ class TotalsLines:
     def _open(self) -> np.ndarray:
         """[lines, labels]. `North Total` beside a blank is not open: it covers the lines of `North`."""
         is_open = self._blank | self._worded | self._unworded_sums
-        for place, name in enumerate(self._names):
+        for place, name in enumerate(self._sums.names):
             if self._worded[:, place].any():
                 text = self.sheet.labels[name]
                 shortened = pc.replace_substring_regex(text.values, CLOSING_TOTAL, "")
@@ -151,16 +133,20 @@ class TotalsLines:
         """[lines, labels]: a value under `sum_over`, such as `Both sexes`, whose lines add up the others."""
         found = np.zeros(self._blank.shape, bool)
         plain = ~self._worded.any(axis=1) & ~self._blank[:, self._is_key].all(axis=1)
-        for place, name in enumerate(self._names):
+        for place, name in enumerate(self._sums.names):
             if name not in self.report.sum_over:
                 continue
             codes = self.sheet.labels[name].codes
-            largest = np.argmax(np.bincount(codes, np.where(plain & (self._measure > 0), self._measure, 0)))
+            largest = np.argmax(
+                np.bincount(codes, np.where(plain & (self._sums.measure > 0), self._sums.measure, 0))
+            )
             trial = np.zeros_like(found)
             trial[:, place] = lines = plain & (codes == largest)
             others = plain & ~lines & ~self._blank[:, place]
             is_named_so = matches(self.sheet.labels[name].values, r"(?i)\b(all|both|total)\b")[largest]
-            if self._prove_to_be_sums(lines, self._covered(lines, others, trial), bool(is_named_so)):
+            if self._sums.prove_to_be_sums(
+                lines, self._sums.covered(lines, others, trial), bool(is_named_so)
+            ):
                 found[:, place] = lines
         return found
 
@@ -168,13 +154,13 @@ class TotalsLines:
     def _sums_of_all(self) -> np.ndarray:
         """A first or last line that adds up the rest under a name, such as a country's or the first day's."""
         sheet, found = self.sheet, np.zeros(len(self.sheet), bool)
-        files, figures = sheet.files.codes, np.nan_to_num(self._measure, neginf=0)
+        files, figures = sheet.files.codes, np.nan_to_num(self._sums.measure, neginf=0)
         is_edge = (np.diff(files, prepend=-1) != 0) | (np.diff(files, append=-1) != 0)
         adds_up = np.isclose(2 * figures, np.bincount(files, figures)[files], rtol=1e-9, atol=0.01)
         named = is_edge & adds_up & (np.bincount(files, figures > 0)[files] > 5)
         if (named := named & ~_any(self._worded) & _any(~self._blank)).any():
             held = self.rows.sizes(keys_of(sheet, self.keys, named))
-            hashes = key_hashes([sheet.labels[name] for name in self._names], not self.report.match_case)
+            hashes = key_hashes([sheet.labels[name] for name in self._sums.names], not self.report.match_case)
             is_repeated = np.isin(hashes[named], hashes[~named])
             is_bounded = bool(self.report.size) or not (self.report.is_amount or self.report.noise)
             found[named] = (held == 0) | is_repeated
@@ -182,13 +168,6 @@ class TotalsLines:
                 share = self._rows_of(~named) / figures[named] if self.report.size else 2
                 found[named] |= held < figures[named] * share / 2
         return found
-
-    @cached_property
-    def _measure(self) -> np.ndarray:
-        """How much each line weighs: its size, or else its figure if figures add up."""
-        if self.report.size:
-            return self.sheet["size"]
-        return np.full(len(self.sheet), np.nan) if self.report.unit in PER_ROW else self.sheet["low"][:, -1]
 
     def _marked_elsewhere(self, lacks_a_key: np.ndarray) -> np.ndarray:
         """Lines with `Total` in a column that is not in use, unless ordinary lines have it there too."""
@@ -204,7 +183,7 @@ class TotalsLines:
         self, doubtful: np.ndarray, worded: np.ndarray, data: np.ndarray, held: np.ndarray
     ) -> np.ndarray:
         """Some rows may lack a key, or be of a brand named Total. A far larger line is not theirs."""
-        covered, measure = self._covered(doubtful, data), self._measure[doubtful]
+        covered, measure = self._sums.covered(doubtful, data, self._open), self._sums.measure[doubtful]
         whole = covered.size if self.report.size else covered.low[:, -1]
         is_outside = is_outside_of(self.sheet, data)[doubtful] & (covered.lines > 0)
         is_largest = is_outside & (measure >= covered.largest) & (measure > 0)
@@ -232,7 +211,7 @@ class TotalsLines:
         return is_totals | (contested & np.where(np.isnan(measure), is_overall, is_sum | is_nearer_sum))
 
     def _is_overall(
-        self, lines: np.ndarray, data: np.ndarray, covered: _Covered, part: np.ndarray
+        self, lines: np.ndarray, data: np.ndarray, covered: Covered, part: np.ndarray
     ) -> np.ndarray:
         """For `lines` with no size: whether the figure is that of all rows. They have this `part` of them."""
         figures = self.sheet["low"][:, -1]
@@ -255,70 +234,12 @@ class TotalsLines:
         partial = left & self._blank.any(axis=1) & ~self._worded.any(axis=1)
         for pattern in np.unique(self._blank[partial], axis=0):
             lines = partial & (self._blank == pattern).all(axis=1)
-            if self._prove_to_be_sums(lines, self._covered(lines, full)):
+            if self._sums.prove_to_be_sums(lines, self._sums.covered(lines, full, self._open)):
                 # Small counts may add up by chance, so rows that lack the same keys get the benefit of doubt.
                 held = self.rows.sizes(keys_of(self.sheet, self.keys, lines))
                 is_chance = held.any() and (len(held) < 5 or np.allclose(held, self.sheet["size"][lines]))
                 found |= lines & (not is_chance)
         return found
-
-    def _prove_to_be_sums(self, lines: np.ndarray, covered: _Covered, is_named_so: bool = False) -> bool:
-        """Merely not differing is no proof, since with noise or hidden cells few lines could differ."""
-        totals = self.sheet.filter(lines)
-        figure_differs, size_differs = self._differences(totals, covered)
-        is_exact = np.isclose(totals["size"], covered.size, rtol=1e-9)
-        if self.report.unit not in PER_ROW:
-            is_exact |= np.isclose(totals["low"], covered.high, rtol=1e-9).all(axis=1) & (
-                covered.low[:, -1] > 0
-            )
-        telling = (covered.lines > 1) & (self._measure[lines] > 0)
-        proven = np.sum(telling & (is_exact | (is_named_so and self.report.unit not in PER_ROW)))
-        return bool(
-            proven >= max(2, telling.sum() / 2) and not np.any((_any(figure_differs) | size_differs)[telling])
-        )
-
-    def _covered(self, totals: np.ndarray, data: np.ndarray, is_open: np.ndarray | None = None) -> _Covered:
-        sheet, is_open = self.sheet, self._open if is_open is None else is_open
-        low, high = np.where(np.isfinite(sheet["low"]), sheet["low"], 0), sheet["high"]
-        if self.report.is_amount:
-            low = sheet["low"]
-        terms = np.column_stack([np.ones(len(sheet)), sheet["size"], low, high])[data]
-        sums, largest = np.zeros((len(sheet), terms.shape[1])), np.zeros(len(sheet))
-        group = np.zeros(len(sheet), np.uint64)
-        for pattern in np.unique(is_open[totals], axis=0):
-            shared = [name for name, opened in zip(self._names, pattern, strict=True) if not opened]
-            labels = [_without_closing_total(sheet.labels[name]) for name in shared]
-            hashes = key_hashes([sheet.files, *labels], ignore_case=True)
-            codes, lines = Text.of(pa.array(hashes)).codes, totals & (is_open == pattern).all(axis=1)
-            by_code = [np.bincount(codes[data], column, codes.max() + 1) for column in terms.T]
-            sums[lines], group[lines] = np.column_stack(by_code)[codes[lines]], hashes[lines]
-            np.fmax.at(most := np.zeros(codes.max() + 1), codes[data], self._measure[data])
-            largest[lines] = most[codes[lines]]
-            if self.report.class_column and self.report.class_column not in shared:
-                sums[lines, 1] /= len(np.unique(sheet.labels[self.report.class_column].codes[data])) or 1
-        lines, size, *ends = sums[totals].T
-        low, high = np.hsplit(np.column_stack(ends), 2)
-        return _Covered(lines, low, high, size, largest[totals], group[totals])
-
-    def _differences(self, totals: Sheet, covered: _Covered) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each figure, and the size, is further from the sum than noise and rounding explain."""
-        noise, terms = self.report.noise, covered.lines + 1
-        variance = terms * (noise.gaussian**2 + 2 * noise.laplace**2)
-        allowed = noise_reach(variance, np.array(noise.laplace), len(totals)) + 1e-6
-        if self.report.is_amount or self.report.fractional:
-            allowed = allowed + np.sqrt(terms)
-        allowed = allowed + terms * totals["rounding"] / 2
-        with np.errstate(invalid="ignore"):
-            gaps = np.maximum(totals["low"] - covered.high, covered.low - totals["high"])
-        figure_differs = (gaps > allowed[:, None]) & (self.report.unit not in PER_ROW)
-        size_differs = np.abs(totals["size"] - covered.size) > np.maximum(allowed, 0.5)
-        # The parts of a group may each repeat its size.
-        repeats = (totals["size"] == covered.largest) & bool(self.report.sum_over)
-        return figure_differs, size_differs & ~repeats
-
-
-def _without_closing_total(text: Text) -> Text:
-    return text.with_values(pc.replace_substring_regex(text.values, CLOSING_TOTAL, ""))
 
 
 def _any(marks: np.ndarray) -> np.ndarray:

@@ -408,3 +408,12 @@ def test_each_file_of_a_report_has_its_own_notes_and_totals(tmp_path):
         "a.csv line 13",
         "b.csv line 13",
     ]
+
+
+@pytest.mark.parametrize("line", ['{0}::"a::\n{0}"', "{0:<6}  New York {0}"])
+def test_such_rows_are_cut_into_blocks_like_any_others(tmp_path, line):
+    header = "b::a" if "::" in line else "b       a"
+    (path := tmp_path / "rows.txt").write_text("\n".join([header, *map(line.format, range(1500))]))
+    read = read_rows(path, tmp_path, texts=["a"], numbers=["b"], block_mb=0.004)
+    assert read["b"] == list(range(1500))
+    assert read["a"][-1] == ("a::\n1499" if "::" in line else "New York 1499")
