@@ -50,9 +50,17 @@ def find_gutters(lines: Sequence[bytes]) -> Gutters | None:
     is_ink = np.array([line.ljust(width) for line in padded]).view(np.uint32).reshape(-1, width) != ord(" ")
     edges = np.flatnonzero(np.diff(np.r_[False, is_ink.any(axis=0), False]))
     starts, ends = edges[::2], edges[1::2]
-    # One space is no gutter beside a word of the header with nothing below it, or the reverse, as in a date
-    # and its time. Only the first column may have no name.
     in_header, in_body = (np.logical_or.reduceat(ink.any(axis=0), starts) for ink in (is_ink[:1], is_ink[1:]))
-    is_whole = in_header & in_body
-    is_inner = (starts[1:] - ends[:-1] == 1) & ~(is_whole[1:] & in_body[:-1])
-    return tuple(zip(ends[:-1][~is_inner].tolist(), starts[1:][~is_inner].tolist(), strict=True))
+    firsts = [line[: ends[0]].strip() for line in padded[1:]]
+    has_row_names = (
+        in_header[1:2].any() and len(set(firsts)) == len(firsts) and not re.search(r"\d[-/.]\d", firsts[0])
+    )
+    gutters, is_named, is_filled = [], in_header[0] or has_row_names, in_body[0]
+    for place in range(1, len(starts)):
+        # One space may also stand within a name or a date, so it parts only columns with a name and cells.
+        is_whole = is_named and is_filled and in_header[place] and in_body[place]
+        if is_whole or starts[place] - ends[place - 1] > 1:
+            gutters.append((int(ends[place - 1]), int(starts[place])))
+            is_named = is_filled = False
+        is_named, is_filled = is_named or in_header[place], is_filled or in_body[place]
+    return tuple(gutters)

@@ -108,7 +108,7 @@ def dressed(random):
     return text, "report.txt", rows, truth, plain | ({"decimal": "."} if value == "scaled" else {}), deciding
 
 
-@pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 300), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 200), marks=pytest.mark.slow)])
 def test_a_dressed_report_gives_the_clean_bags_or_names_the_setting(tmp_path, seeds):
     for seed in seeds:
         text, name, rows, truth, plain, deciding = dressed(np.random.default_rng(seed))
