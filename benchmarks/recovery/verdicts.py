@@ -76,7 +76,7 @@ def fit_cell(cell: Cell, world: World) -> Fitted:
     if cell.streaming:
         with TemporaryDirectory() as folder:
             stored = store_bags(Path(folder), SPACE, world.features, world.bags, totals)
-            return fit(stored, model, TrainSettings(optimiser="streaming"))
+            return fit(stored, model, TrainSettings(optimiser="streaming", min_steps=500))
     membership = membership_of(world.bags, len(totals)).tocsr()
     problem = Loaded(SPACE, world.features, membership, totals, np.arange(len(totals))).problem()
     start = Network.initial(SPACE.width, model.hidden, totals.rate, 0, model.type, totals.link)

@@ -83,7 +83,7 @@ class World:
 def worlds(cell: Cell) -> tuple[World, World]:
     """One to train on, and a fresh one with the same truth and a quarter of the bags."""
     random = np.random.default_rng([*cell.seed, 1])
-    bags = int(np.clip(_BAGS * cell.size, _FEWEST_ROWS, _MOST_ROWS)) // cell.size
+    bags = int(np.clip(_BAGS * cell.size, _FEWEST_ROWS, _MOST_ROWS)) // cell.size // min(cell.reports, 2)
     steps = np.broadcast_to(np.linspace(-0.8, 0.8, _LEVELS)[:, None], (_COLUMNS, _LEVELS, cell.outputs))
     effects = random.permuted(steps, axis=1).reshape(-1, cell.outputs)
     logits = effects[_rows(random, 20_000, 1)].sum(axis=1)

@@ -112,7 +112,7 @@ class Totals:
         """Newton's method from `rate`, which is right already where no total is in doubt."""
         family, sizes = self.family.marginal, self.sizes[:, None]
         rate = family.mean(NUMPY, family.link(rate)) if family.is_amount else rate
-        for _ in range(100 if self.is_uncertain.any() else 0):
+        for _ in range(100 if (self.is_uncertain | (self.low < self.high)).any() else 0):
             own, (gradient, curvature) = sizes * family.variance(rate), family.rate_prior(rate)
             counts, noise = self.equivalent(sizes * rate)
             trust = own / (own + noise)

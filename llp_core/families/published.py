@@ -23,6 +23,8 @@ _NEGLIGIBLE = 20.0
 """Counts whose log probability is this far below the likeliest one's are left out of the sum."""
 _DECISIVE = 14.0
 """Noise that makes the nearest count this much likelier than the next, in logs, has hidden nothing."""
+SHARP_RANGE = 0.05
+"""Noise of a smaller variance does not blur a range's ends."""
 _PROBES, _NARROW, _MOST_TERMS = 17, 32, 4096
 _POINTS = 128
 """Where the total is continuous, and the sum an integral."""
@@ -58,17 +60,21 @@ class Posterior(NamedTuple):
 
 def known_counts(family: Family, published: Published) -> np.ndarray:
     """The true count where the report leaves no doubt of it, and otherwise NaN."""
-    if family.is_amount:
-        known = (published.low == published.high) & (published.noise <= family.negligible_noise)
-        return np.where(known, published.low, np.nan)
     lattice, unit = _on_lattice(family, published)
+    first, last = _whole_ends(np.maximum(lattice.low, 0), lattice.high)
+    is_single = (first == last) & (lattice.noise < SHARP_RANGE) & family.is_discrete
+    ranged, is_range = np.where(is_single, unit * first, np.nan), published.low < published.high
+    if family.is_amount:
+        return np.where(
+            is_range, ranged, np.where(published.noise > family.negligible_noise, np.nan, published.low)
+        )
     nearest = np.clip(np.round(lattice.low), 0, lattice.sizes)
     rival = np.where(((lattice.low > nearest) & (nearest < lattice.sizes)) | (nearest == 0), 1, -1) + nearest
     near, far = np.abs(lattice.low - nearest), np.abs(lattice.low - rival)
     noise = np.maximum(lattice.noise, 1e-12)
     lead = np.where(lattice.is_laplace, (far - near) / np.sqrt(noise / 2), (far**2 - near**2) / (2 * noise))
     noisy = np.where(lead > _DECISIVE, unit * nearest, np.nan)
-    return np.where(published.low < published.high, np.nan, np.where(published.noise, noisy, published.low))
+    return np.where(is_range, ranged, np.where(published.noise, noisy, published.low))
 
 
 def posterior(family: Family, published: Published, logits: np.ndarray) -> Posterior:
@@ -96,6 +102,11 @@ def _on_lattice(family: Family, published: Published) -> tuple[Published, np.nda
     unit = published.sizes / trials
     low, high, noise = published.low / unit, published.high / unit, published.noise / unit**2
     return published._replace(sizes=trials, low=low, high=high, noise=noise), unit
+
+
+def _whole_ends(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The first and last whole number in each range. One that holds none stands for the two beside it."""
+    return np.sort([np.ceil(low - 1e-6), np.floor(high + 1e-6)], axis=0)
 
 
 def _sum_over_counts(family: Family, published: Published, logits: np.ndarray) -> np.ndarray:
@@ -138,9 +149,7 @@ def _likely_counts(family: Family, published: Published, logits: np.ndarray) -> 
         first, last = snap(np.clip([np.nanmin(points, 0) - reach, np.nanmax(points, 0) + reach], first, last))
     if not published.noise[0]:
         ends = published.low, published.high
-        if family.is_discrete:  # a range between two whole numbers comes out reversed, and stands for both
-            ends = tuple(np.sort([np.ceil(published.low - 1e-6), np.floor(published.high + 1e-6)], axis=0))
-        first, last = np.clip(ends, first, last)
+        first, last = np.clip(_whole_ends(*ends) if family.is_discrete else ends, first, last)
     wide = np.flatnonzero(last - first > narrow)
     while len(wide):
         grid = snap(np.linspace(first[wide], last[wide], _PROBES))

@@ -19,15 +19,13 @@ import numpy as np
 
 from llp_core.arrays import NUMPY
 from llp_core.data.totals import Totals
-from llp_core.families.published import Published, known_counts, posterior
+from llp_core.families.published import SHARP_RANGE, Published, known_counts, posterior
 from llp_core.objectives.batch import NOISE_FLOOR, Counts
 from llp_core.objectives.likelihood import peak
 
 _LARGE_COUNT = 30
 """A count with Gaussian noise needs no stand-in if it is surely this far from both 0 and the size."""
 _LEAST_PRECISION = 1e-4
-_SHARP_RANGE = 0.05
-"""Noise of a smaller variance does not blur a range's ends."""
 _TINY = 1e-12
 
 
@@ -74,7 +72,8 @@ class StandIns:
         is_normal = (room > _LARGE_COUNT * published.scale) & ~published.is_laplace
         summed = totals.is_uncertain & ((totals.low < totals.high) | ~is_normal)
         # Where one class is summed, the others' counts need not add up with it.
-        as_published = summed.any(axis=1, keepdims=True) | (published.noise > 0) & ~totals.is_uncertain
+        in_doubt = (published.noise > 0) | (totals.low < totals.high)
+        as_published = summed.any(axis=1, keepdims=True) | (in_doubt & ~totals.is_uncertain)
         known = np.where(totals.is_uncertain, totals.counts, known_counts(family, published))
         values = np.where(as_published, known, counts.low)
         noise = counts.noise
@@ -84,7 +83,7 @@ class StandIns:
             noise = noise - published.noise * ~totals.is_uncertain
 
         widened = published._replace(noise=published.noise + totals.overdispersion).take(summed)
-        sharp = (widened.low < widened.high) & (widened.noise < _SHARP_RANGE * widened.scale**2)
+        sharp = (widened.low < widened.high) & (widened.noise < SHARP_RANGE * widened.scale**2)
         widened = widened._replace(noise=widened.noise * ~sharp)
         return StandIns(totals, Counts(counts.sizes, values, values, noise), summed, widened, floor * sharp)
 

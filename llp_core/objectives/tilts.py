@@ -104,6 +104,9 @@ class Dual:
             solution, unfinished = cg(curvature, target.ravel(), rtol=tolerance, maxiter=most, M=inverse)
             return solution.reshape(target.shape), not unfinished
 
+        if not binary and has_few_classes(*target.shape):
+            inverses = np.linalg.inv(self._blocks)
+            return iterate(lambda step: np.einsum("bkl,bl->bk", inverses, step), passes)[0]
         if not binary or len(target) > _MOST_FACTORED_BAGS:
             return iterate(lambda step: step / diagonal, passes)[0]
         if chunks.inverse is not None:

@@ -48,7 +48,11 @@ def fit_full_batch(
 ) -> Solution:
     """Minimise the loss plus the penalty until a step gains less than `tolerance` in log likelihood."""
     problem = problem.covered()
-    loss, family, rows = row_loss(problem, objective, seed), problem.totals.family, problem.design.shape[0]
+    loss, family, rows = (
+        row_loss(problem, objective, seed, tolerance / 10),
+        problem.totals.family,
+        problem.design.shape[0],
+    )
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
         network = start.with_vector(point)
@@ -80,11 +84,11 @@ def fit_full_batch(
     return Solution.of(start.with_vector(minimum.point), minimum, len(problem.totals), rows)
 
 
-def row_loss(problem: Problem, objective: Objective, seed: int) -> RowLoss:
+def row_loss(problem: Problem, objective: Objective, seed: int, tolerance: float = 1e-4) -> RowLoss:
     """The objective summed over all bags. Every row must be in one."""
     method, membership = objective.method, fastest_form(problem.membership)
     if method.joint:
-        return joint_loss(membership, problem.totals, problem.overlap, problem.row_weights)
+        return joint_loss(membership, problem.totals, problem.overlap, problem.row_weights, tolerance)
     if method.is_likelihood and not method.needs_row_labels:
         return separate_loss(problem, exact=True)
     batch = Batch.of(membership, problem.totals, problem.row_weights)
@@ -95,22 +99,29 @@ def row_loss(problem: Problem, objective: Objective, seed: int) -> RowLoss:
 
 
 def joint_loss(
-    membership: Matrix, totals: Totals, overlap: bool, row_weights: np.ndarray | float = 1.0
+    membership: Matrix,
+    totals: Totals,
+    overlap: bool,
+    row_weights: np.ndarray | float = 1.0,
+    tolerance: float = 1e-4,
 ) -> RowLoss:
-    """-log P(all that was published). Each call starts from the tilts of the last."""
+    """-log P(all that was published). Each call starts from the tilts of the last.
+
+    They are found to within `tolerance` standard deviations of each count.
+    """
     batch, stand_ins = Batch.of(membership, totals, row_weights), StandIns.of(totals)
     tilts, chunks = np.zeros(totals.low.shape), Chunks([], totals.family, overlap)
 
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
         chunks.parts = [Part(logits, membership, row_weights)]
-        dual, local = solve_tilts(chunks, stand_ins, tilts)
+        dual, local = solve_tilts(chunks, stand_ins, tilts, tolerance)
         tilts[:] = dual.tilts
         correction, by_tilt = local.correction(dual.variances)
         value, gradient = tilted_likelihood(
             replace(batch, counts=dual.counts),
             logits,
             tilts,
-            dual.solve,
+            partial(dual.solve, tolerance=tolerance),
             by_tilt=by_tilt,
             peak_weight=stand_ins.peak_weight,
         )

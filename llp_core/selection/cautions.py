@@ -7,11 +7,14 @@ from scipy import sparse, stats
 from scipy.sparse.linalg import cg
 
 from llp_core.data.totals import Totals
+from llp_core.selection.errors import rate_ratio
 
 Memberships = Callable[[], Iterable[sparse.sparray]]
 """Yields the membership [bags, rows] of one chunk of rows after another, the same each time."""
 
 _FEW_BAGS = 50
+_FEW_SHOWN, _ALMOST_NONE = 5, 0.03
+_LOST = 3.0
 _MANY_BAGS = 10_000
 _MOST_PAIRS = 20_000_000
 
@@ -29,6 +32,20 @@ def cautions(totals: Totals, memberships: Memberships | None) -> list[str]:
             "The bags' proportions are no more spread than chance would make them, "
             f"so the {bags:,} bags tell at most about as much as {bags:,} labelled rows."
         )
+    least, most = totals.family.support(totals.sizes[:, None])
+    # Narrow bands, such as those of rounded percents, say nearly as much as counts.
+    is_open = (totals.low <= least) | (totals.high >= most)
+    shown = int(np.sum(~(is_open & (totals.low < totals.high)).all(axis=1)))
+    if shown < min(_FEW_SHOWN, _ALMOST_NONE * bags + 1, bags):
+        found.append(
+            f"{bags - shown:,} of the {bags:,} totals are hidden, so the model and its overall "
+            "rate, may be wrong. Ask for larger groups, or for a grand total."
+        )
+    elif totals.noise.any() and _rate_is_lost(totals):
+        found.append(
+            "The noise is so large that the totals do not show even the overall rate, so the model may be "
+            "wrong. Ask for fewer, larger groups, or for less noise."
+        )
     if memberships and (pinned := count_pinned_rows(totals, memberships)):
         found.append(
             f"Adding and subtracting the exact counts of overlapping bags gives away the label of {pinned:,} "
@@ -37,13 +54,22 @@ def cautions(totals: Totals, memberships: Memberships | None) -> list[str]:
     return found
 
 
+def _rate_is_lost(totals: Totals) -> bool:
+    """Whether its standard error is several times its size, for every class but the largest."""
+    if np.isinf(totals.family.support(totals.sizes)[0]).any():  # a mean that can be 0 has no relative error
+        return False
+    errors = np.sort(rate_ratio(totals, totals.sizes[:, None] * totals.rate)[1])
+    return bool(errors[min(1, len(errors) - 1)] > _LOST)
+
+
 def _look_random(totals: Totals) -> bool:
     """Whether a chi-squared test at 1% cannot tell exact counts from those of random bags."""
     if totals.family.is_amount:  # its rows' variance is unknown
         return False
     expected = totals.sizes[:, None] * totals.rate
     spread = np.mean((totals.counts - expected) ** 2 / (expected * (1 - totals.rate)), axis=1).sum()
-    can_tell = totals.sizes.max() > 1 and not totals.is_uncertain.any()  # single rows always look random
+    # Single rows always look random, and so do bags that mostly hold no positive.
+    can_tell = totals.sizes.max() > 1 and expected.mean(axis=0).min() > 1 and not totals.is_uncertain.any()
     return can_tell and stats.chi2.sf(spread, len(totals) - 1) > 0.01
 
 

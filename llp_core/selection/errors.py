@@ -41,9 +41,13 @@ def errors_on(problem: Problem, network: Network) -> np.ndarray:
 
 
 def clearly_lower(errors: np.ndarray, others: np.ndarray, margin: float = 2) -> bool:
-    """On the same bags, by `margin` standard errors."""
+    """On the same bags, by `margin` standard errors.
+
+    With a rare label a few bags make all the difference and may be missing, so their spread understates the
+    error. The gain must therefore be as large as it would have to be if the deviances had their usual spread.
+    """
     gains = others - errors
-    return bool(gains.mean() > margin * gains.std() / np.sqrt(len(gains)))
+    return bool(gains.sum() > max(margin * gains.std() * np.sqrt(len(gains)), 4 * margin**2))
 
 
 def rate_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
+from llp_core.arrays import NUMPY
 from llp_core.data.problem import Problem
 from llp_core.methods import JOINT
 from llp_core.models.network import Network
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
+from llp_core.objectives.stand_ins import StandIns
+from llp_core.objectives.tilts import Chunks, Part, solve_tilts
 from llp_core.optimisers.full_batch import fit_full_batch
+from llp_core.optimisers.progress import Solution
 from llp_core.selection.auto import Choice, candidate_table
-from llp_core.selection.errors import clearly_lower, errors_on
+from llp_core.selection.errors import bag_errors, clearly_lower, errors_on
 
 # Rising, because a network that a strong penalty has emptied does not grow back.
 _STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0)
-NETWORK_STEPS = 40
+_STEPS = 40
 _FEWEST_JUDGING_BAGS = 5
 
 
@@ -25,6 +29,29 @@ def judging_bags(bags: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(bags) < fifth * (fifth >= _FEWEST_JUDGING_BAGS)
 
 
+def improved(problem: Problem, objective: Objective, penalty: Penalty, network: Network) -> Solution:
+    """By a few steps. A network is stopped, not run to a minimum."""
+    return fit_full_batch(problem, objective, penalty, network, steps=_STEPS, tolerance=0.05)
+
+
+def beats(network: Network, rival: Network, problem: Problem, held_out: np.ndarray) -> bool:
+    """Clearly, on the bags of that mask, which neither was fitted to.
+
+    Other reports cover those bags' rows too, and a network can learn the rows' labels by heart from them.
+    So both models' predictions are first made to agree with the other bags, which leaves that no advantage.
+    """
+    judging, rest = (problem.take(np.flatnonzero(mask)) for mask in (held_out, ~held_out))
+    family, errors = problem.totals.family, []
+    for model in (network, rival):
+        logits = model.layers(problem.design)[-1]
+        if problem.overlap:
+            chunks = Chunks([Part(logits, rest.membership.tocsc(), rest.row_weights)], family, overlap=True)
+            dual, _ = solve_tilts(chunks, StandIns.of(rest.totals), np.zeros(rest.totals.low.shape), 1e-2)
+            logits = logits + rest.membership.T @ dual.tilts
+        errors.append(bag_errors(judging.totals, judging.total(family.mean(NUMPY, logits))))
+    return clearly_lower(errors[0], errors[1])
+
+
 def choose_network(training: Problem, judging: Problem, start: Network, strength: float | None) -> Choice:
     """Follow a path of penalties. Take the strongest within a standard error of the best on `judging`."""
     objective, strengths = (
@@ -32,13 +59,13 @@ def choose_network(training: Problem, judging: Problem, start: Network, strength
         _STRENGTHS if strength is None else (strength,),
     )
     penalties = [Penalty.of(strength, training.design.shape[1], training.ordered) for strength in strengths]
-    networks = [start]
+    networks, errors = [start], np.zeros((0, len(judging.totals)))
     for penalty in penalties:
-        networks.append(
-            fit_full_batch(training, objective, penalty, networks[-1], steps=NETWORK_STEPS).network
-        )
-    errors = np.array([errors_on(judging, network) for network in networks[1:]])
+        networks.append(improved(training, objective, penalty, networks[-1]).network)
+        errors = np.vstack([errors, errors_on(judging, networks[-1])])
+        if clearly_lower(errors[errors.mean(axis=1).argmin()], errors[-1]):
+            break
     least = errors[errors.mean(axis=1).argmin()]
     best = max(row for row, error in enumerate(errors) if not clearly_lower(least, error, margin=1))
-    table = candidate_table([(JOINT, strength) for strength in strengths], errors, best)
+    table = candidate_table([(JOINT, strength) for strength in strengths[: len(errors)]], errors, best)
     return Choice(JOINT, penalties[best], np.zeros(1), networks[best + 1], {"candidates": table})

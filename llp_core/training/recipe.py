@@ -16,8 +16,8 @@ from llp_core.optimisers.progress import Epoch, Solution, Stopping
 from llp_core.selection.auto import Choice, Tuning, choose_linear
 from llp_core.selection.calibration import best_slope, intercept_shift, slope_under_shifts
 from llp_core.selection.cautions import cautions
-from llp_core.selection.errors import clearly_lower, errors_on
-from llp_core.selection.networks import choose_network, judging_bags
+from llp_core.selection.errors import errors_on
+from llp_core.selection.networks import beats, choose_network, judging_bags
 from llp_core.settings import TrainSettings
 from llp_core.training.sources import InMemory, Source
 
@@ -148,9 +148,7 @@ def _tuned_network(
         choice = choose_network(rest.sample(_NETWORK_ROWS), judging, start, strength)
         solution = rest.optimise(choice, Stopping(lambda network: float(errors_on(judging, network).mean())))
         rival = choose_linear(sample.take(np.flatnonzero(~held_out)).covered(), linear, strength, seed)
-        if clearly_lower(
-            errors_on(judging, solution.network), errors_on(judging, rival.network.in_units(1 / rival.unit))
-        ):
+        if beats(solution.network, rival.network.in_units(1 / rival.unit), sample, held_out):
             return choice, solution, best_slope(judging.scored(solution.network.layers))
     else:
         rival = choose_linear(sample, linear, strength, seed)

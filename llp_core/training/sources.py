@@ -21,7 +21,7 @@ from llp_core.optimisers.full_batch import fit_full_batch
 from llp_core.optimisers.progress import Checkpoints, OnEpoch, Solution, Stopping
 from llp_core.selection.auto import Choice
 from llp_core.selection.cautions import Memberships
-from llp_core.selection.networks import NETWORK_STEPS
+from llp_core.selection.networks import improved
 from llp_core.settings import TrainSettings
 
 _SAMPLED_BAGS = 50_000
@@ -104,7 +104,7 @@ class InMemory:
             return fit_full_batch(problem, objective, choice.penalty, choice.network, self.seed)
         best = fit_full_batch(problem, objective, choice.penalty, choice.network, steps=0)
         for _ in range(_MOST_STAGES):
-            further = fit_full_batch(problem, objective, choice.penalty, best.network, steps=NETWORK_STEPS)
+            further = improved(problem, objective, choice.penalty, best.network)
             if stopping.error(further.network) >= stopping.error(best.network):
                 break
             best = further

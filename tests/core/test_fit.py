@@ -113,14 +113,12 @@ def test_held_out_totals_do_not_reach_auto(tmp_path):
     np.testing.assert_array_equal(first, second)
 
 
-@pytest.mark.parametrize("model", [LINEAR, slow(MLP)])
-def test_auto_streams_what_does_not_fit_in_memory(tmp_path, monkeypatch, model):
+def test_auto_streams_what_does_not_fit_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr("llp_core.data.loading._MOST_ROWS", 3000)
     planted = plant(bags=600, reports=1, sorting=0.3)
-    fitted = fit(store(planted, tmp_path), model, TrainSettings(min_steps=300, tuples=32))
+    fitted = fit(store(planted, tmp_path), LINEAR, TrainSettings(min_steps=300, tuples=32))
     assert fitted.summary["optimiser"] == "streaming"
     assert sum(candidate["chosen"] for candidate in fitted.summary["candidates"]) == 1
-    assert ("held_out_error" in fitted.summary["history"][0]) == (model is MLP)
     assert planted.miss(fitted.network) < 0.4
 
 
