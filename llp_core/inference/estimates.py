@@ -76,11 +76,8 @@ def estimate_subgroups(
     rate = _within((modelled + correction) / sizes, least, most)
     neighbourhood = _within(neighbourhood / sizes, least, most)
     low, high = _interval(rate, np.sqrt(variance) / sizes, least, most, level)
-    # An end that comes within half a row of its bound takes it: a subgroup may well have no positives.
-    low, high = (
-        np.where(low < least + 0.5 / sizes, least, low),
-        np.where(high > most - 0.5 / sizes, most, high),
-    )
+    # A count is whole, so each end gives half a row. It matters where only a few rows are in doubt.
+    low, high = np.maximum(low - 0.5 / sizes, least), np.minimum(high + 0.5 / sizes, most)
 
     gap = np.abs(rate - neighbourhood)
     fragile = (

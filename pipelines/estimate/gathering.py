@@ -16,6 +16,7 @@ from llp_core.data.loading import design_of
 from llp_core.data.problem import membership_of
 from llp_core.encoding.columns import Columns, Text
 from llp_core.errors import InputError
+from llp_core.inference.blocks import row_slices
 from llp_core.inference.fit import Fit
 from llp_core.inference.sums import BagSums, Chunk, SubgroupSums
 from pipelines import progress
@@ -103,37 +104,35 @@ def batches(blocks: Sequence[Block]) -> list[Sequence[Block]]:
 def gather_own_rows(
     blocks: Sequence[PlacedBlock], *arguments: Any
 ) -> list[tuple[Subgroups, BagSums, list[str]]]:
-    merged = reduce(merge, (_gather_block(block, *arguments) for block in blocks))
+    merged = reduce(merge, (part for block in blocks for part in _gather_block(block, *arguments)), None)
     return [merged] if merged else []
 
 
 def _gather_block(
     block: PlacedBlock, job: Rereading, members: Sequence[spill.Spill], overlap: int, gathering: Gathering
-) -> tuple[Subgroups, BagSums, list[str]] | None:
-    """Also the path from which `KeptRows` reads this block."""
-    rows, fit = load_rows(block, job), gathering.fit
+) -> Iterator[tuple[Subgroups, BagSums, list[str]]]:
+    """Each part also has the path from which `KeptRows` reads it."""
+    rows = load_rows(block, job)
     for meter in ("counting", "encoding"):
         progress.advance(meter, rows.columns.rows)
     columns, bags = rows.columns, bags_of_rows(block, rows, job, members, overlap)
     weights = rows.weights
     if len(kept := np.flatnonzero(rows.labels != NO_SIDE_LINE)) < columns.rows:
         columns, bags, weights = columns.take(kept), bags[kept], rows.weights_of(kept)
-    if not (summed := _sum_up(columns, weights, bags, gathering)):
-        return None
-    subgroups, chunk, design, bags = summed
-    keys = pa.DictionaryArray.from_arrays(chunk.subgroups, subgroups.keys)
-    logits, weights = chunk.logits.astype(np.float32), chunk.weights.astype(np.float32)
-    path = job.scratch.path("kept", str(block.index))
-    spill.write_table(path, spill.table_of(keys=keys, logits=logits, bags=bags, weights=weights))
-    return subgroups, BagSums.of(chunk, design, fit.basis), [path]
+    for number, part in enumerate(_sum_up(columns, weights, bags, gathering)):
+        chunk, path = part.chunk, job.scratch.path("kept", f"{block.index}-{number}")
+        keys = pa.DictionaryArray.from_arrays(chunk.subgroups, part.subgroups.keys)
+        logits, weights = chunk.logits.astype(np.float32), chunk.weights.astype(np.float32)
+        spill.write_table(path, spill.table_of(keys=keys, logits=logits, bags=part.bags, weights=weights))
+        yield part.subgroups, BagSums.of(chunk, part.design, gathering.fit.basis), [path]
 
 
 def gather_other_rows(
     task: Task, source: Source, gathering: Gathering
 ) -> list[tuple[Subgroups | None, list[Receipt]]]:
     block = read_block(task, source)
-    summed = _sum_up(block.columns, block.weights, np.full((block.columns.rows, 1), -1), gathering)
-    return [(summed.subgroups if summed else None, [receipt_for(block, task, source)])]
+    parts = _sum_up(block.columns, block.weights, np.full((block.columns.rows, 1), -1), gathering)
+    return [(reduce(merge, (part.subgroups for part in parts), None), [receipt_for(block, task, source)])]
 
 
 def gather_stored_bags(shards: Sequence[Shard], gathering: Gathering) -> list[BagSums]:
@@ -170,23 +169,22 @@ class _Summed(NamedTuple):
 
 def _sum_up(
     columns: Columns, weights: np.ndarray | None, bags: np.ndarray, gathering: Gathering
-) -> _Summed | None:
-    """Of the rows that have any weight. `bags` is [rows, overlap], padded with -1."""
-    scorer, fit = gathering.scorer, gathering.fit
-    features, texts = scorer.encoding.encode(columns), [columns.texts[name] for name in gathering.by]
-    if weights is not None:
-        features, kept = replace(features, weights=weights), np.flatnonzero(weights)
-        features, texts, bags = features.take(kept), [text.take(kept) for text in texts], bags[kept]
-    if not len(features):
-        return None
-    joined = Text.together(texts)
-    used, firsts, codes = np.unique(joined.codes, return_index=True, return_inverse=True)
-    _check_count(len(used), gathering.by)
-    values = pa.table([text.take(firsts).strings() for text in texts], list(gathering.by))
-    design, membership = design_of(features, scorer.space), membership_of(bags, len(fit.totals))
-    chunk = fit.chunk(design, features.weights, membership, codes.astype(np.int32))
-    sums = SubgroupSums.of(chunk, design, fit.basis, len(used))
-    return _Summed(Subgroups(joined.values.take(used), values, sums), chunk, design, bags)
+) -> Iterator[_Summed]:
+    """Of the rows that have any weight, in parts whose design is small. `bags` is padded with -1."""
+    scorer, fit, space = gathering.scorer, gathering.fit, gathering.scorer.space
+    features = replace(scorer.encoding.encode(columns), weights=weights)
+    kept = np.arange(columns.rows) if weights is None else np.flatnonzero(weights)
+    for part in row_slices(len(kept), space.id_columns + space.width - space.slots):
+        rows = kept[part]
+        texts, own = [columns.texts[name].take(rows) for name in gathering.by], features.take(rows)
+        joined = Text.together(texts)
+        used, firsts, codes = np.unique(joined.codes, return_index=True, return_inverse=True)
+        _check_count(len(used), gathering.by)
+        values = pa.table([text.take(firsts).strings() for text in texts], list(gathering.by))
+        design, membership = design_of(own, space), membership_of(bags[rows], len(fit.totals))
+        chunk = fit.chunk(design, own.weights, membership, codes.astype(np.int32))
+        sums = SubgroupSums.of(chunk, design, fit.basis, len(used))
+        yield _Summed(Subgroups(joined.values.take(used), values, sums), chunk, design, bags[rows])
 
 
 def _check_count(subgroups: int, by: Sequence[str]) -> None:

@@ -63,6 +63,7 @@ def test_the_table_holds_the_truth_and_agrees_with_conditioned_scores(run, visit
     np.testing.assert_allclose(table.rate, scores, atol=0.02)  # it also learns from the held-out bags
 
 
+@pytest.mark.slow
 def test_blocks_change_nothing_and_numbers_sort_by_value(run, visits, tmp_path):
     whole = table_of(run, ["store", "note"], tmp_path)
     assert whole.store.is_monotonic_increasing and whole["rows"].sum() == len(visits)
