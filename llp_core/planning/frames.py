@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from llp_core.encoding.columns import Columns, Text
 from llp_core.errors import InputError
+from llp_core.estimators.frames import read_weights
 from llp_core.planning.advice import Budget, Plan
 from llp_core.planning.keys import FEW_NUMBERS, count_lines, groups_of
 from llp_core.planning.sample import SAMPLE_ROWS, Sample, label_variance
@@ -55,7 +56,10 @@ def plan(
     held = [_names("held", keys, table) for keys in held]
     as_text = {name for keys in held for name in keys}
     rows = _columns_of(table, {*columns, *features, *as_text}, as_text)
-    weights = _weights(sample_weight, rows.rows)
+    if not rows.rows:
+        raise InputError("X has no rows.")
+    given = read_weights(sample_weight, X)
+    weights = np.ones(rows.rows) if given is None else given
     present = np.flatnonzero(weights)
     chosen = np.sort(np.random.default_rng(random_state).permutation(present)[:SAMPLE_ROWS])
     variances = np.full(len(chosen), label_variance(rate))
@@ -99,12 +103,3 @@ def _columns_of(table: pa.Table, names: set[str], as_text: set[str]) -> Columns:
         if name in as_text or name not in numbers or len(column.unique()) <= FEW_NUMBERS:
             texts[name] = Text.of(column.cast(pa.string()).fill_null(""))
     return Columns(len(table), texts, numbers)
-
-
-def _weights(sample_weight: Any, rows: int) -> np.ndarray:
-    weights = np.ones(rows) if sample_weight is None else np.asarray(sample_weight, np.float64)
-    if weights.shape != (rows,) or not np.all(np.isfinite(weights) & (weights >= 0)):
-        raise InputError(f"sample_weight must hold a number of 0 or more for each of the {rows:,} rows.")
-    if not weights.any():
-        raise InputError("X has no rows, or none with a weight above 0.")
-    return weights

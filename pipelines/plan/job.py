@@ -19,7 +19,7 @@ from pipelines.execution.reading import Receipt, plan_reading, receipt_for, sett
 from pipelines.execution.scratch import Scratch
 from pipelines.plan.earlier_run import held_reports, label_variances, unit_of
 from pipelines.plan.subject import Subject
-from pipelines.sources.blocks import Block, read_block
+from pipelines.sources.blocks import read_block
 from pipelines.sources.requests import rows_source
 from pipelines.sources.source import InputFile, Source, Task
 from pipelines.storage import files, spill
@@ -73,7 +73,8 @@ def sampling_rate(tasks: Sequence[Task]) -> list[float]:
 
 def store_keys(task: Task, job: Planning, rate: float) -> list[StoredKeys]:
     block = read_block(task, job.source)
-    columns, weights = block.columns, _weights(block, task, job.subject.weight)
+    columns = block.columns
+    weights = np.ones(columns.rows, np.float32) if block.weights is None else block.weights
     file_of_row = np.array([piece.file.position for piece in task.pieces])[task.pieces_of(block.lines)]
     draws = salted(
         (file_of_row << _LINE_BITS) + task.locate(block.lines)[1], f"plan {job.subject.config.seed}"
@@ -106,7 +107,7 @@ def choose_reports(blocks: Sequence[StoredKeys], job: Planning) -> list[Planned]
     )
     table = pa.concat_tables(block.read("sample") for block in blocks)
     if not len(table):
-        raise InputError(f"Hardly any row has a weight above 0 in the column {subject.weight!r}.")
+        raise InputError(f"Hardly any row has a weight above 0 in the column {subject.request.weight!r}.")
     columns, fraction = Columns.from_arrow(table), len(table) / sum(block.weighty_rows for block in blocks)
     variances = label_variances(subject, columns, job.rate)
     sample = Sample(columns, subject.features, table[_WEIGHT].to_numpy(), variances, fraction)
@@ -138,11 +139,3 @@ def _key_blocks(blocks: Sequence[StoredKeys], grouping: Grouping) -> Iterator[tu
             tables = map(block.read, names)
             keys = pa.table({table.column_names[0]: table[0] for table in tables})
             yield Columns.from_arrow(keys), block.read("weights")[_WEIGHT].to_numpy()
-
-
-def _weights(block: Block, task: Task, column: str | None) -> np.ndarray:
-    weights = block.columns.numbers[column] if column else np.ones(block.columns.rows, np.float32)
-    for row in np.flatnonzero(~(weights >= 0))[:1]:
-        paths, lines = task.locate(block.lines[[row]])
-        raise InputError(f"{paths[0]} line {lines[0]}, column {column!r}: a weight must be 0 or more.")
-    return weights

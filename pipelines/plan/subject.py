@@ -42,7 +42,6 @@ class Subject:
     keys: list[str]
     features: list[str]
     held: list[list[str]]
-    weight: str | None
     names: list[str]
     """Of all the columns."""
 
@@ -108,9 +107,10 @@ def find_subject(target: str, asked: Asked, overrides: Sequence[str]) -> Subject
     request = replace(
         own,
         texts=dict.fromkeys([*texts, *(name for one in held for name in one)], "--from") | dict(own.texts),
-        numbers=dict.fromkeys([*numbers, *filter(None, [weight])], "--from") | dict(own.numbers),
+        numbers=dict.fromkeys(numbers, "--from") | dict(own.numbers),
+        weight=weight,
     )
-    return Subject(config, run, request, keys, features, held, weight, [*known.values(), *config.derived])
+    return Subject(config, run, request, keys, features, held, [*known.values(), *config.derived])
 
 
 def _config_for(target: str, overrides: Sequence[str]) -> tuple[Config, str | None]:
