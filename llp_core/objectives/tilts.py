@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -140,7 +140,7 @@ class Dual:
     @cached_property
     def _blocks(self) -> np.ndarray:
         """The curvature within each bag. Classes of very unequal size make it too stiff to iterate on."""
-        covariances = sum(class_covariances(*part) for part in self._tilted())
+        covariances = reduce(np.add, (class_covariances(*part) for part in self._tilted()))
         return with_noise(covariances, self.counts.noise)
 
     def _response(self, step: np.ndarray) -> np.ndarray:

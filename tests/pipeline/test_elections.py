@@ -1,13 +1,17 @@
 """`reproduce elections` on planted elections in the published files' form, and on the real ones."""
 
+import re
+import warnings
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
-from llp_core.errors import InputError
+from llp_core.errors import BagWarning, InputError
+from pipelines.cli.app import app
 from pipelines.reproduce import elections
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -74,3 +78,32 @@ def test_real_districts_are_estimated_well_below_the_established_method(country,
         table = elections.estimate_table(district).loc[truth.stack().index]
         errors.append(elections.error_index((table.rows * table.rate).to_numpy().reshape(truth.shape), truth))
     assert np.mean(errors) < 0.75 * nslphom
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_and_gives_the_table_that_it_shows(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "elections.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            with warnings.catch_warnings(action="ignore", category=BagWarning):
+                exec(code, names)
+        elif language == "yaml":
+            Path("election.yaml").write_text(code)
+        else:
+            for command in code.splitlines():
+                assert CliRunner().invoke(app, command.split()[1:], catch_exceptions=False).exit_code == 0
+
+    table = pd.read_csv("table.csv", index_col=["age_group", "class"])
+    table["truth"] = names["truth"].stack()
+    assert table.truth.between(table.low, table.high).sum() >= 7
+    assert (table.rate - table.truth).abs().max() < 0.04
+    in_python = names["table"].set_index(["age_group", "class"]).loc[table.index]
+    np.testing.assert_allclose(in_python.rate, table.rate, atol=0.002)
+    shown = re.findall(r"^\| (young|middle|old) \| (.*) \|$", page, re.MULTILINE)
+    assert len(shown) == 3
+    for group, figures in shown:
+        line = table.loc[group, "Ash"]
+        found = line[["rate", "low", "high", "bound_low", "bound_high", "neighbourhood", "truth"]]
+        assert list(map(float, figures.split("|"))) == pytest.approx(found.tolist(), abs=0.011)
