@@ -19,7 +19,7 @@ from llp_core.objectives.penalty import Penalty
 
 _WEAKEST_PENALTY = 0.01
 _INTERCEPT_DEVIATION = 10.0
-_MOST_EFFECTS, _LEAST_EFFECTS = 2000, 64
+MOST_EFFECTS, _LEAST_EFFECTS = 2000, 64
 _MOST_PRODUCTS = 5e9
 _MOST_ROW_EFFECTS, _LEAST_ROW_EFFECTS = 5e8, 128
 
@@ -45,6 +45,7 @@ class Fit:
         unit: float = 1.0,
         held_out: np.ndarray | None = None,
         rows: int = 0,
+        limit: int = MOST_EFFECTS,
     ) -> Fit:
         """A very wide model keeps the effects that move the logits most, in a `sample` of so many `rows`."""
         weakest = _WEAKEST_PENALTY / totals.family.largest_prior_variance
@@ -54,7 +55,7 @@ class Fit:
         # the same, which also allows for its penalty having been tuned on these very totals.
         root = penalty.root() * (np.sqrt(2) if totals.outputs == 1 else 1)
         affordable = max(int(_MOST_ROW_EFFECTS / (rows or sample.shape[0])), _LEAST_ROW_EFFECTS)
-        most = min(most_effects(len(totals), totals.outputs), affordable) - 1
+        most = min(most_effects(len(totals), totals.outputs), affordable, limit) - 1
         if root.shape[1] > most:
             influence = (sparse.csr_array(sample) @ root).power(2).sum(axis=0)
             root = root[:, np.sort(np.argsort(-influence, kind="stable")[:most])]
@@ -86,5 +87,5 @@ class Fit:
 
 def most_effects(bags: int, outputs: int) -> int:
     """How many effects, each with a value for every output, can be weighed jointly in seconds."""
-    affordable = np.clip(np.sqrt(_MOST_PRODUCTS / (bags * outputs)), _LEAST_EFFECTS, _MOST_EFFECTS)
+    affordable = np.clip(np.sqrt(_MOST_PRODUCTS / (bags * outputs)), _LEAST_EFFECTS, MOST_EFFECTS)
     return max(int(affordable) // outputs, 2)

@@ -1,12 +1,12 @@
 """The page for one run, from the files of its folder."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import yaml
 
 from pipelines.html import charts
-from pipelines.html.influence import influences, sample_rows
 from pipelines.html.page import render
 from pipelines.prepare.bag_table import totals_of
 from pipelines.prepare.output import Prepared
@@ -14,7 +14,8 @@ from pipelines.runs.folder import Run
 from pipelines.runs.layout import METRICS, MODEL, SCORER, TRAINING, WEIGHTS
 from pipelines.runs.records import Metrics
 from pipelines.runs.scorer import Scorer
-from pipelines.runs.summary import model_of, target_of
+from pipelines.runs.summary import change_text, model_of, rate_text, target_of
+from pipelines.scoring.influence import influences, sample_rows
 from pipelines.storage import files
 
 _CHARTED_GROUPINGS, _CHARTED_BAGS = 4, 100_000
@@ -48,7 +49,11 @@ def run_report(run: Run, prepared: Prepared, stamp: str) -> bytes:
         certificate=weights.get("certificate"),
         training=training,
         metrics=metrics,
-        influences=influences(scorer.encoding, scorer.space, scorer.network, sample_rows(prepared)),
+        change=partial(change_text, config),
+        rate=partial(rate_text, config),
+        # The metrics of format version 1 have no effects.
+        influences=metrics.get("effects")
+        or influences(scorer.encoding, scorer.space, scorer.network, sample_rows(prepared)),
         charts=_quality_charts(metrics, config.is_amount)
         | _training_charts(training)
         | _weight_charts(weights),

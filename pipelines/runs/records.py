@@ -29,7 +29,24 @@ class HeldOutBags(TypedDict):
     error: float
     constant_error: float
     skill: float
+    skill_interval: list[float] | None
     sample: dict[str, list[float]]
+
+
+class Effect(TypedDict):
+    value: str
+    output: int
+    change: float
+    """In the logit, against the column's average row."""
+    interval: list[float] | None
+
+
+class Influence(TypedDict):
+    column: str
+    spread: float
+    """Standard deviation over rows of what the column adds to the logit."""
+    raises: Effect | None
+    lowers: Effect | None
 
 
 class Metrics(TypedDict, total=False):
@@ -43,6 +60,7 @@ class Metrics(TypedDict, total=False):
     deviance: float
     mean_label: float
     auc: float | None
+    auc_interval: list[float] | None
     log_loss: float
     calibration_error: float
     accuracy: float
@@ -53,6 +71,10 @@ class Metrics(TypedDict, total=False):
     roc: list[dict[str, list[float]] | None]
     left_out: dict[str, int]
     held_out_bags: HeldOutBags
+    interval_level: float
+    rate: float | list[float]
+    rate_interval: list[float] | list[list[float]]
+    effects: list[Influence]
     warnings: list[str]
 
 

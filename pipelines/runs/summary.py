@@ -1,12 +1,17 @@
 """The few lines that end a run: what was learned, how good it is, where it is, what to do next."""
 
+import math
 import shlex
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from llp_core.models import MODELS
 from pipelines.config.schema import Config
 from pipelines.runs.layout import MANIFEST, METRICS, MODEL, REPORT, TRAINING
 from pipelines.storage import files
+
+_SHOWN = 3
 
 
 def summarise(out: str) -> str:
@@ -32,12 +37,13 @@ def summarise(out: str) -> str:
         )
     if held_out := metrics.get("held_out_bags"):
         lines.append(
-            f"Quality   error {held_out['error']:.3g} (constant predictor "
-            f"{held_out['constant_error']:.3g}) on "
+            f"Quality   error {held_out['error']:.3g} (constant predictor {held_out['constant_error']:.3g}), "
+            f"skill {_with_interval(held_out['skill'], held_out.get('skill_interval'), '{:.0%}'.format)}, on "
             f"{held_out['bags']:,} held-out bags; set evaluate.folds=0 to train on those too"
         )
     if len(lines) == 2:
         lines.append("Quality   not measured: nothing was held out")
+    lines += _findings(config, metrics)
     lines.append(f"Model     {files.join(out, MODEL)}")
     lines.append(
         f"Next      open {files.join(out, REPORT)}, or score rows: genbags predict {shlex.quote(out)} ROWS "
@@ -51,11 +57,55 @@ def _row_figures(metrics: dict[str, Any]) -> str:
     if "rmse" in metrics:
         r2 = "" if metrics["r2"] is None else f"R squared {metrics['r2']:.4f}, "
         return f"{r2}RMSE {metrics['rmse']:,.5g} (constant predictor {constant['rmse']:,.5g})"
-    auc = "" if metrics["auc"] is None else f"AUC {metrics['auc']:.4f}, "
+    auc = ""
+    if metrics["auc"] is not None:
+        auc = f"AUC {_with_interval(metrics['auc'], metrics.get('auc_interval'), '{:.4f}'.format)}, "
     return (
         f"{auc}log loss {metrics['log_loss']:.4f} (constant predictor {constant['log_loss']:.4f}), "
         f"calibration error {metrics['calibration_error']:.3f}"
     )
+
+
+def _findings(config: Config, metrics: dict[str, Any]) -> list[str]:
+    """The overall rate and the strongest effects, where the metrics have them."""
+    lines, by_class = [], config.outputs > 1
+    if "rate" in metrics:
+        rates, intervals = (metrics[key] if by_class else [metrics[key]] for key in ("rate", "rate_interval"))
+        shown = [
+            f"{name!r} " * by_class + _with_interval(rate, interval, partial(rate_text, config))
+            for name, rate, interval in zip(
+                config.classes if by_class else [""], rates, intervals, strict=True
+            )
+        ]
+        more = ", ..." * (len(shown) > _SHOWN)
+        lines.append(f"{'Mean' if config.is_amount else 'Rate':10}{', '.join(shown[:_SHOWN])}{more}")
+    effects = [
+        f"{one['column'][:40]!r} = {effect['value'][:40]!r} "
+        + _with_interval(effect["change"], effect["interval"], partial(change_text, config))
+        + (f" for {config.classes[effect['output']]!r}" if by_class else "")
+        for one in metrics.get("effects", ())
+        if (effect := one["raises"])
+    ]
+    lines += [f"{'' if place else 'Raised by':10}{text}" for place, text in enumerate(effects[:_SHOWN])]
+    if level := metrics.get("interval_level"):
+        scale = "" if config.is_amount or not effects else "; a factor is on the odds"
+        lines.append(f"{'':10}[in brackets: {level:.0%} intervals{scale}]")
+    return lines
+
+
+def _with_interval(value: float, interval: Sequence[float] | None, text: Callable[[float], str]) -> str:
+    return text(value) + (f" [{text(interval[0])} to {text(interval[1])}]" if interval else "")
+
+
+def rate_text(config: Config, rate: float) -> str:
+    return f"{rate:,.5g}" if config.is_amount else f"{100 * rate:.3g}%"
+
+
+def change_text(config: Config, change: float) -> str:
+    """A change in the logit: as an addition under the identity link, and else as a factor."""
+    if config.link == "identity":
+        return f"{change:+,.0f}" if abs(change) >= 100 else f"{change:+.3g}"
+    return f"\N{MULTIPLICATION SIGN}{math.exp(min(change, 50)):.3g}"
 
 
 def model_of(config: Config, training: dict[str, Any]) -> str:

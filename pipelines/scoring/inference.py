@@ -7,7 +7,7 @@ import numpy as np
 from llp_core.data.loading import bags_of, design_of
 from llp_core.data.problem import membership_of
 from llp_core.data.records import Rows, read_rows
-from llp_core.inference.fit import Fit
+from llp_core.inference.fit import MOST_EFFECTS, Fit
 from llp_core.inference.sums import BagSums
 from llp_core.objectives.penalty import Penalty
 from pipelines.prepare.bag_table import totals_of
@@ -20,20 +20,26 @@ from pipelines.storage import files
 _SAMPLE_ROWS = 10_000
 
 
-def fit_of(prepared: Prepared, scorer: Scorer) -> Fit:
+def fit_of(
+    prepared: Prepared, scorer: Scorer, bags: np.ndarray | None = None, limit: int = MOST_EFFECTS
+) -> Fit:
+    """With all the run's bags or only these `bags`, and at most `limit` effects."""
     training = files.read_json(files.join(prepared.folder, TRAINING))
-    first = _stored_rows(prepared.shards(ROWS)[0], prepared.folder, scorer)[0]
+    first = stored_rows(prepared.shards(ROWS)[0], prepared.folder, scorer)[0]
     sample = design_of(first.features.take(slice(_SAMPLE_ROWS)), scorer.space)
     penalty = _penalty(scorer, training["penalty"], training.get("column_penalties", []))
     totals, held_out = totals_of(prepared.bag_table), np.asarray(prepared.bag_table["held_out"])
     rows = sum(shard.rows for shard in prepared.shards(ROWS))
-    return Fit.of(scorer.network, penalty, totals, sample, training.get("unit", 1.0), held_out, rows)
+    if bags is not None:
+        rows = round(rows * totals.sizes[bags].sum() / totals.sizes.sum())
+        totals, held_out = totals.take(bags), held_out[bags]
+    return Fit.of(scorer.network, penalty, totals, sample, training.get("unit", 1.0), held_out, rows, limit)
 
 
 def stored_bag_sums(shard: Shard, folder: str, scorer: Scorer, fit: Fit) -> list[BagSums]:
     """Of one file of the run's `rows`. Merged over all of them, they are what `Posterior.of` takes."""
     sums = []
-    for rows in _stored_rows(shard, folder, scorer):
+    for rows in stored_rows(shard, folder, scorer):
         design, membership = (
             design_of(rows.features, scorer.space),
             membership_of(bags_of(rows), len(fit.totals)),
@@ -42,7 +48,7 @@ def stored_bag_sums(shard: Shard, folder: str, scorer: Scorer, fit: Fit) -> list
     return sums
 
 
-def _stored_rows(shard: Shard, folder: str, scorer: Scorer) -> list[Rows]:
+def stored_rows(shard: Shard, folder: str, scorer: Scorer) -> list[Rows]:
     return list(read_rows(io.BytesIO(shard.read(folder)), shard.name, scorer.space))
 
 

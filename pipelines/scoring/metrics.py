@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from llp_core.arrays import significant
+from llp_core.selection.intervals import auc_interval
 from pipelines.runs.records import Metrics
 
 _LOGIT_RANGE = 20.0
@@ -56,6 +57,9 @@ class ScoreSums:
         rates = np.r_[1 - constant, constant] if len(constant) == 1 else constant
         defined = np.flatnonzero((positives > 0) & (positives < total * (1 - 1e-12))).tolist()
         curves = list(map(calibration_curve, self.rows, self.scores, self.positives))
+        auc_intervals = [
+            auc_interval(self.positives[one], (self.rows - self.positives)[one]) for one in defined
+        ]
         errors = [
             np.average(np.abs(np.subtract(curve["predicted"], curve["observed"])), weights=curve["rows"])
             for curve in curves
@@ -63,6 +67,7 @@ class ScoreSums:
         return {
             "rows": significant(total, 7),
             "auc": _rounded(np.mean([self._auc(output) for output in defined])) if defined else None,
+            "auc_interval": _rounded(np.mean(auc_intervals, axis=0)) if defined else None,
             "log_loss": _rounded(self.loss / total),
             "calibration_error": _rounded(np.mean(errors)),
             "accuracy": _rounded(self.correct / total),

@@ -11,6 +11,7 @@ from llp_core.errors import InputError
 from llp_core.models.network import Network
 from llp_core.optimisers.conditioning import bag_sums
 from llp_core.selection.errors import BagError
+from llp_core.selection.intervals import LEVEL, skill_interval
 from pipelines.execution.runner import run_graph
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
@@ -19,6 +20,8 @@ from pipelines.runs.layout import EVALUATION_REJECTS, HELD_OUT, METRICS, MODEL, 
 from pipelines.runs.records import HeldOutBags, Metrics
 from pipelines.runs.scorer import Scorer
 from pipelines.scoring import evaluation
+from pipelines.scoring.influence import influences, sample_rows
+from pipelines.scoring.model_posterior import ModelPosterior
 from pipelines.stages.train import is_trained, train_fingerprint
 from pipelines.storage import files
 
@@ -61,6 +64,7 @@ def evaluate(run: Run, prepared: Prepared, force: bool = False) -> Metrics:
             metrics["warnings"].append(
                 f"evaluate.path has no column {config.data.weight!r}, so each of its rows counts once."
             )
+        metrics |= model_figures(prepared, Scorer.load(scorer), not config.method.needs_row_labels)
         files.write_json(run.path(METRICS), metrics)
     for warning in metrics["warnings"]:
         LOG.warning(warning)
@@ -81,6 +85,7 @@ def held_out_bag_figures(stored: StoredBags, network: Network, bags: np.ndarray)
     """The error against the constant predictor's, and some of the bags for a plot."""
     sums, totals = bag_sums(stored, network)[0][bags], stored.totals.take(bags)
     error = BagError.of(totals, sums, stored.totals.take(~stored.held_out).rate)
+    interval = skill_interval(error.model, error.constant)
     shown = slice(None, None, -(-len(totals) // _PLOTTED_BAGS))
     plotted = {"size": totals.sizes, "predicted": sums[:, -1]}
     for name, ends in (("low", totals.low[:, -1]), ("high", totals.high[:, -1])):
@@ -88,7 +93,20 @@ def held_out_bag_figures(stored: StoredBags, network: Network, bags: np.ndarray)
         nearest = np.clip(sums[:, -1], totals.low[:, -1], totals.high[:, -1])
         plotted[name] = np.where(np.isinf(ends), nearest, ends)
     sample = {name: significant(values[shown], 6).tolist() for name, values in plotted.items()}
-    return cast(HeldOutBags, error.to_json() | {"sample": sample})
+    return cast(
+        HeldOutBags, error.to_json() | {"skill_interval": interval and list(interval), "sample": sample}
+    )
+
+
+def model_figures(prepared: Prepared, scorer: Scorer, from_totals: bool) -> Metrics:
+    """The overall rate and the features' effects. Their intervals hold only for a model fitted to totals."""
+    posterior = ModelPosterior.of(prepared, scorer) if from_totals else None
+    effects = influences(scorer.encoding, scorer.space, scorer.network, sample_rows(prepared), posterior)
+    figures: Metrics = {"interval_level": LEVEL, "effects": effects}
+    if posterior:
+        figures["rate"] = significant(posterior.rate, 6).squeeze().tolist()
+        figures["rate_interval"] = significant(posterior.rate_interval, 6).squeeze().tolist()
+    return figures
 
 
 def _warnings(metrics: Metrics, hold_out: str | None) -> list[str]:

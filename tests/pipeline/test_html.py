@@ -15,7 +15,7 @@ import pytest
 from llp_core.data.features import Features
 from llp_core.encoding.encoders import Buckets, Encoding, Standardised, Vocabulary
 from llp_core.models.network import Network
-from pipelines.html.influence import Effect, influences
+from pipelines.scoring.influence import influences
 from pipelines.stages.compare import compare
 from pipelines.stages.run import run_all
 from tests.pipeline.running import config_for, saved
@@ -108,12 +108,13 @@ def test_influence_is_the_spread_of_what_a_column_adds_to_the_logit(hidden):
         )
     rows = Features(np.array([[2, 5], [3, 6]]), np.array([[-1.0], [1.0]]), np.zeros((2, 0), int))
     age, city, pay = influences(encoding, encoding.space(np.zeros((0, 0))), network, rows)
-    assert [(one.column, one.spread) for one in (age, city, pay)] == [("age", 2), ("city", 1), ("pay", 0.25)]
-    assert (age.raises, age.lowers) == (
-        Effect("30 to under 50", np.exp(2), 0),
-        Effect("under 30", np.exp(-2), 0),
-    )
-    assert (city.raises.value, pay.raises.value) == ("Rome", "8 above the mean")
+    spreads = [(one["column"], one["spread"]) for one in (age, city, pay)]
+    assert spreads == [("age", 2), ("city", 1), ("pay", 0.25)]
+    assert [(age[way]["value"], age[way]["change"]) for way in ("raises", "lowers")] == [
+        ("30 to under 50", 2),
+        ("under 30", -2),
+    ]
+    assert (city["raises"]["value"], pay["raises"]["value"]) == ("Rome", "8 above the mean")
 
 
 @pytest.mark.services

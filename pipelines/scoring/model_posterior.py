@@ -1,0 +1,100 @@
+"""What a run's training totals leave unknown of its model: the overall rate, and sums of its weights.
+
+Every run shows these intervals, so their cost is bounded. Where bags are many, a seeded sample of them stands
+for all. On average that makes an interval somewhat too wide.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from scipy import linalg, special
+
+from llp_core.arrays import NUMPY, dense
+from llp_core.data.loading import bags_of, design_of
+from llp_core.data.problem import membership_of
+from llp_core.inference.fit import Fit
+from llp_core.inference.posterior import Posterior
+from llp_core.inference.sums import BagSums
+from llp_core.selection.intervals import LEVEL
+from pipelines.prepare.output import Prepared
+from pipelines.runs.layout import ROWS
+from pipelines.runs.scorer import Scorer
+from pipelines.scoring.inference import fit_of, stored_rows
+
+_MOST_TOTALS, _LEAST_BAGS, _MOST_ROWS, _MOST_WEIGHTS = 1500, 200, 300_000, 600
+_MARGIN = special.ndtri((1 + LEVEL) / 2)
+
+
+@dataclass(frozen=True)
+class ModelPosterior:
+    fit: Fit
+    covariance: np.ndarray
+    """Of the effects of `fit.basis`, for each output."""
+    rate: np.ndarray
+    """[outputs]: the mean prediction for the rows that are in bags."""
+    rate_gradient: np.ndarray
+
+    @staticmethod
+    def of(prepared: Prepared, scorer: Scorer) -> ModelPosterior:
+        outputs = scorer.network.shapes[-1][1]
+        bags, training = _some_bags(prepared, outputs)
+        fit = fit_of(prepared, scorer, bags, max(_MOST_WEIGHTS // outputs, 32))
+        place = np.full(len(training) + 1, -1, np.int32)  # the last is for padding
+        place[bags] = np.arange(len(bags))
+        parts: list[BagSums] = []
+        weight, trained_weight, predicted = 0.0, 0.0, np.zeros(outputs)
+        for rows in (
+            one for shard in prepared.shards(ROWS) for one in stored_rows(shard, prepared.folder, scorer)
+        ):
+            features, memberships = rows.features, bags_of(rows)
+            weights = np.ones(len(features)) if features.weights is None else features.weights.astype(float)
+            weight += weights.sum()
+            trained_weight += weights @ np.append(training, False)[memberships].any(axis=1)
+            predicted += weights @ scorer.network.predict(features, scorer.space)
+            if len(inside := np.flatnonzero((place[memberships] >= 0).any(axis=1))):
+                design = design_of(features.take(inside), scorer.space)
+                chunk = fit.chunk(
+                    design, weights[inside], membership_of(place[memberships[inside]], len(bags))
+                )
+                parts = [reduce(BagSums.merge, parts, BagSums.of(chunk, design, fit.basis))]
+        sums = parts[0]
+        precision = Posterior.of(fit, sums).precision
+        # Sampled bags seldom overlap, so they stand for no more than one report over all the rows.
+        scale, prior = max(trained_weight / sums.sizes.sum(), 1), np.eye(len(precision))
+        gradient = dense(sums.response).reshape(len(bags), outputs, -1).sum(axis=0) / sums.sizes.sum()
+        covariance = linalg.inv(prior + scale * (precision - prior))
+        return ModelPosterior(fit, covariance, predicted / weight, gradient)
+
+    @property
+    def rate_interval(self) -> np.ndarray:
+        """[outputs, 2], for the rate among further rows like these. It is symmetric in logits."""
+        family, rate = self.fit.totals.family.marginal, self.rate / self.fit.unit
+        deviation = np.sqrt(np.sum(self.rate_gradient @ self.covariance * self.rate_gradient, axis=1))
+        margin = np.minimum(_MARGIN * deviation / (family.variance(rate) + 1e-300), 30)
+        return self.fit.unit * family.mean(NUMPY, family.link(rate)[:, None] + np.outer(margin, [-1, 1]))
+
+    def margin(self, inputs: np.ndarray, coefficients: np.ndarray, output: int) -> float | None:
+        """Half the interval of a weighted sum of the weights of `inputs`, against the mean of the outputs.
+
+        None if the input that counts most is among those that a very wide model leaves out.
+        """
+        basis, outputs = self.fit.basis[inputs], len(self.rate)
+        if not np.diff(basis.indptr)[np.argmax(np.abs(coefficients))]:
+            return None
+        direction = np.kron(coefficients @ basis, np.eye(outputs)[output] - (outputs > 1) / outputs)
+        deviation = np.sqrt(direction @ self.covariance @ direction)
+        return float(_MARGIN * deviation / self.fit.totals.family.logit_change(self.fit.unit)[1])
+
+
+def _some_bags(prepared: Prepared, outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the sampled bags, and for every bag whether the model was trained on it."""
+    training, sizes = ~np.asarray(prepared.bag_table["held_out"]), prepared.bag_table["size"].to_numpy()
+    drawn = np.random.default_rng(0).permutation(np.flatnonzero(training))
+    drawn = drawn[: max(_MOST_TOTALS // outputs, _LEAST_BAGS // 10)]
+    # The cost follows the stored rows, which may each stand for many.
+    stored = sum(shard.rows for shard in prepared.shards(ROWS)) * prepared.summary["overlap"] / sizes.sum()
+    affordable = np.searchsorted(np.cumsum(sizes[drawn]) * min(stored, 1), _MOST_ROWS)
+    return np.sort(drawn[: max(affordable, _LEAST_BAGS)]), training
