@@ -77,7 +77,7 @@ class FolderStore(Store):
 class CountedFile(io.BufferedIOBase):
     def __init__(self, store: Store, path: str) -> None:
         self._file = open_object(store, path)
-        self.seek, self.tell = self._file.seek, self._file.tell  # type: ignore[method-assign, assignment]
+        self.seek, self.tell = self._file.seek, self._file.tell  # type: ignore[method-assign]
 
     def read(self, size: Any = -1) -> bytes:
         return _asked(self._file.read(size))
@@ -96,7 +96,7 @@ if __name__ == "__main__":
     folder.mkdir(parents=True)
     (folder / "rows.tsv").symlink_to(sys.argv[1])
     files.STORES["s3"] = lambda options: FolderStore(folder)
-    files.read = lambda *span: _asked(read(*span))  # type: ignore[assignment]
+    files.read = lambda *span: _asked(read(*span))
     files.open_object = CountedFile  # type: ignore[assignment]
     config = check_config(three_groupings("s3://bucket/rows.tsv"), "config", [f"data.block_mb={sys.argv[3]}"])
     run_stage("prepare", config, "s3://bucket/run", ["--direct_num_workers=1"])

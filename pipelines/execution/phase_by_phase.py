@@ -50,7 +50,7 @@ def _run_on_dask(
     settings = options.get_all_options(drop_default=True)
     _ = pipeline | beam.Create(range(len(tasks))) | beam.Map(_run_task, folder, scratch, settings)
     try:
-        running = pipeline.run()
+        running: Any = pipeline.run()
     except OSError as error:
         raise ConnectionError(f"No Dask scheduler answers: {error}") from None
     with closing(running.client):  # the scheduler cancels the tasks of a client that leaves
