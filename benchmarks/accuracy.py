@@ -63,7 +63,7 @@ def encoded(name: str, seed: int, folder: Path) -> tuple[DataSet, Columns, Matri
     )
 
 
-def run_cell(name: str, scheme: str, seed: int, folder: Path) -> pd.DataFrame:
+def run_cell(name: str, scheme: str, seed: int, folder: Path, peers: bool = True) -> pd.DataFrame:
     training, columns, design, test_design, test_labels = encoded(name, seed, folder)
     if scheme == ROW_LABELS:
         rows = len(training.labels)
@@ -99,6 +99,7 @@ def run_cell(name: str, scheme: str, seed: int, folder: Path) -> pd.DataFrame:
         fitted = train(InMemory(problem), start, TrainSettings(), seed, cautious=False)
         seconds, summary = time.process_time() - began, fitted.summary
         record(fitted.network, method="auto", seconds=seconds, chose=summary["method"], leak=summary["leak"])
+    if peers and scheme != ROW_LABELS:
         problem, weights = solve_for_weights(problem, seed)
         default = train(InMemory(problem, weights, seed), start, TrainSettings(method="genbags"), seed, False)
         record(default.network, method="genbags, default")
@@ -147,16 +148,19 @@ def main(
     data: Annotated[Path, typer.Option(help="The folder of public data sets.")],
     out: Annotated[Path, typer.Option(help="Where each cell's results are kept.")],
     seeds: int = 5,
+    peers: Annotated[bool, typer.Option(help="Fit the other losses too, which takes far longer.")] = True,
 ) -> None:
     out.mkdir(parents=True, exist_ok=True)
     cells = []
-    for name, seed, scheme in itertools.product(DATA_SETS, range(seeds), (*SCHEMES, ROW_LABELS)):
+    for name, seed, scheme in itertools.product(DATA_SETS, range(seeds), (*SCHEMES, *[ROW_LABELS] * peers)):
         path = out / f"{name}, {scheme}, {seed}.csv"
         if not path.exists():
-            path.write_text(run_cell(name, scheme, seed, data).to_csv(index=False))
+            path.write_text(run_cell(name, scheme, seed, data, peers).to_csv(index=False))
             typer.echo(path.stem, err=True)
         cells.append(pd.read_csv(path))
-    for table in tables(pd.concat(cells, ignore_index=True)):
+    results = pd.concat(cells, ignore_index=True)
+    alone = results.groupby(["data", "scheme"]).mean(numeric_only=True).round(4)
+    for table in tables(results) if peers else [alone]:
         typer.echo(table.to_string() + "\n")
 
 
