@@ -16,7 +16,6 @@ from llp_core.data.loading import design_of
 from llp_core.data.problem import membership_of
 from llp_core.encoding.columns import Columns, Text
 from llp_core.errors import InputError
-from llp_core.inference.blocks import row_slices
 from llp_core.inference.fit import Fit
 from llp_core.inference.sums import BagSums, Chunk, SubgroupSums
 from pipelines import progress
@@ -29,7 +28,7 @@ from pipelines.prepare.job import Job
 from pipelines.prepare.rows import PlacedBlock, load_rows
 from pipelines.prepare.shards import Shard
 from pipelines.runs.scorer import Scorer
-from pipelines.scoring.inference import stored_bag_sums
+from pipelines.scoring.inference import design_slices, stored_bag_sums
 from pipelines.sources.blocks import NO_SIDE_LINE, read_block
 from pipelines.sources.source import Source, Task
 from pipelines.storage import spill
@@ -174,7 +173,7 @@ def _sum_up(
     scorer, fit, space = gathering.scorer, gathering.fit, gathering.scorer.space
     features = replace(scorer.encoding.encode(columns), weights=weights)
     kept = np.arange(columns.rows) if weights is None else np.flatnonzero(weights)
-    for part in row_slices(len(kept), space.id_columns + space.width - space.slots):
+    for part in design_slices(len(kept), space):
         rows = kept[part]
         texts, own = [columns.texts[name].take(rows) for name in gathering.by], features.take(rows)
         joined = Text.together(texts)

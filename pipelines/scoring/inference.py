@@ -1,12 +1,15 @@
 """A run's model beside its totals: where every interval starts."""
 
 import io
+from collections.abc import Iterator
 
 import numpy as np
 
+from llp_core.data.features import FeatureSpace
 from llp_core.data.loading import bags_of, design_of
 from llp_core.data.problem import membership_of
 from llp_core.data.records import Rows, read_rows
+from llp_core.inference.blocks import row_slices
 from llp_core.inference.fit import MOST_EFFECTS, Fit
 from llp_core.inference.sums import BagSums
 from llp_core.objectives.penalty import Penalty
@@ -36,16 +39,21 @@ def fit_of(
     return Fit.of(scorer.network, penalty, totals, sample, training.get("unit", 1.0), held_out, rows, limit)
 
 
-def stored_bag_sums(shard: Shard, folder: str, scorer: Scorer, fit: Fit) -> list[BagSums]:
+def stored_bag_sums(shard: Shard, folder: str, scorer: Scorer, fit: Fit) -> Iterator[BagSums]:
     """Of one file of the run's `rows`. Merged over all of them, they are what `Posterior.of` takes."""
-    sums = []
     for rows in stored_rows(shard, folder, scorer):
-        design, membership = (
-            design_of(rows.features, scorer.space),
-            membership_of(bags_of(rows), len(fit.totals)),
-        )
-        sums.append(BagSums.of(fit.chunk(design, rows.features.weights, membership), design, fit.basis))
-    return sums
+        for part in design_slices(len(rows.features), scorer.space):
+            features, membership = (
+                rows.features.take(part),
+                membership_of(bags_of(rows)[part], len(fit.totals)),
+            )
+            design = design_of(features, scorer.space)
+            yield BagSums.of(fit.chunk(design, features.weights, membership), design, fit.basis)
+
+
+def design_slices(rows: int, space: FeatureSpace) -> Iterator[slice]:
+    """Runs of rows whose design is small, although it repeats a side table's numbers for every row."""
+    return row_slices(rows, space.id_columns + space.width - space.slots)
 
 
 def stored_rows(shard: Shard, folder: str, scorer: Scorer) -> list[Rows]:
