@@ -31,22 +31,22 @@ def pooled_prior(totals: Totals) -> np.ndarray:
 
 
 def averaging(problem: Problem) -> sparse.csr_array:
-    """[bags, rows]: takes the design to the bags' means."""
+    """[bags, rows]: multiplied by the rows' features, it gives each bag's mean features."""
     return sparse.diags_array(1 / problem.totals.sizes).tocsr() @ problem.membership
 
 
 def counted_labels(problem: Problem) -> np.ndarray:
-    """[rows in bags, outputs], bag after bag: ones for as many of a bag's first places as its count."""
+    """[rows in bags, outputs], bag after bag. A bag with the count k gets k ones, and then zeros."""
     sizes = problem.totals.sizes
     places = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     counts = sizes[:, None] * proportions(problem.totals)[:, -problem.totals.outputs :]
     return (np.repeat(counts, sizes, axis=0) - places[:, None]).clip(0, 1)
 
 
-def as_logits(shares: np.ndarray) -> np.ndarray:
-    """From positive multiples of the classes' probabilities, [..., classes] to [..., outputs]."""
-    logs = np.log(shares.clip(1e-12))
-    return logs[..., 1:] - logs[..., :1] if shares.shape[-1] == 2 else logs
+def as_logits(probabilities: np.ndarray) -> np.ndarray:
+    """[..., classes] to [..., outputs]. The probabilities need not add up to 1."""
+    logs = np.log(probabilities.clip(1e-12))
+    return logs[..., 1:] - logs[..., :1] if probabilities.shape[-1] == 2 else logs
 
 
 def check_choice(name: str, value: Any, *choices: str) -> None:
@@ -67,7 +67,7 @@ class ClassicalClassifier(BagClassifier):
     width: float = 1.0
     """Of the Gaussian kernel, as a multiple of the median distance between rows."""
     prior: Sequence[float] | None = None
-    """The classes' shares among the rows to be scored. Unset: their shares in the bags."""
+    """The classes' proportions among the rows to be scored. Unset: their proportions in the bags."""
     random_state: int = 0
 
     @property
@@ -77,7 +77,7 @@ class ClassicalClassifier(BagClassifier):
 
     @abstractmethod
     def _learn(self, problem: Problem, rng: np.random.Generator) -> Any:
-        """A model with `logits(design)`, for rows that are mixed as in the bags."""
+        """A model with `logits(design)`, for rows whose classes are as frequent as in the bags."""
 
     def _fit(self, problem: Problem) -> None:
         check_choice("kernel", self.kernel, "linear", "rbf")
@@ -114,9 +114,9 @@ class Majority(ClassicalClassifier):
 
 
 def _checked_prior(prior: Sequence[float], classes: int) -> np.ndarray:
-    shares = np.asarray(prior, np.float64)
-    if shares.shape != (classes,) or not (shares > 0).all() or abs(shares.sum() - 1) > 1e-3:
+    given = np.asarray(prior, np.float64)
+    if given.shape != (classes,) or not (given > 0).all() or abs(given.sum() - 1) > 1e-3:
         raise InputError(
             f"prior is {prior!r}. Give {classes} shares above 0, one per class, that add up to 1."
         )
-    return shares / shares.sum()
+    return given / given.sum()

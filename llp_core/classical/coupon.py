@@ -12,7 +12,7 @@ def coupon_bags(treated: Any, bought: Any) -> tuple[np.ndarray, pd.DataFrame]:
     """Each customer's bag, and the bags' counts of `never` buyers, `complier`s and `always` buyers.
 
     The treatment must be randomised, and nobody may buy only when untreated. The control rate is then the
-    share of always-buyers, and the treated rate adds the compliers.
+    proportion of always-buyers, and the treated rate adds the compliers.
 
     >>> bags, counts = coupon_bags([0, 0, 0, 0, 1, 1, 1, 1], [0, 0, 0, 1, 0, 0, 1, 1])
     >>> counts.loc["treated, bought"].to_dict()
@@ -36,13 +36,13 @@ def coupon_bags(treated: Any, bought: Any) -> tuple[np.ndarray, pd.DataFrame]:
             f"With a control rate of {always:.0%} and a treated rate of {reached:.0%}, one arm's outcome "
             "already tells who complies. Fit an ordinary classifier to that arm."
         )
-    shares = pd.DataFrame(
+    mixtures = pd.DataFrame(
         [[1, 1, 0], [0, 0, 1], [1, 0, 0], [0, 1, 1]] * np.array([1 - reached, reached - always, always]),
         index=["control, did not buy", "control, bought", "treated, did not buy", "treated, bought"],
         columns=["never", "complier", "always"],
     )
     cells = 2 * treated + bought
-    return shares.index.to_numpy()[cells], shares.mul(np.bincount(cells) / shares.sum(axis=1), axis=0)
+    return mixtures.index.to_numpy()[cells], mixtures.mul(np.bincount(cells) / mixtures.sum(axis=1), axis=0)
 
 
 def _flags(name: str, values: Any) -> np.ndarray:

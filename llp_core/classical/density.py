@@ -23,7 +23,7 @@ _LEAST_ODDS = 1e-3
 class Densities:
     centres: Matrix
     masses: np.ndarray
-    """[centres, classes]. Unmixing the bags makes some negative."""
+    """[centres, classes]: each row's weight in each class's density. Some are negative."""
     bandwidth: float
 
     def logits(self, design: Matrix) -> np.ndarray:
@@ -49,7 +49,7 @@ def likeliest_bandwidth(design: Matrix) -> float:
 
 
 class KernelDensityClassifier(ClassicalClassifier):
-    """Estimates each bag's density with a Gaussian kernel, and unmixes them into the classes' densities."""
+    """Estimates each bag's density with a Gaussian kernel, and solves for the classes' densities."""
 
     _method = "kde"
 

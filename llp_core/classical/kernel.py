@@ -21,7 +21,7 @@ def sample_rows(design: Matrix, count: int, rng: np.random.Generator) -> Matrix:
 
 
 def median_distance(design: Matrix) -> float:
-    """Between rows that differ."""
+    """The median distance between two rows, not counting identical ones."""
     distances = pairwise_distances(design)
     apart = distances[distances > 1e-6 * distances.max()]
     if not apart.size:
@@ -31,7 +31,7 @@ def median_distance(design: Matrix) -> float:
 
 @dataclass(frozen=True)
 class GaussianFeatures:
-    """Principal axes of exp(-|x - x'|^2 / (2 s^2)): exact up to 500 rows, and Nystroem's beyond."""
+    """Features whose dot product is exp(-|x - x'|^2 / (2 s^2)). Past 500 rows, a sample approximates it."""
 
     axes: KernelPCA
 

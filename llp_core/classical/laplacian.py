@@ -22,7 +22,7 @@ def laplacian_objective(problem: Problem, smoothing: float, scale: float) -> Obj
     graph = smoothing * (np.diag(affinity.sum(axis=1)) - affinity + _RIDGE * np.eye(len(affinity)))
     mixed = np.diag(positive * negative)
     system = np.block([[graph + np.diag(positive**2), mixed], [mixed, graph + np.diag(negative**2)]])
-    # Only the positive means' sum over rows is needed, so one right-hand side does for any width.
+    # Only a weighted sum of the positive means is needed, so one solve serves all the features.
     counts = problem.totals.sizes * positive
     solved = linalg.cho_solve(linalg.cho_factor(system), np.r_[counts, np.zeros_like(counts)]).reshape(2, -1)
     operator = means.T @ (positive * solved[0] + negative * solved[1])[:, None]

@@ -27,15 +27,15 @@ class Posterior:
 
     def logits(self, design: Matrix) -> np.ndarray:
         batches = gen_batches(design.shape[0], BATCH_ROWS)
-        return np.vstack([as_logits(self._shares(dense(design[batch]))) for batch in batches])
+        return np.vstack([as_logits(self._probabilities(dense(design[batch]))) for batch in batches])
 
-    def _shares(self, design: np.ndarray) -> np.ndarray:
-        shares = special.ndtr(design @ self.samples[:, :-1] + self.samples[:, -1:]).mean(axis=0)
-        return np.column_stack([1 - shares, shares]) if shares.shape[1] == 1 else shares
+    def _probabilities(self, design: np.ndarray) -> np.ndarray:
+        means = special.ndtr(design @ self.samples[:, :-1] + self.samples[:, -1:]).mean(axis=0)
+        return np.column_stack([1 - means, means]) if means.shape[1] == 1 else means
 
 
 def swap_labels(labels: np.ndarray, log_odds: np.ndarray, bags: np.ndarray, rng: np.random.Generator) -> None:
-    """A Gibbs step that keeps every count: random pairs of one bag's rows may trade labels, in place."""
+    """A Gibbs step that keeps every count: random pairs of one bag's rows may swap labels, in place."""
     order = np.argsort(bags + rng.random(len(bags)))[rng.integers(2) :]
     first, second = order[: len(order) // 2 * 2].reshape(-1, 2).T
     gain = (labels[second] - labels[first]) * (log_odds[first] - log_odds[second])
@@ -69,7 +69,7 @@ class LabelSampler(ClassicalClassifier):
         check_positive(sweeps=self.sweeps)
         sizes, members = problem.totals.sizes, problem.membership.tocsr().indices
         features = np.column_stack([dense(problem.design)[members], np.ones(len(members))])
-        # On its principal axes the weights are independent given the latent scores.
+        # Along the features' principal axes the weights are independent, so each is drawn on its own.
         spectrum, axes = np.linalg.eigh(features.T @ features)
         informative = spectrum * _VARIANCES[-1] > 1
         spectrum, axes = spectrum[informative], axes[:, informative]

@@ -27,8 +27,8 @@ class MeanMap(ClassicalClassifier):
     Args:
         penalty: On the summed log loss. Unset: chosen by the estimated log loss of held-out rows.
         kernel: `linear`, or `rbf` for a Gaussian kernel of `width` median distances.
-        norm: `l2`, or `l1`, which matches the mean operator in the maximum norm and gives a sparse model.
-        prior: The classes' shares among the rows to be scored. Unset: their shares in the bags.
+        norm: Of the penalty: `l2`, or `l1` for a sparse model.
+        prior: The classes' proportions among the rows to be scored. Unset: their proportions in the bags.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Mean Map's sufficient statistic from bag means: create, merge, finish."""
+"""The mean operator, which is all that a logistic fit needs of the labels, estimated from bag means."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class MeanOperatorSums:
 
     @property
     def prior(self) -> np.ndarray:
-        """Each class's share of the rows in these bags."""
+        """Each class's proportion of the rows in these bags."""
         return self.class_weights / self.class_weights.sum()
 
     @property
@@ -77,4 +77,4 @@ class MeanOperatorSums:
         if eigenvalues[-2] <= _RANK_TOLERANCE * eigenvalues[-1]:
             return f"every bag has the same proportions, {self.prior.round(3).tolist()}"
         tied = np.flatnonzero(np.abs(vectors[:, 0]) > 1e-6).tolist()
-        return f"the shares of classes {tied} (counting from 0) keep one linear relation in every bag"
+        return f"the proportions of classes {tied} (counting from 0) keep one linear relation in every bag"

@@ -35,7 +35,7 @@ class Linear:
 
 @dataclass(frozen=True)
 class Objective:
-    """sum_i weight_i g(z_i) - <operator, coefficients> - <totals, intercept>, with g the log partition.
+    """sum_i weight_i logsumexp(z_i) - <operator, coefficients> - <totals, intercept>, with z the logits.
 
     With the true labels in `operator` and `totals`, this is the summed log loss.
     """
@@ -72,21 +72,21 @@ class Objective:
     def _penalised(self, point: np.ndarray, ridge: float) -> tuple[float, np.ndarray]:
         model = self._model(point)
         logits = model.logits(self.design)
-        expected, pull = self.weights[:, None] * probabilities(logits), ridge * model.coefficients
+        expected, of_ridge = self.weights[:, None] * probabilities(logits), ridge * model.coefficients
         partition = (
             np.logaddexp(0, logits[:, 0]) if logits.shape[1] == 1 else special.logsumexp(logits, axis=1)
         )
-        labelled = np.vdot(self.operator - pull / 2, model.coefficients) + self.totals @ model.intercept
-        slope = Linear(self.design.T @ expected - self.operator + pull, expected.sum(axis=0) - self.totals)
-        return float(self.weights @ partition - labelled), slope.stacked()
+        labelled = np.vdot(self.operator - of_ridge / 2, model.coefficients) + self.totals @ model.intercept
+        gradient = self.design.T @ expected - self.operator + of_ridge, expected.sum(axis=0) - self.totals
+        return float(self.weights @ partition - labelled), Linear(*gradient).stacked()
 
     def _precondition(self, point: np.ndarray, ridge: float) -> lbfgs.Precondition:
         """The inverse of one output's Hessian where the design is narrow, and else of its diagonal."""
         outputs = len(self.totals)
         if not isinstance(self.design, np.ndarray) or self.design.shape[1] > _NARROW:
             return partial(np.multiply, np.repeat(1 / (self._curvature + ridge), outputs))
-        shares = probabilities(self._model(point).logits(self.design))
-        variances = np.abs(self.weights) * ((shares * (1 - shares)).mean(axis=1) + _FLOOR)
+        means = probabilities(self._model(point).logits(self.design))
+        variances = np.abs(self.weights) * ((means * (1 - means)).mean(axis=1) + _FLOOR)
         design = np.column_stack([self.design, np.ones(len(variances))])
         hessian = design.T * variances @ design + np.diag(
             np.r_[np.full(len(self.operator), ridge + _FLOOR), 0]
@@ -101,7 +101,7 @@ class Objective:
         return np.r_[(self.design**2).T @ sizes, sizes.sum()] / 4 + _FLOOR
 
     def _minimise_l1(self, start: np.ndarray, penalty: float) -> np.ndarray:
-        """As a difference of two non-negative points, on which the penalty is linear and zeros are exact."""
+        """Writes each weight as a - b with a, b >= 0. The penalty is then linear, and zeros are exact."""
         units = np.repeat(self._curvature**-0.5, len(self.totals))
         costs = penalty * units
         costs[-len(self.totals) :] = 0

@@ -18,7 +18,7 @@ def choose_penalty(
     problem: Problem, pose: Callable[[Problem], Objective], norm: Norm, rng: np.random.Generator
 ) -> float:
     """By cross-validation over rows. Each part of a bag keeps the bag's proportions: no label is needed."""
-    # Dealing the rows out bag by bag gives every part its share of every bag.
+    # Dealing the rows out bag by bag gives every part an equal fraction of every bag.
     rows = problem.design.shape[0]
     bags, members = problem.membership.nonzero()
     a_bag = np.zeros(rows)
@@ -42,12 +42,12 @@ def choose_penalty(
         models = list(fitted)
         if len(losses) > 2 and min(losses[-2:]) > min(losses) + 1:
             break
-    # No log loss is negative. Where a class looks different in each bag, its estimate falls without bound.
+    # A negative estimate of a log loss shows that a class looks different in each bag: trust the counts.
     return float(_PENALTIES[np.argmin(losses if min(losses) > 0 else count_errors)])
 
 
 def _count_error(problem: Problem, model: Linear) -> float:
-    """Of the bags' proportions, apart from a shift common to all."""
+    """The squared error of the bags' predicted proportions, after removing their mean error."""
     sizes = problem.totals.sizes
     misses = (
         problem.membership @ probabilities(model.logits(problem.design)) - problem.totals.counts

@@ -16,7 +16,7 @@ from llp_core.data.totals import Totals
 class DiscriminativeSorting(ClassicalClassifier):
     """Learns to tell the bags of above-average proportion from the rest, and sorts rows by that score.
 
-    The threshold calls the prior's share of rows positive. The scores are no calibrated probabilities.
+    The threshold makes the proportion of positive rows equal the prior. The scores are not calibrated.
     """
 
     _method = "sorting"
@@ -37,10 +37,10 @@ class DiscriminativeSorting(ClassicalClassifier):
 
     def _learn(self, problem: Problem, rng: np.random.Generator) -> Linear:
         check_positive(penalty=self.penalty)
-        shares, sizes = proportions(problem.totals), problem.totals.sizes
-        sums = MeanOperatorSums.of(shares, averaging(problem), sizes)
+        mixtures, sizes = proportions(problem.totals), problem.totals.sizes
+        sums = MeanOperatorSums.of(mixtures, averaging(problem), sizes)
         masses = sums.class_means() @ self.prior_  # the rows, reweighted to the prior
-        richer = shares[:, 1] > sums.prior[1]
+        richer = mixtures[:, 1] > sums.prior[1]
         sides = replace(problem, totals=Totals.exact(sizes, (sizes * richer)[:, None]))
         self.penalty_ = self.penalty or choose_penalty(sides, _side_objective, "l2", rng)
         model = _side_objective(sides).minimise(self.penalty_)

@@ -48,9 +48,9 @@ def without_labelled(
 
     is_bounded = (low < high) | (published.noise == 0)[:, None]
     low, high = (np.where(is_bounded, np.clip(end, least, most), end) for end in (low, high))
-    share = np.divide(sizes, counted, out=np.ones(len(sizes)), where=sizes > 0)
-    rest = replace(published, low=low, high=high).times(share)
-    return replace(rest, sizes=sizes, scale=np.where(totals.scale < 1, share, totals.scale))
+    fraction = np.divide(sizes, counted, out=np.ones(len(sizes)), where=sizes > 0)
+    rest = replace(published, low=low, high=high).times(fraction)
+    return replace(rest, sizes=sizes, scale=np.where(totals.scale < 1, fraction, totals.scale))
 
 
 def _support(totals: Totals, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

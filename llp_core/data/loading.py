@@ -88,11 +88,11 @@ def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool 
     share_rows &= stored.overlap > 1
     fits = (stored.rows if share_rows else sizes[training].sum()) <= rows
     kept = sizes if fits else np.minimum(sizes, largest)
-    share = min(1 if fits else rows / kept[training].sum(), most_bags / len(training))
+    fraction = min(1 if fits else rows / kept[training].sum(), most_bags / len(training))
     wanted = np.zeros(len(sizes), np.int64)
     for distribution in range(len(stored.bag_files)):
         bags = training[stored.totals.distribution[training] == distribution]
-        bags = bags[: math.ceil(share * len(bags))]
+        bags = bags[: math.ceil(fraction * len(bags))]
         wanted[bags] = kept[bags]
     shared = (wanted == sizes) & share_rows
     parts = [*_first_rows(stored, wanted * ~shared), *(_rows_in(stored, shared) if shared.any() else ())]

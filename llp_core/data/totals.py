@@ -37,7 +37,7 @@ class Totals:
     distribution: np.ndarray
     """Which bag distribution it belongs to, numbered from 0 across all groupings."""
     scale: np.ndarray = field(default_factory=lambda: np.ones(1))
-    """Our rows for each of the publisher's. The counts and their noise have been multiplied by it."""
+    """Rows held over rows that the report counted. The counts and their noise are multiplied by it."""
     overdispersion: np.ndarray = field(default_factory=lambda: np.zeros(1))
     """Further variance of each count that a fit should allow for, as from a shift of the whole bag."""
     link: str = LOGIT
@@ -86,7 +86,7 @@ class Totals:
 
     @cached_property
     def unit(self) -> float:
-        """In this unit an amount's totals vary about the constant prediction as its family has it."""
+        """The unit in which an amount's totals have the family's variance around the constant prediction."""
         if not self.family.is_amount:
             return 1.0
         mean = self.family.mean(NUMPY, self.family.link(self._rough_mean))
@@ -184,9 +184,9 @@ class Totals:
         return replace(self, low=np.where(hidden, guess, self.low), high=np.where(hidden, guess, self.high))
 
     def shared(self, sizes: np.ndarray) -> Totals:
-        """What is known of a random `sizes` of each bag's rows."""
-        share = sizes / self.sizes
-        return replace(self.times(share), sizes=sizes, scale=self.scale * share)
+        """The totals of a random subset of each bag, of `sizes` rows."""
+        fraction = sizes / self.sizes
+        return replace(self.times(fraction), sizes=sizes, scale=self.scale * fraction)
 
     def in_units(self, unit: float) -> Totals:
         return self if unit == 1 else self.times(np.array([1 / unit]))

@@ -1,4 +1,4 @@
-"""A group's make-up as features of its rows: each frequent value's share, and each number's mean."""
+"""A group's make-up as features of its rows: each frequent value's proportion, and each number's mean."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class MakeUp:
 
     sums: pa.Table
     MOST_FEATURES: ClassVar = 100
-    """From one column: a value gets a share if at least one row in so many has it."""
+    """From one column: a value gets a feature if at least one row in so many has it."""
 
     @staticmethod
     def of(groups: Text, columns: Columns, names: Sequence[str], weights: np.ndarray | None) -> MakeUp:

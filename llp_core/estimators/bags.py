@@ -35,7 +35,7 @@ class Lines:
     distribution: np.ndarray
     classes: np.ndarray
     left_over: float = 1.0
-    """The share of the lines that have no rows here: the least among the reports that state no sizes."""
+    """The fraction of the lines that have no rows here: the least among the reports that state no sizes."""
 
 
 @dataclass(frozen=True)

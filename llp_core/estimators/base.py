@@ -215,7 +215,7 @@ class BagClassifier(ClassifierMixin, BagEstimator):
         sample_weight: Any = None,
         **others: Any,
     ) -> float:
-        """The share of the constant predictor's deviance on the totals that the model removes.
+        """The fraction of the constant predictor's deviance on the totals that the model removes.
 
         It takes the arguments of `fit`. With labels and no totals, it is the accuracy.
         """

@@ -24,7 +24,7 @@ class LLPClassifier(BagClassifier, NetworkEstimator):
         numeric: `buckets` lets a number act along any curve, `scaled` and `raw` along a line; or `both`.
         model: As `model.type` in a config. Unset: by `hidden`.
         features: The columns of X that the model may use, which can leave out the bags' keys. Unset: all.
-        make_up: `{"of": columns, "within": keys}` adds those columns' shares or means in each row's group.
+        make_up: `{"of": columns, "within": keys}` adds those columns' proportions or means by group.
 
     >>> rows = np.random.default_rng(0).normal(size=(4000, 2))
     >>> bags = np.arange(4000) // 20

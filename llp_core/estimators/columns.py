@@ -20,7 +20,7 @@ from llp_core.estimators.frames import as_table, as_text, take_rows
 from llp_core.families import LOGIT
 
 Numeric = Literal["scaled", "buckets", "both", "raw"]
-_BUCKETS, _RAREST_CATEGORY, _DENSE_SHARE = 32, 5, 0.25
+_BUCKETS, _RAREST_CATEGORY, _DENSE_FRACTION = 32, 5, 0.25
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Columns:
         for encoder, offset in zip(encoding.slotted, encoding.offsets, strict=False):
             kept[offset + 1] &= not isinstance(encoder, Buckets) or bool(encoder.cuts)  # "not missing"
         is_plain = not texts and not any(encoder.cuts for encoder in slotted)
-        is_dense = is_plain and numbers.nnz > np.prod(numbers.shape) * _DENSE_SHARE
+        is_dense = is_plain and numbers.nnz > np.prod(numbers.shape) * _DENSE_FRACTION
         return Columns(names, encoding, np.flatnonzero(kept), is_dense)
 
     @property
@@ -158,7 +158,7 @@ def _fit_numbers(
     means, variances = np.nan_to_num(mean_variance_axis(numbers, 0, weights)) if width else np.zeros((2, 0))
     scaled = (np.bincount(column, ~missing & (numbers.data != 1), width) > 0) & (numeric != "raw")
     # Centring a column that is mostly zero would fill it, and its mean is small anyway.
-    centres = np.where(scaled & (filled > weights.sum() * _DENSE_SHARE), means, 0)
+    centres = np.where(scaled & (filled > weights.sum() * _DENSE_FRACTION), means, 0)
     deviations = np.where(scaled & (variances > 1e-24 * means**2), np.sqrt(variances), 1)
     has_gaps, fills = np.bincount(column, missing, width) > 0, (means - centres) / deviations
     buckets, standardised = [], []

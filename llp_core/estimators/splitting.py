@@ -62,7 +62,7 @@ class BagKFold(BaseCrossValidator):
 
 
 def held_out_share() -> float | None:
-    """If scikit-learn's cross-validation is the caller, the share of the rows that are in its test fold.
+    """If scikit-learn's cross-validation is the caller, the fraction of the rows that are in its test fold.
 
     Nothing in the arguments of `fit` tells that they were sliced, so this looks at the callers, by names that
     are private. It only serves checks, and test_scikit_learn.py fails if the names change.

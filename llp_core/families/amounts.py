@@ -1,7 +1,7 @@
 """Labels that are numbers, such as revenue.
 
 Both families are used as quasi-likelihoods: only the mean, and how the variance grows with it, need be right.
-They take the amount in a unit in which its dispersion is 1, so one penalty suits cents and millions alike.
+They take the amount in a unit that gives it the family's own variance, so one penalty suits any currency.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A family of labels is a natural exponential family, whose parameter is the model's output, the logit."""
+"""How a row's label is distributed, given the model's output (its logit): a natural exponential family."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Family(ABC):
     negligible_noise = 0.0
     """A total whose noise has no more than this variance is taken as it is."""
     largest_prior_variance = 1.0
-    """Of a weight. Totals that ask for still larger effects are more often confounded than right."""
+    """The weakest penalty, as a weight's variance. Larger effects are more often confounded than real."""
 
     @abstractmethod
     def mean(self, xp: Any, logits: Array) -> Array:
@@ -52,7 +52,7 @@ class Family(ABC):
         return 1.0
 
     def logit_change(self, unit: float) -> tuple[float, float]:
-        """The shift and the slope that turn logits into those of the label divided by `unit`."""
+        """The shift and the factor that turn logits into those of the label divided by `unit`."""
         return 0.0, 1.0
 
     def rate_prior(self, rate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +69,7 @@ class Family(ABC):
         return self.variance(means) * vectors
 
     def tilt_curvature(self, xp: Any, sizes: Array, sums: Array, variances: Array) -> Array:
-        """For each output, a safe guess at how fast a bag's `sums` follow a shift of its logits."""
+        """For each output, a safe bound on the derivative of a bag's `sums` in a shift of its logits."""
         return variances
 
     def with_every_class(self, xp: Any, sums: Array, sizes: Array) -> list[tuple[Array, float]]:
@@ -77,5 +77,5 @@ class Family(ABC):
         return [(sums, 1.0)]
 
     def peak_weight(self, xp: Any, totals: Array, sizes: Array) -> Array:
-        """How much the peak term of each of the `totals` counts; 0 where a variance follows from its mean."""
+        """The weight of each total's peak term (see `objectives.likelihood`). Amounts have none."""
         return 0.0

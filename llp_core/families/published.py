@@ -22,7 +22,7 @@ from llp_core.families.family import Family
 _NEGLIGIBLE = 20.0
 """Counts whose log probability is this far below the likeliest one's are left out of the sum."""
 _DECISIVE = 14.0
-"""Noise that makes the nearest count this much likelier than the next, in logs, has hidden nothing."""
+"""If the nearest whole count leads the next by this much in log probability, it is taken as known."""
 SHARP_RANGE = 0.05
 """Noise of a smaller variance does not blur a range's ends."""
 _PROBES, _NARROW, _MOST_TERMS = 17, 32, 4096
@@ -115,7 +115,7 @@ def _sum_over_counts(family: Family, published: Published, logits: np.ndarray) -
     step = 1.0 * family.is_discrete
     terms = last - first + 1 if step else np.full(len(last), _POINTS)
     if published.noise[0] and not published.is_laplace[0]:
-        # Terms that are smooth, and fall to nothing at both ends, add up as exactly from a coarser grid.
+        # Where the terms are smooth and vanish at both ends, a coarser grid gives the same sum.
         least, most = family.support(published.sizes)
         enough = np.maximum(_NARROW, (last - first) / np.sqrt(published.noise))
         terms = np.where((first > least) & (last < most), np.minimum(terms, enough), terms)

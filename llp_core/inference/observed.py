@@ -96,7 +96,7 @@ def _deviance(
 
 
 def _leverages(response: Matrix | None, variances: np.ndarray) -> np.ndarray:
-    """The share of each total's own error that the fit absorbed."""
+    """The fraction of each total's own error that the fit absorbed."""
     leverages = np.zeros(len(variances))
     if response is not None:
         scaled = sparse.diags_array(variances**-0.5) @ response

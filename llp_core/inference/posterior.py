@@ -32,28 +32,28 @@ class Errors:
     bags: np.ndarray
     totals: np.ndarray
     """Their positions among all bags' outputs."""
-    chance: Matrix
-    """C"""
+    sampling: Matrix
+    """C: the covariance of the totals that comes from the randomness of their rows' labels."""
     shifts: np.ndarray
     """The diagonal of T."""
     precision: Matrix
 
     @staticmethod
     def of_disjoint(bags: np.ndarray, sums: BagSums, shifts: np.ndarray, noise: np.ndarray) -> Errors:
-        chance = sums.derivatives[bags]
-        covariance = chance + shifts[bags, None, None] * chance @ chance
+        sampling = sums.derivatives[bags]
+        covariance = sampling + shifts[bags, None, None] * sampling @ sampling
         floor = _JITTER * covariance.max(axis=(1, 2))[:, None]
         precision = inverses(plus_diagonal(covariance, noise[bags] + floor))
         totals, shifts = positions(bags, sums.outputs), np.repeat(shifts[bags], sums.outputs)
-        return Errors(bags, totals, block_diagonal(chance), shifts, block_diagonal(precision))
+        return Errors(bags, totals, block_diagonal(sampling), shifts, block_diagonal(precision))
 
     @staticmethod
     def of_all(sums: BagSums, shifts: np.ndarray, noise: np.ndarray) -> Errors:
-        chance, shifts = sums.shared.toarray(), np.repeat(shifts, sums.outputs)
-        covariance = chance + (chance * shifts) @ chance
+        sampling, shifts = sums.shared.toarray(), np.repeat(shifts, sums.outputs)
+        covariance = sampling + (sampling * shifts) @ sampling
         covariance[np.diag_indices_from(covariance)] += noise.ravel() + _JITTER * covariance.diagonal()
         precision = linalg.inv(covariance, assume_a="pos", overwrite_a=True)
-        return Errors(np.arange(len(sums)), np.arange(len(chance)), chance, shifts, precision)
+        return Errors(np.arange(len(sums)), np.arange(len(sampling)), sampling, shifts, precision)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What the totals leave unknown of each subgroup's own total.
 
-Four things are unknown: the rows' own chance, the bags' shifts, the features' effects, and an effect of the
+Four things are unknown: the labels' randomness, the bags' shifts, the features' effects, and an effect of the
 subgroup itself, which stands for all that the model misses about it.
 """
 
@@ -136,7 +136,7 @@ def _given(errors: Errors, posterior: Posterior, subgroups: SubgroupSums, effect
     # Hidden effects are measured by their standard deviation over rows, so large bags weigh more.
     rows = max(sizes[layer].sum() for layer in posterior.layers)
     scale = np.repeat(np.sqrt(rows / np.maximum(sizes[errors.bags], 1e-12)), outputs)
-    hidden = scale_columns(errors.chance, scale)
+    hidden = scale_columns(errors.sampling, scale)
     misread = hidden.T @ effects.weighed_response[errors.totals]
     misread_squares = cross(misread, misread)
     own = block_diagonal(subgroups.derivatives)
@@ -149,7 +149,7 @@ def _given(errors: Errors, posterior: Posterior, subgroups: SubgroupSums, effect
         shared = subgroups.shared[these][:, errors.totals]
         shared = shared.toarray() if is_dense else fastest(shared)
         shifted = scale_columns(shared, errors.shifts)
-        with_totals = shared + shifted @ errors.chance
+        with_totals = shared + shifted @ errors.sampling
         gain = with_totals @ errors.precision
         variance = own_variances[these] + row_products(shifted, shared) - row_products(gain, with_totals)
 
@@ -179,7 +179,7 @@ def _diagonal_blocks(left: Matrix, right: Matrix, outputs: int) -> np.ndarray:
 def _unreported_variance(posterior: Posterior, subgroups: SubgroupSums, otherwise: np.ndarray) -> np.ndarray:
     """From the shifts of the groups that a report leaves out, taken to be the size of its smallest bag.
 
-    Other reports may count those rows. So the variance that a subgroup has `otherwise` caps their share.
+    Other reports may count those rows. So the variance that a subgroup has `otherwise` caps their part.
     """
     outputs, totals, observed = subgroups.outputs, posterior.fit.totals, posterior.observed
     variance = np.zeros_like(subgroups.predicted)

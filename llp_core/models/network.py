@@ -146,9 +146,9 @@ class Network:
         parts = iter(np.split(vector, np.cumsum([array.size for array in self.parameters])))
         return self.map(lambda array: next(parts).reshape(array.shape))
 
-    def rescaled(self, shift: np.ndarray | float, slope: float = 1.0) -> Self:
-        """The network whose logits are `slope` times these, plus `shift`."""
-        kernel, bias = self.kernels[-1] * slope, self.biases[-1] * slope + shift
+    def rescaled(self, shift: np.ndarray | float, factor: float = 1.0) -> Self:
+        """The network whose logits are `factor` times these, plus `shift`."""
+        kernel, bias = self.kernels[-1] * factor, self.biases[-1] * factor + shift
         return replace(self, kernels=(*self.kernels[:-1], kernel), biases=(*self.biases[:-1], bias))
 
     def in_units(self, unit: float) -> Self:

@@ -46,14 +46,14 @@ class Batch:
     total: Callable[[Array], Array]
     """Sums [rows, columns] within each bag, each row times its weight."""
     spread: Callable[[Array], Array]
-    """Gives each row the sum of its bags' [bags, columns]."""
+    """From [bags, columns] to [rows, columns]: each row gets the sum over the bags that it is in."""
     counts: Counts
     weight: Array
-    """[bags, 1]: how many times each bag's loss counts. A tuple counts as its first bag does."""
+    """[bags, 1]: how many times each bag's loss counts. A tuple of bags has the weight of its first."""
     tuples: Array = None
     """[tuples, distributions]: positions of the bags that are combined into generalized bags."""
     draws: Array = None
-    """[tuples, draws, rank], with unit covariance. Unset: the expectation over Gaussian draws."""
+    """[tuples, draws, rank]: random numbers that W's factor turns into weights. Unset: their expectation."""
     tilt_steps: int = 7
     """Newton steps for the tilts. A compiled graph cannot stop when they have converged."""
     row_weights: Array = 1.0
@@ -77,5 +77,5 @@ class Batch:
 Loss = Callable[[Batch, Array], tuple[Array, Array]]
 """From a batch and its rows' logits [rows, outputs] to the loss and its gradient in those logits.
 
-The gradient is that of one of the like rows that a weighted row stands for: the caller multiplies by weight.
+The gradient leaves out each row's weight (`row_weights`), by which the caller multiplies it.
 """

@@ -5,9 +5,9 @@ to mean(z) that explain the counts c. The t that does so maximises the dual
 
     t.c - sum cumulant(z + A't) + sum cumulant(z) - s^2 t^2 / 2,
 
-and -log P(c) is that maximum plus -log P(c) under q. Leaving the second term out makes a model
+and -log P(c) is that maximum plus the peak term, -log P(c) under q. Without the peak term a model is
 underconfident. Under q the count sits at its mean, so the term depends mostly on its variance v. It is taken
-as -log(exp(-v) I0(v)), the probability that a Skellam variable is 0: log(2 pi v)/2 for large v, 0 at v = 0.
+as -log(exp(-v) I0(v)), with I0 a Bessel function: log(2 pi v)/2 for large v, as for a Gaussian, and 0 at 0.
 
 Every count here has Gaussian noise of variance s^2. `stand_ins` puts hidden and other counts into that form.
 """
@@ -47,7 +47,7 @@ def exact_bags(totals: Totals) -> np.ndarray:
 
 
 def own_tilts(counts: Counts, tilts: Array, sums: Array, curvatures: Array) -> Array:
-    """Each bag's best tilt with the others fixed, if its `sums` followed it linearly at `curvatures`."""
+    """A Newton step for each bag's tilt, with the others fixed. `curvatures` is d `sums` / d tilt."""
     return (counts.low - sums + curvatures * tilts) / (curvatures + counts.noise)
 
 
@@ -57,7 +57,7 @@ def count_gain(counts: Counts, tilts: Array) -> Array:
 
 
 def peak(xp: Any, variances: Array) -> tuple[Array, Array]:
-    """-log P(a count with these `variances` is at its mean), and the derivative."""
+    """The peak term, -log P(a count with these `variances` is at its mean), and its derivative."""
     return -xp.log(xp.i0e(variances)), 1 - xp.i1e(variances) / xp.i0e(variances)
 
 
@@ -66,21 +66,21 @@ def tilted_likelihood(
     logits: Array,
     tilts: Array,
     solve: Callable[[Array], Array],
-    row_share: Array = 1.0,
+    bag_weight: Array = 1.0,
     by_tilt: Array = 0.0,
     peak_weight: Array = None,
 ) -> tuple[Array, Array]:
     """-log P(counts) at the best `tilts`. `solve` inverts the dual's curvature there.
 
-    `row_share` is how many times each row's bag counts. `by_tilt` is the gradient in the tilts of any term
-    that the caller adds. `peak_weight` is for a caller whose counts move with the logits, as it must not.
+    `bag_weight` is, for each row, how many times its bag counts. `by_tilt` is the gradient in the tilts of
+    any term that the caller adds. A caller whose counts depend on the logits gives a fixed `peak_weight`.
     """
     xp, family, counts = batch.xp, batch.family, batch.counts
     tilted = logits + batch.spread(tilts)
     means = batch.mean(tilted)
     dual = xp.sum(batch.weight * count_gain(counts, tilts))
     dual -= xp.sum(
-        batch.row_weights * row_share * (family.cumulant(xp, tilted) - family.cumulant(xp, logits))
+        batch.row_weights * bag_weight * (family.cumulant(xp, tilted) - family.cumulant(xp, logits))
     )
 
     if peak_weight is None:
@@ -89,9 +89,9 @@ def tilted_likelihood(
     height, by_variance = peak(xp, batch.total(family.variance(means)) + counts.noise)
     by_mean = batch.spread(weight * by_variance) * family.variance_derivative(means)
     peak_gradient = family.covariance_times(xp, means, by_mean)
-    # The tilts follow the logits, and undo whatever would change a bag's sums.
+    # The best tilts depend on the logits: they cancel any change in a bag's sums. Subtract that part.
     peak_gradient -= batch.to_logits(means, solve(batch.total(peak_gradient) + by_tilt))
-    return dual + xp.sum(weight * height), row_share * (batch.mean(logits) - means) + peak_gradient
+    return dual + xp.sum(weight * height), bag_weight * (batch.mean(logits) - means) + peak_gradient
 
 
 def disjoint_likelihood(batch: Batch, logits: Array, exact_rows: int = 0) -> tuple[Array, Array]:

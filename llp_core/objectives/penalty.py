@@ -39,12 +39,12 @@ class Penalty:
         return Penalty(strength, strength * ridge, strength * tension, ordered)
 
     def times(self, factors: np.ndarray | float) -> Penalty:
-        """Scaled by one factor, or by one for each input, which must be constant within a run."""
+        """Scaled by one factor, or by one for each input, the same for all buckets of one number."""
         typical = float(np.exp(np.mean(np.log(factors))))
         return Penalty(self.strength * typical, self.ridge * factors, self.tension * factors, self.ordered)
 
     def gradient(self, xp: Any, network: Network) -> Network:
-        """Half its product with the network's parameters is the penalty."""
+        """The penalty is quadratic, so its value is half the dot product of this with the parameters."""
         return network.penalty_gradient(partial(self.input_gradient, xp), self.strength)
 
     def input_gradient(self, xp: Any, weights: Array) -> Array:

@@ -36,13 +36,13 @@ class StandInsAt:
     counts: Counts
     summed: np.ndarray
     offset: float = 0.0
-    """What the true loss has beyond the stand-ins'."""
+    """The true loss minus the loss of the stand-ins."""
     derivatives: tuple[np.ndarray, ...] = ()
     """For each summed count: s^2, its derivative in m, and the derivative in m of v's peak."""
     peak_weight: np.ndarray | float = 1.0
 
     def correction(self, variances: np.ndarray) -> tuple[float, np.ndarray]:
-        """The offset, and the gradient in the tilts that comes of the stand-ins moving with them."""
+        """The offset, and the extra gradient in the tilts that arises because stand-ins depend on them."""
         by_tilt = np.zeros(variances.shape)
         if self.summed.any():
             noise, noise_by_mean, binomial_by_mean = self.derivatives
@@ -56,11 +56,11 @@ class StandInsAt:
 class StandIns:
     totals: Totals
     plain: Counts
-    """Right for the counts that are not summed."""
+    """The counts as published, which serve where no stand-in is needed."""
     summed: np.ndarray
-    """[bags, outputs]: which counts need a stand-in."""
+    """[bags, outputs]: which counts need a stand-in, as their likelihood is a sum over the true count."""
     published: Published
-    """Those counts."""
+    """The counts that need one."""
     slack: np.ndarray
     """For each of them, a variance that lets other reports push it out of a sharp range."""
 
@@ -89,7 +89,7 @@ class StandIns:
 
     @cached_property
     def peak_weight(self) -> np.ndarray:
-        """Among many classes, it counts only for the share of a count's variance that is the rows' own.
+        """The peak term's weight. Among many classes: the fraction of a count's variance due to its rows.
 
         The rest is the bag's shift, whose size is tuned on a few classes. Where that is too large,
         the peak term would reward a sharper model for making up the difference.

@@ -37,12 +37,12 @@ class Part(NamedTuple):
 @dataclass
 class Chunks:
     parts: Iterable[Part]
-    """It is read many times."""
+    """Iterated over many times, so not a generator."""
     family: Family
     overlap: bool
     """Whether any row is in two bags."""
     inverse: Callable[[np.ndarray], np.ndarray] | None = None
-    """Of the curvature when it was last factored. It preconditions later solves for as long as it serves."""
+    """The inverse of an earlier curvature. It preconditions later solves, until they become slow."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class Dual:
 
     @cached_property
     def _blocks(self) -> np.ndarray:
-        """The curvature within each bag. Classes of very unequal size make it too stiff to iterate on."""
+        """The curvature within each bag. Very unequal classes make it too ill-conditioned to iterate on."""
         covariances = reduce(np.add, (class_covariances(*part) for part in self._tilted()))
         return with_noise(covariances, self.counts.noise)
 

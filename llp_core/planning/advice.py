@@ -43,7 +43,7 @@ class AdvisedReport:
     lines: int
     """Its groups of at least the minimum size, among all the rows."""
     gain: float
-    """The expected share that it removes of the uncertainty that the reports before it leave."""
+    """The expected fraction that it removes of the uncertainty that the reports before it leave."""
     bands: Mapping[str, Bands]
     """The keys that are numbers cut into bands."""
 

@@ -39,7 +39,7 @@ def plan(
         columns: Those that a report may group by. Unset: all. Numbers may be cut into bands.
         reports: How many reports to advise.
         max_lines: The most lines in each. A group of fewer than `min_size` rows gets no line.
-        rate: A guess at the share of rows that are positive.
+        rate: A guess at the proportion of rows that are positive.
         noise: The standard deviation of the noise on each total.
         held: The key columns of each report that you have already, under the same `min_size` and `noise`.
         features: The columns that the model will see. Unset: all.

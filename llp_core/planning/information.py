@@ -65,9 +65,9 @@ class Design:
             (self.variances[listed].astype(np.float32), lines.of_row[listed], np.r_[0, np.cumsum(listed)]),
             (len(lines.noise), len(listed)),
         )
-        chance = by_line.sum(axis=1)
-        variance = chance + self.fraction**2 * lines.noise + _LINE_SHIFT * chance**2
-        scaled = (by_line @ self.features)[chance > 0] / np.sqrt(variance[chance > 0, None])
+        of_rows = by_line.sum(axis=1)
+        variance = of_rows + self.fraction**2 * lines.noise + _LINE_SHIFT * of_rows**2
+        scaled = (by_line @ self.features)[of_rows > 0] / np.sqrt(variance[of_rows > 0, None])
         return scaled.T @ scaled
 
     def uncertainty(self, information: np.ndarray) -> float:

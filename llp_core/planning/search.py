@@ -96,7 +96,7 @@ class _Search:
         self.lines_of = lru_cache(1)(self._lines_of)
 
     def gain_beside(self, chosen: Sequence[Grouping]) -> Gain:
-        """The share that a grouping removes of the uncertainty left by the held and the `chosen` reports."""
+        """The fraction of the uncertainty left by the held and `chosen` reports that a grouping removes."""
         known = sum(map(self.information, chosen), self.known)
         remaining = max(self.design.uncertainty(known), _LEAST_GAIN)
 

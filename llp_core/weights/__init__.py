@@ -1,1 +1,1 @@
-"""From bag moments to the weights that combine bags into generalized bags."""
+"""The weights that combine bags into generalized bags. docs/weights.md states the problem."""

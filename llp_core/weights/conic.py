@@ -1,4 +1,4 @@
-"""The programme through cvxpy and Clarabel."""
+"""Solving the semidefinite programme for W exactly, with cvxpy and its solver Clarabel."""
 
 import warnings
 
@@ -35,7 +35,7 @@ def solve(problem: Problem) -> tuple[np.ndarray, str]:
 
 
 def _design(problem: Problem) -> np.ndarray:
-    """The matrix that takes W's upper triangle, in `problem.unit`s, to M's."""
+    """M(W) is linear in W. This matrix maps W's upper triangle, in `problem.unit`s, to that of M(W)."""
     upper, unit = np.triu_indices_from(problem.costs), problem.unit
     columns = []
     for row, column in zip(*np.triu_indices(problem.distributions), strict=True):

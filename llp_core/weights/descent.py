@@ -1,7 +1,7 @@
-"""The programme by L-BFGS on a factor of W, for sizes at which a conic solver needs minutes and gigabytes.
+"""Solving for W approximately, by L-BFGS, at sizes where Clarabel would need minutes and gigabytes.
 
 W = FF' is positive semidefinite by construction. Row i of F is a free direction times sqrt(W_ii), so the
-balance is a pair of bounds on log W_ii. Each |miss| is rounded off, less in each round.
+balance is a pair of bounds on log W_ii. The kink of |M(W) - I| is smoothed, less in each round.
 """
 
 import numpy as np
@@ -18,7 +18,7 @@ def solve(problem: Problem) -> tuple[np.ndarray, str]:
     size, unit = problem.distributions, problem.unit
 
     def factor(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """F, and the stretch that took each free direction to its row of F."""
+        """F, and the factor by which each direction was scaled to become its row of F."""
         scale, logs, directions = point[0], point[1 : size + 1], point[size + 1 :].reshape(size, size)
         stretch = (np.sqrt(unit * np.exp(scale + logs)) / np.linalg.norm(directions, axis=1))[:, None]
         return stretch * directions, stretch

@@ -1,4 +1,4 @@
-"""Moments of the bag distributions over the proxies: create, merge, finish."""
+"""How many rows of each proxy a bag holds: the means and second moments in each distribution."""
 
 from __future__ import annotations
 
@@ -39,12 +39,12 @@ class Moments:
         )
 
     def pull_back(self, gradient: np.ndarray) -> np.ndarray:
-        """The adjoint of `combine`: a gradient in M as one in W, [distributions, distributions]."""
+        """The adjoint of `combine`: from a gradient in M to one in W, [distributions, distributions]."""
         if self.cross_moments is not None:
             return np.tensordot(self.cross_moments, gradient, 2)
-        pulled = self.means @ gradient @ self.means.T
-        np.fill_diagonal(pulled, np.tensordot(self.second_moments, gradient, 2))
-        return pulled
+        by_weight = self.means @ gradient @ self.means.T
+        np.fill_diagonal(by_weight, np.tensordot(self.second_moments, gradient, 2))
+        return by_weight
 
     def over(self, proxies: np.ndarray) -> Moments:
         """The moments over these proxies alone."""

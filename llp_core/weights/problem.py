@@ -15,7 +15,7 @@ class Problem:
 
     moments: Moments
     costs: np.ndarray
-    """[proxies, proxies]. A miss off the diagonal is counted twice, so each carries half of its penalty."""
+    """[proxies, proxies]. M is symmetric, so each entry off the diagonal carries half of its penalty."""
     balance: bool
     """No diagonal entry of W above `BALANCE` times the smallest."""
 
@@ -25,7 +25,7 @@ class Problem:
 
     @property
     def coefficients(self) -> int:
-        """Size of the map from W's upper triangle to M's."""
+        """The number of entries in the matrix that maps W's upper triangle to that of M(W)."""
         proxies = len(self.costs)
         return self.distributions * (self.distributions + 1) * proxies * (proxies + 1) // 4
 

@@ -1,4 +1,4 @@
-"""The weights' covariance W that makes generalized bags as near isotropic as it can, and its certificate."""
+"""Choosing the weights' covariance W, so that generalized bags count errors on every proxy alike."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +17,7 @@ _CONIC_COEFFICIENTS = 120_000
 
 _EXACT_COST = 1e5
 _EXACT_MISS = 1e-3
-_IGNORED_SHARE = 1e-3
+_IGNORED_FRACTION = 1e-3
 _DISTORTION = 0.1
 
 
@@ -29,7 +29,7 @@ class Weights:
     """Whether some W, balanced if that was asked for, gives M(W) = I. None where it was not tried."""
     status: str
     eigenvalues: np.ndarray
-    """Of M(W), ascending. Isotropy is all ones."""
+    """Of M(W), ascending. They are all 1 where the bags are isotropic, which is the aim."""
     plain_eigenvalues: np.ndarray
     """The same for single bags from a uniformly chosen distribution, scaled to a mean of one."""
     sample_size_bound: float
@@ -115,14 +115,14 @@ def _solve(problem: Problem) -> tuple[np.ndarray, str]:
 def _solve_exact(problem: Problem) -> tuple[np.ndarray, str] | None:
     """M(W) = I by a heavy cost on each miss, or None where a miss remains.
 
-    Stated as equations, it often leaves only singular W, and an interior-point method then fails.
+    As hard constraints, the equations often allow only singular W, on which Clarabel fails.
     """
     weights, status = _solve(replace(problem, costs=np.full_like(problem.costs, _EXACT_COST * problem.unit)))
     return (weights, status) if np.abs(problem.misses(weights)).max() <= _EXACT_MISS else None
 
 
 def _sample_size_bound(moments: Moments, weights: np.ndarray) -> float:
-    """tr W k^2 n log n / delta^2. A multiset's mean square norm replaces n where it is the larger."""
+    """tr W k^2 n log n / delta^2. The mean square norm of a bag's proxy counts replaces n if larger."""
     distributions, proxies = moments.means.shape
     norms = np.maximum(np.einsum("iuu->i", moments.second_moments), proxies)
     return float(np.trace(weights) * distributions * norms.sum() * np.log(max(proxies, 2)) / _DISTORTION**2)
@@ -135,7 +135,7 @@ def _condition(eigenvalues: np.ndarray) -> float | None:
 
 def _warnings(weights: np.ndarray, absent: int) -> tuple[str, ...]:
     warnings = []
-    ignored = np.flatnonzero(np.diag(weights) < _IGNORED_SHARE * weights.max())
+    ignored = np.flatnonzero(np.diag(weights) < _IGNORED_FRACTION * weights.max())
     if len(ignored):
         warnings.append(
             f"W all but ignores the bags of distribution {', '.join(map(str, ignored))}. "

@@ -81,7 +81,7 @@ def group_sizes(axes: Axes, sizes: np.ndarray, groups: np.ndarray, least: int, m
 @chart
 def proportions(axes: Axes, observed: np.ndarray, by_chance: np.ndarray) -> None:
     edges = np.linspace(0, max(observed.max(), by_chance.max(), 1e-3), _BINS + 1)
-    bags, expected = (np.histogram(shares, edges)[0] / len(shares) for shares in (observed, by_chance))
+    bags, expected = (np.histogram(values, edges)[0] / len(values) for values in (observed, by_chance))
     axes.stairs(bags, edges, fill=True, color=BLUE, label="These bags")
     axes.stairs(expected, edges, color=ORANGE, linewidth=1.3, label="Random bags")
     axes.set(xlabel="Share of the bag's rows that count", ylabel="Share of bags")

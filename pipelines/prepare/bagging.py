@@ -35,7 +35,7 @@ from pipelines.storage.spill import (
 
 
 class Fate(IntEnum):
-    """Why a group is no bag. Negative, so that one number holds a fate or a bag's position."""
+    """Why a group did not become a bag. Negative, so that one array can hold these and bags' positions."""
 
     BAG_TOO_SMALL = -1
     BAG_TOO_LARGE = -2
@@ -48,7 +48,7 @@ class PendingReport:
     grouping: int
     inputs: Sequence[InputFile]
     published: Published | None
-    """Its lines are in scratch. None if it takes the rows' keys to tell which of its lines are data."""
+    """None where the report can be read only once the rows' keys tell its data from its totals lines."""
 
 
 @dataclass(frozen=True)

@@ -26,9 +26,9 @@ from pipelines.prepare.rows import PlacedBlock, Rows, load_rows
 from pipelines.prepare.shards import Shard, write_shard
 from pipelines.prepare.vocabulary import Fitted, load_encoding
 from pipelines.runs.layout import HELD_OUT, LABELLED, ROWS
+from pipelines.runs.records import WITHOUT_SIDE_LINE
 from pipelines.sources.blocks import NO_SIDE_LINE, ZERO_WEIGHT
 from pipelines.sources.cells import UNLABELLED
-from pipelines.sources.movielens import LEFT_OUT
 from pipelines.storage.spill import Spill, table_of
 
 
@@ -37,7 +37,7 @@ class EncodedBlock:
     for_bags: Spill
     shards: list[Shard]
     accounting: Counter[str]
-    """The rows by their fate."""
+    """The number of rows that were used, held out, or left out for each reason."""
     weights: Counter[str]
     """The same, with each row at its weight."""
     unseen: Counter[str]
@@ -139,8 +139,8 @@ def _find_bags(block: PlacedBlock, rows: Rows, job: Job, members: Sequence[Spill
 def _accounting(
     rows: Rows, fates: np.ndarray, covered: np.ndarray, used: np.ndarray
 ) -> tuple[Counter[str], Counter[str]]:
-    """`fates` are the groupings', and `covered` rows are in some bag. Each step overrules the last."""
-    unusable = {UNLABELLED: "unlabelled", NO_SIDE_LINE: LEFT_OUT, ZERO_WEIGHT: "zero_weight"}
+    """Counts the rows, and their weights, by what became of them. A later reason overrules an earlier."""
+    unusable = {UNLABELLED: "unlabelled", NO_SIDE_LINE: WITHOUT_SIDE_LINE, ZERO_WEIGHT: "zero_weight"}
     names = [*(fate.name.lower() for fate in Fate), *unusable.values(), "held_out", "used"]
     places = -1 - fates
     for label, name in unusable.items():

@@ -16,12 +16,12 @@ from pipelines.prepare.rows import StoredBlock, label_values
 from pipelines.prepare.shards import Shard
 from pipelines.prepare.vocabulary import Fitted
 from pipelines.runs.layout import MARKER, MOMENTS, REJECTS
-from pipelines.sources.movielens import LEFT_OUT
+from pipelines.runs.records import WITHOUT_SIDE_LINE
 from pipelines.storage import files
 
 FATES = (
     *("used", "held_out", "bag_too_small", "bag_too_large", "no_report_line", "in_no_bag"),
-    *("unlabelled", LEFT_OUT, "malformed"),
+    *("unlabelled", WITHOUT_SIDE_LINE, "malformed"),
 )
 
 

@@ -28,7 +28,7 @@ class Pairs:
 
 
 def hashes_alone(block: PlacedBlock, rows: Rows) -> np.ndarray:
-    """Of the bags that are single labelled rows. Rows of two parts can share their own hashes."""
+    """The hash of each labelled row's own bag. Row hashes will not do, as two inputs may repeat them."""
     return salted(block.first_row + np.flatnonzero(rows.alone), "labelled row")
 
 

@@ -36,21 +36,21 @@ def labelled_bags(tallies: Sequence[Tally]) -> pa.Table:
 
 
 def label_warnings(labelled: pa.Table, others: Sequence[pa.Table], job: Job) -> list[str]:
-    """Rows that have a label because of what it is would bias the model. That often shows in their mean."""
+    """Warns if labelled rows have another mean than the reports: a biased sample would bias the model."""
     link, rest = job.config.link, pa.concat_tables(others)
     if not len(labelled):
         return [f"label.train: no row has a label in {job.config.label and job.config.label.column!r}."]
     if not len(rest):
         return ["label.train: every row in a report's bags has a label, so the reports add nothing."]
     rows, expected = totals_of(labelled, link), totals_of(rest, link).rate
-    shares = rows.sizes / rows.sizes.sum()
+    weights = rows.sizes / rows.sizes.sum()
     labels = rows.low / rows.sizes[:, None]
-    mean = shares @ labels
-    variance = shares @ (labels - (mean if rows.family.is_amount else expected)) ** 2
+    mean = weights @ labels
+    variance = weights @ (labels - (mean if rows.family.is_amount else expected)) ** 2
     if not rows.family.is_amount:
         variance = np.maximum(variance - (mean - expected) ** 2, rows.family.variance(expected))
     least = np.maximum(
-        _STANDARD_ERRORS * np.sqrt(variance * (shares @ shares)), _NOTABLE_GAP * np.abs(expected)
+        _STANDARD_ERRORS * np.sqrt(variance * (weights @ weights)), _NOTABLE_GAP * np.abs(expected)
     )
     return [
         f"label.train: the labelled rows have a mean label of {mean[output]:.3g}"

@@ -19,7 +19,7 @@ from llp_core.models.network import Network
 from pipelines.config.groupings import Proxy
 
 PACKED_VALUES = 50_000
-"""The most frequent values are packed by weight. Any others are light enough to place by hash."""
+"""So many of the most frequent values are spread evenly over the buckets. The rest go by hash."""
 _CLUSTERED_ROWS, _CLUSTERED_SLOTS, _ASSIGNED_ROWS = 10_000, 4096, 50_000
 
 

@@ -73,7 +73,7 @@ def _fit(
         config.link,
     )
     warnings += found
-    # Centred, because on inputs that are all positive Adam moves a unit's weights in step, and ReLUs die.
+    # Centred: on all-positive inputs Adam moves a unit's weights together, and can turn it off.
     scales = (fitting.fit_standardised(name, columns.numbers[name]) for name in table.vector)
     encoding.standardised.extend(scale.model_copy(update={"deviation": 1.0}) for scale in scales)
     return keys, encoding, columns

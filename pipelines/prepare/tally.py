@@ -84,7 +84,7 @@ def first_appearances(codes: np.ndarray) -> np.ndarray:
 
 
 def _sample(block: PlacedBlock, rows: Rows) -> tuple[np.ndarray, np.ndarray | None]:
-    """Some training rows, and their weights. A heavy row is likelier to be drawn, and then weighs less."""
+    """Some training rows, and their weights. Rows are drawn by weight, and reweighted to match."""
     draws, weights = uniform(salted(rows.hashes[rows.training], "sample")), rows.weights_of(rows.training)
     if weights is None:
         return rows.training[draws < block.sample_rate], None

@@ -30,7 +30,7 @@ _PARTITIONS_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class TopValues:
-    """The most frequent values of each column in one partition. Those of the whole are among them."""
+    """Each column's most frequent values in one partition. The overall top is the top of these lists."""
 
     path: str
     distinct: np.ndarray

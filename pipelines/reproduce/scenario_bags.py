@@ -19,7 +19,7 @@ class Scenario:
     """Each row joins a bag independently of the others, so that bags overlap."""
 
     rates: np.ndarray
-    """[distributions, clusters]: a row's chance of joining."""
+    """[distributions, clusters]: a row's probability of joining."""
     bags: int | tuple[int, ...]
     """In each distribution."""
     power: float | None = None

@@ -43,7 +43,7 @@ class Trial:
     """[models, bags, outputs]"""
     rows: float
     unseen: list[dict[str, float]]
-    """For each model and column, the share of rows whose value was rare or unseen in its training."""
+    """For each model and column, the fraction of rows whose value was rare or unseen in its training."""
 
     def error(self, model: int) -> BagError:
         """On held-out bags. The constant is the window's own rate: learning that alone must earn nothing."""

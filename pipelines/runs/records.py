@@ -2,6 +2,9 @@
 
 from typing import Any, Literal, NamedTuple, TypedDict
 
+WITHOUT_SIDE_LINE = "no_genome"
+"""The entry of `Manifest.rows` for rows that a side table leaves out. The stored format fixes its name."""
+
 
 class Stage(TypedDict, total=False):
     state: Literal["unfinished", "submitted", "done", "stale"]

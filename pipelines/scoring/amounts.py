@@ -33,7 +33,7 @@ class AmountSums:
         by_score = [np.bincount(bins, weights * terms, 1 << _BIN_BITS) for terms in (1, scores, amounts)]
         predicted = np.array([scores, np.full(len(scores), constant)])
         squares = deviances = (amounts - predicted) ** 2
-        if link == "log":  # a refund has no best score, and counts from that of an amount of 0
+        if link == "log":  # a negative amount has no best score, so that of 0 is used
             gains, means = np.maximum(amounts, 0), np.maximum(predicted, 1e-300)
             deviances = 2 * (special.xlogy(gains, gains) - amounts * np.log(means) - gains + means)
         return AmountSums(np.array(by_score), squares @ weights, deviances @ weights)

@@ -1,4 +1,4 @@
-"""A run's model beside its totals: where every interval starts."""
+"""Gathers what intervals are computed from: a run's model, its penalty and its totals."""
 
 import io
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What a run's training totals leave unknown of its model: the overall rate, and sums of its weights.
+"""Intervals for a run's overall rate and for sums of its model's weights, given the training totals.
 
 Every run shows these intervals, so their cost is bounded. Where bags are many, a seeded sample of them stands
 for all. On average that makes an interval somewhat too wide.

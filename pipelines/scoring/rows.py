@@ -31,9 +31,9 @@ def warn_of_unseen(counts: Mapping[str, int], rows: int, encoding: Encoding) -> 
             message = "%s rows have a %s that the model's side table lacks; its columns are missing for them."
             LOG.warning(message, f"{unmatched:,}", key)
     if unseen := {column: count for column, count in unseen.items() if count > _MOSTLY_UNSEEN * rows}:
-        shares = ", ".join(f"{column!r} ({count / rows:.0%})" for column, count in unseen.items())
+        listed = ", ".join(f"{column!r} ({count / rows:.0%})" for column, count in unseen.items())
         LOG.warning(
-            "Most values were rare or unseen in training in %s. Are they spelled as they were then?", shares
+            "Most values were rare or unseen in training in %s. Are they spelled as they were then?", listed
         )
 
 

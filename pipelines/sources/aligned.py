@@ -57,7 +57,7 @@ def find_gutters(lines: Sequence[bytes]) -> Gutters | None:
     )
     gutters, is_named, is_filled = [], in_header[0] or has_row_names, in_body[0]
     for place in range(1, len(starts)):
-        # One space may also stand within a name or a date, so it parts only columns with a name and cells.
+        # One space may also stand within a name or a date, so it separates only named, filled columns.
         is_whole = is_named and is_filled and in_header[place] and in_body[place]
         if is_whole or starts[place] - ends[place - 1] > 1:
             gutters.append((int(ends[place - 1]), int(starts[place])))

@@ -21,7 +21,7 @@ REJECTS = pa.schema(
     {"file": "string", "line": "int64", "column": "string", "value": "string", "cause": "string"}
 )
 NO_SIDE_LINE, ZERO_WEIGHT = -2, -3
-"""In place of a label, for a row that a side table leaves out, and for one that stands for no rows."""
+"""Codes in place of a label: the row has no line in a side table that it needs, or has weight 0."""
 _SHOWN_CHARACTERS = 200
 
 

@@ -33,8 +33,6 @@ _GENRES_OF_100K = (
     ),
 )
 _KEY = "movieId"
-LEFT_OUT = "no_genome"
-"""The accounting's name for the ratings that training does without."""
 
 
 def preset(config: RowSettings, trains: bool) -> list[Join]:

@@ -40,7 +40,7 @@ class Lines:
 
 @dataclass(frozen=True)
 class Join:
-    """A side table, as one job's rows meet it."""
+    """How one job joins its rows to a side table."""
 
     key: str
     """Where the config names it."""

@@ -18,7 +18,7 @@ from pipelines.storage import files
 
 PART_COLUMN = "_part"
 BLOCK_ROWS = 250_000
-"""Narrow rows fill a task before its bytes do: more at once would only leave the processor's cache."""
+"""The most rows in a task, however short they are. More would not fit the processor's cache."""
 _FORMAT_BY_NAME = {"parquet": r"\.(parquet|parq|pq)$", "tfrecord": r"\.tfrecords?(-\d+-of-\d+)?(\.gz)?$"}
 
 
