@@ -86,6 +86,8 @@ class BagEstimator(BaseEstimator, ABC):
         self._fit_arguments = arguments.for_later(table)
         self._bags_seen, self._training_rate = known.seen, known.totals.rate
         design, membership, totals = columns.transform(features), known.membership, known.totals
+        if not self._takes_weights:  # its sizes are numbers of rows, and may serve as indices
+            totals = replace(totals, sizes=np.rint(totals.sizes).astype(np.int64))
         self._fit(
             Problem(design, membership, totals, columns.ordered, columns.sources, weights=known.weights)
         )
