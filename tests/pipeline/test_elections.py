@@ -1,18 +1,16 @@
 """`reproduce elections` on planted elections in the published files' form, and on the real ones."""
 
 import re
-import warnings
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
-from llp_core.errors import BagWarning, InputError
-from pipelines.cli.app import app
+from llp_core.errors import InputError
 from pipelines.reproduce import elections
+from tests.pipeline.pages import follow, read_page
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 SPLITS = np.array([[0.85, 0.1, 0.05], [0.1, 0.85, 0.05], [0.2, 0.3, 0.5]])
@@ -82,18 +80,9 @@ def test_real_districts_are_estimated_well_below_the_established_method(country,
 
 @pytest.mark.slow
 def test_the_tutorial_runs_and_gives_the_table_that_it_shows(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "elections.md").read_text(encoding="utf-8")
+    page = read_page("elections.md")
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
-        if language == "python":
-            with warnings.catch_warnings(action="ignore", category=BagWarning):
-                exec(code, names)
-        elif language == "yaml":
-            Path("election.yaml").write_text(code)
-        else:
-            for command in code.splitlines():
-                assert CliRunner().invoke(app, command.split()[1:], catch_exceptions=False).exit_code == 0
+    names = follow(page, "election.yaml")
 
     table = pd.read_csv("table.csv", index_col=["age_group", "class"])
     table["truth"] = names["truth"].stack()
