@@ -36,9 +36,9 @@ class Report(Table):
     count: TotalColumns | None = None
     """The column of positive counts; or one column for each class, as a list or by class name."""
     proportion: TotalColumns | None = None
-    """As `count`, for shares from 0 to 1."""
+    """As `count`, for proportions from 0 to 1."""
     percent: TotalColumns | None = None
-    """As `count`, for shares from 0 to 100."""
+    """As `count`, for proportions from 0 to 100."""
     total: str | None = None
     """The column with each group's sum of an amount, such as revenue or several conversions for a row."""
     mean: str | None = None

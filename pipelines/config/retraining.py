@@ -34,7 +34,7 @@ class Retrain(Section):
     confidence: float = Field(0.95, ge=0.5, le=0.999)
     """How sure the gate must be that one error is below another."""
     tolerance: float = Field(0.05, ge=0)
-    """The share of the current model's lead over the constant predictor that a candidate may lose."""
+    """The fraction of the current model's lead over the constant predictor that a candidate may lose."""
     max_regression: float | None = Field(0.25, ge=0)
     """As `tolerance`, on the current model's own window. With null, that window is not read again."""
     max_shortfall: float | None = Field(0.3, ge=0, le=1)

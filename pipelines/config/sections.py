@@ -62,7 +62,7 @@ class Data(Table):
     weight: str | None = None
     """The column that says how many like rows each row stands for. It may be fractional, or 0."""
     max_malformed: float = Field(0, ge=0)
-    """Malformed rows to set aside in `rejects.csv` before giving up: a count, or below 1 a share."""
+    """Malformed rows to set aside in `rejects.csv` before giving up: a count, or below 1 a fraction."""
     genome: bool = True
     """For `movielens`: use the tag genome where the folder has one. Otherwise the features are genres."""
     block_mb: float = Field(24, ge=0.001, le=512)
@@ -194,7 +194,7 @@ class GroupMakeUp(Section):
     """Features that tell each row what its group is made of."""
 
     of: Annotated[Names, Field(min_length=1)]
-    """Features: a categorical one gives the group's share of each frequent value, and a number its mean."""
+    """Features: a categorical one gives each frequent value's proportion, and a number its mean."""
     within: Annotated[Names, Field(min_length=1)]
     """The columns that define a group, as a rule a report's keys."""
 
