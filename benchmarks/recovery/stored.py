@@ -44,4 +44,6 @@ def store_bags(
         bag_files.append(write_file(folder / f"bags-{distribution}.tfrecord", records) if records else [])
     row_files = write_file(folder / "rows.tfrecord", encode_chunks(Rows(features, bags=members)))
     counted = None if features.weights is None else bag_rows
-    return StoredBags(space, totals, held_out, bag_files, row_files, *members.shape, bag_rows=counted)
+    return StoredBags(
+        space, totals, held_out, bag_files, row_files, len(members), members.shape[1], bag_rows=counted
+    )

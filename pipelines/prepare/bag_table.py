@@ -37,12 +37,14 @@ def totals_of(bags: pa.Table, link: str = LOGIT) -> Totals:
             return matrix_of(bags, name)
         return pc.list_flatten(bags[name]).to_numpy().reshape(len(bags), -1)
 
-    sizes, *rest = (
+    sizes, variance, laplace, grouping, distribution = (
         bags[name].to_numpy() if name in bags.column_names else np.zeros(len(bags), np.int32)  # not yet dealt
         for name in ("size", "variance", "laplace", "grouping", "distribution")
     )
     link = (bags.schema.metadata or {}).get(b"link", link.encode()).decode()
-    totals = replace(Totals(sizes, matrix("low"), matrix("high"), *rest), link=link)
+    totals = Totals(
+        sizes, matrix("low"), matrix("high"), variance, laplace, grouping, distribution, link=link
+    )
     if "scale" in bags.column_names:
         return replace(totals, scale=bags["scale"].to_numpy())
     # In format version 1 `variance` also held the error of sampling rows, which is no noise on the count.
