@@ -37,7 +37,7 @@ def load_case(name: str, folder: Path) -> DataSet:
     if name == "hillstrom":
         rows = pd.read_csv(folder / "hillstrom/hillstrom.csv")
         features = rows.drop(columns=["visit", "conversion", "spend"])
-        reports = (
+        reports: tuple[list[str], ...] = (
             ["segment", "history_segment", "zip_code"],
             ["segment", "recency", "channel"],
             ["segment", "mens", "womens", "newbie"],
