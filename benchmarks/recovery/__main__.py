@@ -18,7 +18,7 @@ from benchmarks.recovery.worlds import Cell
 def main(
     out: Annotated[Path, typer.Option(help="Where each cell's results are kept.")],
     cells: int = 176,
-    seed: int = 0,
+    seed: int = 1,
     backwards: Annotated[
         bool, typer.Option(help="Start from the last cell, beside another process.")
     ] = False,

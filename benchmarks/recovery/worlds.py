@@ -15,14 +15,14 @@ from llp_core.families import LOGIT, Family, family_of
 
 _COLUMNS, _LEVELS = 3, 6
 SPACE = FeatureSpace(_COLUMNS, _COLUMNS * _LEVELS)
-_BAGS, _FEWEST_ROWS, _MOST_ROWS = 400, 10_000, 60_000
+_BAGS, _FEWEST_ROWS, _MOST_ROWS = 400, 6_000, 60_000
 _PURCHASE, _DEVIATION = 40.0, 2.0
 _CHOICES: dict[str, tuple] = {
     "rate": (0.001, 0.005, 0.02, 0.1, 0.3, 0.5),
     "size": (1, 5, 20, 100, 1000, 5000),
     "noise": ("none", "gaussian", "laplace"),
     "noise_size": (0.3, 1.0, 3.0, 30.0),
-    "hidden": (0.0, 0.0, 0.5, 0.9, 0.99),
+    "hidden": (0.0, 0.0, 0.0, 0.2, 0.4, 0.6, 0.8, 0.9, 0.99),
     "reports": (1, 3),
     "mlp": (False, True),
     "streaming": (False, True),

@@ -49,7 +49,7 @@ def intercept_shift(scored: Problem) -> np.ndarray:
     """[outputs]: added to the logits, `scored.design`, it makes the predictions add up to the totals.
 
     A noisy or hidden count is taken at its expected value given the report. As far as the counts are in
-    doubt, each class also gets the half row that keeps the constant predictor off 0.
+    doubt or few, each class also gets the half row that keeps the constant predictor off 0.
     """
     totals, family = scored.totals, scored.totals.family
     shift = np.zeros(totals.outputs)
@@ -59,9 +59,11 @@ def intercept_shift(scored: Problem) -> np.ndarray:
         counts, noise = totals.equivalent(sums)
         trust = variances / (variances + noise + totals.overdispersion)
         information = np.sum(trust * variances, axis=0)
-        doubt = 1 - information / variances.sum(axis=0)
+        doubt = np.maximum(1 - information / variances.sum(axis=0), np.exp(-information / 5))
         gradient, curvature = family.rate_prior(sums.sum(axis=0) / totals.sizes.sum())
         missing = np.sum(trust * (counts - sums), axis=0) + doubt * gradient
+        if totals.outputs > 1:  # noisy counts need not add up; the larger classes give way
+            missing -= missing.sum() * sums.sum(axis=0) / sums.sum()
         # Half steps where classes compete, since each one's own variance then understates the response.
         step = missing / (information + doubt * curvature + 1e-9) / min(totals.outputs, 2)
         step -= step.mean() if totals.outputs > 1 else 0

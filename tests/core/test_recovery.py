@@ -8,7 +8,9 @@ from scipy import special
 
 from benchmarks.recovery.verdicts import judge
 from benchmarks.recovery.worlds import Cell
+from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
+from llp_core.selection.calibration import intercept_shift
 from llp_core.selection.cautions import cautions
 from llp_core.settings import ModelSettings, TrainSettings
 from llp_core.training.fit import fit
@@ -20,7 +22,7 @@ PLAIN = Cell((0, 0), "2 classes", 0.02, 100, "none", 1.0, 0.0, 1, mlp=False, str
 @pytest.mark.slow
 @pytest.mark.parametrize("number", range(0, 176, 22))
 def test_a_cell_of_the_grid_is_good_or_warns(number):
-    verdict = judge(Cell.drawn(0, number))
+    verdict = judge(Cell.drawn(1, number))
     assert verdict.good or verdict.warnings, verdict
 
 
@@ -59,6 +61,13 @@ def test_streamed_auto_corrects_for_the_leak_as_it_does_in_memory(tmp_path):
     )
     assert streamed == pytest.approx(in_memory, rel=1e-3)
     assert streamed > 0.005
+
+
+def test_a_class_that_no_bag_holds_keeps_half_a_row():
+    counts = np.random.default_rng(0).multinomial(20, [0.99, 0.01, 0], 100) * 1.0
+    membership = membership_of(np.arange(2000)[:, None] // 20, 100).tocsr()
+    shift = intercept_shift(Problem(np.zeros((2000, 3)), membership, Totals.exact(np.full(100, 20), counts)))
+    assert 2000 * special.softmax(shift)[2] == pytest.approx(0.5, rel=0.2)
 
 
 def test_totals_that_say_almost_nothing_warn_and_name_the_cause():
