@@ -10,7 +10,7 @@ TFX_BSL_WHEELS = (
 
 setup(
     name="genbags",
-    version="0.1.0",
+    version="0.2.0",
     description="Learn a model of single rows from label totals of groups.",
     long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

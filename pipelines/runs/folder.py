@@ -94,6 +94,7 @@ class Run:
 
     def save(self) -> None:
         self.manifest |= {"genbags": version("genbags"), "config": self.config.model_dump(mode="json")}
+        self.manifest["format_version"] = FORMAT_VERSION  # an earlier release could not read what we add
         files.write_json(self.path(layout.MANIFEST), self.manifest)
 
 

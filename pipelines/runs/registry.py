@@ -175,6 +175,7 @@ class Registry:
 
     def save(self) -> None:
         self.confirm_lock()
+        self.index.format_version = FORMAT_VERSION
         files.write_json(files.join(self.folder, INDEX), self.index.model_dump())
 
     def _names_in(self, name: str) -> list[str]:
