@@ -23,8 +23,10 @@ ELECTIONS = Experiment(
     spread="sem",
 )
 COUNTRIES = ("nz-2017", "scotland-2007")
-_EI_DATASETS = "the R package ei.Datasets, in the long form that docs/reproduce.md describes"
-_EI_PACK = "the table senc of the R package eiPack"
+_EI_DATASETS = (
+    "https://cran.r-project.org/package=ei.Datasets, in the long form that docs/reproduce.md describes"
+)
+_EI_PACK = "the table senc of https://cran.r-project.org/package=eiPack"
 _RACES = {"white": "wh", "black": "bl", "natam": "natam"}
 _REGISTRATIONS = ["dem", "rep", "non"]
 _LARGE_PARTY = 200

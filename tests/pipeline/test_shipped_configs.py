@@ -28,7 +28,7 @@ def genbags(*arguments):
 def test_the_demo_learns_flight_delays_without_log_noise(tmp_path):
     done = genbags("demo", "--out", tmp_path / "run")
     assert "by method genbags" in done.stdout
-    assert float(re.search(r"AUC (\S+),", done.stdout)[1]) >= 0.87
+    assert float(re.search(r"AUC (\d\.\d+)", done.stdout)[1]) >= 0.87
     assert [
         line
         for line in done.stderr.splitlines()
