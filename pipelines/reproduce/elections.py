@@ -24,9 +24,9 @@ ELECTIONS = Experiment(
 )
 COUNTRIES = ("nz-2017", "scotland-2007")
 _EI_DATASETS = (
-    "https://cran.r-project.org/package=ei.Datasets, in the long form that docs/reproduce.md describes"
+    "https://doi.org/10.32614/CRAN.package.ei.Datasets, in the long form that docs/reproduce.md describes"
 )
-_EI_PACK = "the table senc of https://cran.r-project.org/package=eiPack"
+_EI_PACK = "the table senc of https://doi.org/10.32614/CRAN.package.eiPack"
 _RACES = {"white": "wh", "black": "bl", "natam": "natam"}
 _REGISTRATIONS = ["dem", "rep", "non"]
 _LARGE_PARTY = 200
