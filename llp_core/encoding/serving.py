@@ -3,7 +3,6 @@
 import keyword
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -16,21 +15,12 @@ from llp_core.encoding import hashing, spelling, times
 from llp_core.encoding.bands import Bands
 from llp_core.encoding.columns import KEY_SEPARATOR
 from llp_core.encoding.encoders import OTHER_SLOT, Buckets, Encoding, Hashed, Standardised, Vocabulary
+from llp_core.encoding.times import TimePart
 from llp_core.models.network import Network
 from llp_core.tensors.framework import TENSORFLOW, tf
 
 Tensor = Any
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-
-
-@dataclass(frozen=True)
-class TimePart:
-    """A feature that is derived from the timestamp column `source`."""
-
-    source: str
-    take: str | None
-    modulo: int | None
-    per_second: int
 
 
 def input_names(columns: Iterable[str]) -> dict[str, str]:

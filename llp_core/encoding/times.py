@@ -1,5 +1,6 @@
 """Calendar arithmetic in UTC. It uses only operators, so NumPy arrays and TensorFlow tensors both pass."""
 
+from dataclasses import dataclass
 from typing import Any
 
 ISO_TIME = (
@@ -12,6 +13,16 @@ DATE_DASHES = (r"(\d\d)(\d\d)$", r"-\1-\2")
 _DAY = 86_400
 # The formulas count from 1 March of year 0, which puts each leap day at the end of a year.
 _DAYS_BEFORE_1970 = 719_468
+
+
+@dataclass(frozen=True)
+class TimePart:
+    """A feature that is derived from the timestamp column `source`."""
+
+    source: str
+    take: str | None
+    modulo: int | None
+    per_second: int
 
 
 def seconds_of(parts: dict[str, Any]) -> Any:

@@ -66,8 +66,12 @@ def loaded_config(path: str, settings: Sequence[str], folder: str) -> "Config":
     from pipelines.config.load import load_config
 
     config = load_config(path, settings)
+    check_config_kept(path, folder)
+    return config
+
+
+def check_config_kept(path: str, folder: str) -> None:
     with slow_imports():
         from pipelines.runs.outputs import check_kept
 
     check_kept(path, folder)
-    return config

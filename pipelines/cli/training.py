@@ -1,24 +1,32 @@
 """The commands that train: demo, run, and each stage alone."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
+from llp_core.models import LINEAR
 from pipelines.cli.common import (
     ConfigPath,
     Force,
     Overrides,
     RunFolder,
-    loaded_config,
+    check_config_kept,
     settings_and_beam_options,
     slow_imports,
 )
 from pipelines.cli.console import progress_shown
+from pipelines.execution.aside import importing_aside
+
+if TYPE_CHECKING:
+    from pipelines.config.schema import Config
 
 PRESETS = Path(__file__).parents[1] / "presets"
+_SMALL_BYTES = 32 << 20
 STAGE_SUMMARIES = {
     "prepare": "Group the rows into bags and sum their moments, with Beam.",
     "solve": "Solve the SDP for the weights that combine bags.",
@@ -71,12 +79,24 @@ def _run(
     stage: str | None, config: str, out: str, settings: Sequence[str], beam: Sequence[str], force: bool
 ) -> None:
     """One stage, or with None all of them."""
-    loaded = loaded_config(config, settings, out)
-    with slow_imports():
-        from pipelines.runs.summary import summarise
-        from pipelines.stages.run import run_all, run_stage
+    from pipelines.config.load import load_config
 
-    with progress_shown():
-        (partial(run_stage, stage) if stage else run_all)(loaded, out, beam, force)
+    loaded = load_config(config, settings)
+    exports = stage in (None, "train") and _may_train_in_memory(loaded)
+    with importing_aside("llp_core.encoding.serving") if exports else nullcontext():
+        check_config_kept(config, out)
+        with slow_imports():
+            from pipelines.runs.summary import summarise
+            from pipelines.stages.run import run_all, run_stage
+
+        with progress_shown():
+            (partial(run_stage, stage) if stage else run_all)(loaded, out, beam, force)
     if stage in (None, "evaluate"):
         print(summarise(out))
+
+
+def _may_train_in_memory(config: "Config") -> bool:
+    """Such a run needs TensorFlow for the export alone, and loading it would be half of its time."""
+    rows = config.data.path
+    is_small = isinstance(rows, str) and Path(rows).is_file() and Path(rows).stat().st_size < _SMALL_BYTES
+    return is_small and config.method.is_likelihood and config.model.type == LINEAR

@@ -8,8 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from llp_core.encoding.bands import Bands
+from llp_core.encoding.times import TimePart
 from llp_core.models.network import Network
 from pipelines import progress
+from pipelines.execution.aside import call_aside
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.runs.folder import Run, fingerprint
@@ -132,9 +135,6 @@ def _epoch_meter(epochs: int) -> Callable[[int, int, object], None]:
 
 
 def _export(run: Run, scorer: Scorer) -> None:
-    from llp_core.encoding.bands import Bands
-    from llp_core.encoding.serving import TimePart, export_saved_model
-
     derived = {
         name: Bands(rule.source, rule.cuts, rule.names)
         if rule.cuts
@@ -143,9 +143,8 @@ def _export(run: Run, scorer: Scorer) -> None:
         if rule.source
     }
     with tempfile.TemporaryDirectory(prefix="genbags-") as local:
-        export_saved_model(
-            local, scorer.encoding, scorer.space, scorer.network, derived, run.manifest.get("date_order")
-        )
+        model = scorer.encoding, scorer.space, scorer.network, derived, run.manifest.get("date_order")
+        call_aside("llp_core.encoding.serving", "export_saved_model", local, *model)
         files.write(files.join(local, SCORER), scorer.to_bytes())
         for file in files.under(local):
             files.copy(file.path, run.path(NEXT_MODEL, str(Path(file.path).relative_to(local))))
