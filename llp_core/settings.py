@@ -12,6 +12,8 @@ from pydantic_core import PydanticKnownError
 from llp_core.methods import DEFAULT_METHOD, METHODS
 from llp_core.models import LINEAR, MODELS
 
+DEFAULT_EPOCHS = 20
+
 
 def _name_in(table: Mapping[str, object]) -> Any:
     """As a `Literal` of the table's names, whatever has been added to it by the time of the check."""
@@ -67,8 +69,10 @@ class TrainSettings(Settings):
     """Tuples in a minibatch; a tuple holds one bag from each distribution. Unset: about 8,000 rows' worth."""
     draws: PositiveInt = 25
     """Weight vectors drawn for each tuple."""
-    epochs: PositiveInt = 20
+    epochs: PositiveInt = DEFAULT_EPOCHS
     """Passes over the bags."""
+    max_steps: PositiveInt | None = None
+    """Epochs are dropped, down to 3, to stay near this. Unset: 4,000 for a linear `auto` with 20 epochs."""
     min_steps: int = Field(2000, ge=0)
     """Epochs are lengthened until training takes this many steps, so that small tables converge."""
     learning_rate: float | None = Field(None, gt=0)

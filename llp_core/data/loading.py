@@ -18,6 +18,8 @@ from llp_core.data.totals import Totals
 
 # What is held in memory at once: rows, and numbers in their design matrix.
 _MOST_ROWS, _MOST_ENTRIES = 500_000, 16_000_000
+# What tuning needs: numbers in the design matrix, and rows of the rarest class.
+_PILOT_ENTRIES, _PILOT_LABELS = 3_000_000, 10_000
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,17 @@ def rows_in_memory(stored: StoredBags) -> int:
     space = stored.space
     entries = space.id_columns + space.value_columns + space.item_table.shape[1] + stored.overlap
     return min(_MOST_ROWS, _MOST_ENTRIES // entries, _MOST_ENTRIES // 8 // stored.totals.outputs)
+
+
+def pilot_rows(stored: StoredBags) -> int:
+    """How many rows are worth tuning on. More would cost time, and hardly move the penalties."""
+    space, totals = stored.space, stored.training_totals
+    # An amount may be 0 in nearly every row, so it is taken to be rare.
+    rarest = 0.0 if totals.family.is_amount else min(totals.rate.min(), 1 - totals.rate.max())
+    rows = max(
+        _PILOT_ENTRIES / max(space.id_columns + space.value_columns, 1), _PILOT_LABELS / (rarest + 1e-9)
+    )
+    return min(int(rows), rows_in_memory(stored))
 
 
 def load_bags(stored: StoredBags) -> Loaded:

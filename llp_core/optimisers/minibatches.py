@@ -18,6 +18,8 @@ _SHUFFLE_BYTES = 128 << 20
 _MOST_SHUFFLED = 20_000
 _READ_BYTES = 128 << 10
 _GROWTH = 1.25
+# Each length costs a second to compile, so a short training takes fewer lengths, with more padding.
+_SHORT_STEPS, _SHORT_GROWTH = 6000, 2.0
 
 
 class Minibatch(NamedTuple):
@@ -86,7 +88,7 @@ def _assemble(records: Array, stored: StoredBags, plan: Plan, labelled: bool, se
     slack = parsed["size"] - sizes
     starts = tf.random.stateless_uniform(sizes.shape, seed, 0, 1 << 40, tf.int64) % (slack + 1)
     rows = tf.reduce_sum(sizes)
-    length = _rung(rows, plan.rows, _GROWTH)
+    length = _rung(rows, plan.rows, _SHORT_GROWTH if plan.steps < _SHORT_STEPS else _GROWTH)
 
     def unpack(name: str) -> Array:
         width, dtype = layouts[name]
@@ -114,5 +116,5 @@ def _assemble(records: Array, stored: StoredBags, plan: Plan, labelled: bool, se
 
 def _rung(needed: Array, lowest: int, growth: float) -> Array:
     """The first of lowest, lowest x growth, ... that holds `needed`."""
-    ladder = tf.constant(np.ceil(lowest * growth ** np.arange(80)), tf.int64)
+    ladder = tf.constant(np.ceil(lowest * growth ** np.arange(40 / np.log2(growth))), tf.int64)
     return ladder[tf.searchsorted(ladder, [tf.cast(needed, tf.int64)])[0]]

@@ -19,7 +19,7 @@ from llp_core.optimisers.step import Stepper, bag_table
 from llp_core.settings import TrainSettings
 from llp_core.tensors.framework import tf
 
-_EPOCHS_PER_TILT = 4
+_EPOCHS_PER_TILT, _FEW_EPOCHS = 4, 10
 
 
 def fit_streaming(
@@ -38,6 +38,8 @@ def fit_streaming(
     stepper = Stepper(start, stored.space, objective, penalty, plan, train, seed)
     saved = checkpoints.load() if checkpoints else None
     progress = Progress.from_bytes(saved) if saved else Progress()
+    if len(progress.history) > plan.epochs:  # version 0.1 planned more of them
+        progress = Progress()
     for variable, value in zip(stepper.variables, progress.arrays.get("variables", ()), strict=False):
         variable.assign(value)
     history, done = progress.history, len(progress.history)
@@ -52,9 +54,8 @@ def fit_streaming(
 
     for epoch in range(done, plan.epochs):
         # The stand-ins for noisy and hidden counts, and what overlapping bags explain, move with the fit.
-        if (together and epoch % _EPOCHS_PER_TILT == 2) or (
-            follows_fit and (epoch % 2 == 0 or "counts" not in progress.arrays)
-        ):
+        is_stale = epoch % 2 == 0 or plan.epochs < _FEW_EPOCHS or "counts" not in progress.arrays
+        if (together and epoch % _EPOCHS_PER_TILT == 2) or (follows_fit and is_stale):
             counts = stand_alone(stored, stepper.network(), together and epoch >= 2)
             table, progress.arrays["counts"] = bag_table(counts, stored, plan), list(counts)
         try:

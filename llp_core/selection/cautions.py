@@ -43,7 +43,7 @@ def cautions(totals: Totals, memberships: Memberships | None) -> list[str]:
     if shown < enough:
         found.append(
             f"{bags - shown:,} of the {bags:,} totals are hidden, so the model and its overall "
-            "rate, may be wrong. Ask for larger groups, or for a grand total."
+            "rate may be wrong. Ask for larger groups, or for a grand total."
         )
     elif totals.noise.any() and _rate_is_lost(totals):
         found.append(

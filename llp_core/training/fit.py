@@ -10,11 +10,12 @@ from functools import cache
 import numpy as np
 
 from llp_core.arrays import Matrix
-from llp_core.data.loading import design_of, load_bags, load_labelled, rows_in_memory
+from llp_core.data.loading import design_of, load_bags, load_labelled, pilot_rows, rows_in_memory
 from llp_core.data.stored import StoredBags
 from llp_core.errors import InputError
 from llp_core.methods import METHODS
 from llp_core.models.network import Network
+from llp_core.optimisers.curvature import MOST_FACTORED
 from llp_core.optimisers.mean_map import fit_mean_map
 from llp_core.optimisers.progress import Checkpoints, OnEpoch
 from llp_core.selection.auto import Choice
@@ -55,7 +56,7 @@ def fit(
         _start(stored, model, initial, seed),
         Streamed(stored, train, weights, seed, checkpoints, on_epoch),
     )
-    small = (stored.labelled_rows if labelled else stored.rows) <= rows_in_memory(stored)
+    small = stored.labelled_rows <= rows_in_memory(stored) if labelled else _is_small(stored, method.tuned)
     in_memory = small and start.is_linear and method.is_likelihood and train.optimiser == "auto"
     if method.needs_mean_operator:
         fitted = _mean_map(stored, recipe.stated_choice(train, start, stored.space.ordered), mean_operator)
@@ -70,6 +71,12 @@ def fit(
         on_epoch(1, 1, lambda: network)
     fitted.summary["seconds"] = time.perf_counter() - began
     return replace(fitted, network=network)
+
+
+def _is_small(stored: StoredBags, tuned: bool) -> bool:
+    """With many bags and many weights L-BFGS is slow, so `auto` turns to minibatches early."""
+    can_precondition = min(len(stored.training_totals), stored.space.width + 1) <= MOST_FACTORED
+    return stored.rows <= (rows_in_memory(stored) if can_precondition or not tuned else pilot_rows(stored))
 
 
 def _start(stored: StoredBags, model: ModelSettings, initial: Network | None, seed: int) -> Network:

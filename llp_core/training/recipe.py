@@ -94,7 +94,7 @@ def train(
     choice = stated_choice(settings, start, source.ordered)
     if tuned_linear or totals.family.is_amount:  # only a fit tells an amount's unit
         pilot = choose_linear(
-            source.sample(), start if tuned_linear else _constant(start, totals), settings.penalty, seed
+            source.pilot(), start if tuned_linear else _constant(start, totals), settings.penalty, seed
         )
         choice = (
             pilot if tuned_linear else replace(choice, network=start.in_units(pilot.unit), unit=pilot.unit)

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from llp_core.data.loading import bags_of, rows_in_memory, sample_bags
+from llp_core.data.loading import bags_of, pilot_rows, rows_in_memory, sample_bags
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.stored import StoredBags
 from llp_core.data.totals import Totals
@@ -27,6 +27,7 @@ from llp_core.settings import TrainSettings
 _SAMPLED_BAGS = 50_000
 _CALIBRATION_ROWS, _CALIBRATION_BYTES = 500_000, 64_000_000
 _MOST_STAGES = 7
+_FILES_AT_ONCE = 8
 
 
 class Source(Protocol):
@@ -44,6 +45,9 @@ class Source(Protocol):
 
     def sample(self, rows: int | None = None) -> Problem:
         """To tune on: all the bags if they are in memory, or else as many as fit, in about so many `rows`."""
+
+    def pilot(self) -> Problem:
+        """As `sample`, but no more than tuning a linear model is worth."""
 
     def scored(self, network: Network) -> Problem:
         """To calibrate on: bags whose design is their rows' logits."""
@@ -76,6 +80,9 @@ class InMemory:
         return (lambda: [self.problem.membership]) if self.problem.overlap else None
 
     def sample(self, rows: int | None = None) -> Problem:
+        return self._merged
+
+    def pilot(self) -> Problem:
         return self._merged
 
     @cached_property
@@ -134,8 +141,10 @@ class Streamed:
         stored = self.stored
 
         def chunks() -> Iterator[sparse.sparray]:
-            for rows in stored.read(stored.row_files):
-                yield membership_of(bags_of(rows), len(stored.totals))[np.flatnonzero(~stored.held_out)]
+            for first in range(0, len(stored.row_files), _FILES_AT_ONCE):
+                parts = stored.read(stored.row_files[first : first + _FILES_AT_ONCE])
+                bags = np.concatenate([bags_of(rows) for rows in parts])
+                yield membership_of(bags, len(stored.totals))[np.flatnonzero(~stored.held_out)]
 
         return chunks if stored.overlap > 1 else None
 
@@ -146,6 +155,9 @@ class Streamed:
             .problem()
             .merged()
         )
+
+    def pilot(self) -> Problem:
+        return self.sample(pilot_rows(self.stored))
 
     def scored(self, network: Network) -> Problem:
         rows = min(_CALIBRATION_ROWS, _CALIBRATION_BYTES // self.stored.space.row_bytes)

@@ -9,12 +9,15 @@ import pytest
 from scipy import special
 from sklearn.linear_model import LogisticRegression
 
+from llp_core.data import loading
 from llp_core.data.loading import design_of, load_bags, sample_bags
 from llp_core.data.problem import membership_of
 from llp_core.errors import InputError
 from llp_core.families.classes import probabilities
 from llp_core.models.network import Network
+from llp_core.objectives.objective import Objective
 from llp_core.optimisers.conditioning import bag_sums, condition
+from llp_core.optimisers.plan import Plan
 from llp_core.settings import ModelSettings, TrainSettings
 from llp_core.training.fit import fit
 from tests.core.planted import plant, store
@@ -194,3 +197,36 @@ for name in llp_core.__all__: getattr(llp_core, name)
 print(sorted({"tensorflow", "apache_beam", "cvxpy"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "hidden", "epochs"),
+    [
+        ({}, (), 4),
+        ({"epochs": 10}, (), 10),
+        ({"method": "joint"}, (), 20),
+        ({}, (8,), 20),
+        ({"max_steps": 1}, (), 3),
+        ({"max_steps": 10**9}, (), 20),
+        ({"method": "joint", "max_steps": 7000}, (), 7),
+    ],
+)
+def test_only_a_linear_auto_drops_epochs_unasked(tmp_path, settings, hidden, epochs):
+    stored = store(plant(rows=4000, bags=1000, reports=1), tmp_path)
+    start = Network.initial(stored.space.width, hidden, stored.totals.rate, 0)
+    objective = Objective.of("joint", stored.totals)
+    plan = Plan.of(stored, objective, start, TrainSettings(tuples=1, **settings))
+    assert 900 < plan.steps_per_epoch <= 1000
+    assert plan.epochs == epochs
+
+
+def test_auto_recovers_the_model_from_a_small_pilot_and_three_epochs(tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "_PILOT_ENTRIES", 1)
+    monkeypatch.setattr(loading, "_PILOT_LABELS", 300)
+    monkeypatch.setattr("llp_core.training.fit.MOST_FACTORED", 2)
+    planted = plant(bags=200)
+    stored = store(planted, tmp_path)
+    assert loading.pilot_rows(stored) < stored.rows / 2
+    fitted = fit(stored, LINEAR, TrainSettings(min_steps=600, max_steps=1, tuples=16))
+    assert (fitted.summary["optimiser"], len(fitted.summary["history"])) == ("streaming", 3)
+    assert planted.miss(fitted.network) < 0.25
