@@ -19,7 +19,7 @@ from llp_core.selection.cautions import cautions
 from llp_core.selection.errors import errors_on
 from llp_core.selection.networks import beats, choose_network, judging_bags
 from llp_core.settings import TrainSettings
-from llp_core.training.sources import InMemory, Source
+from llp_core.training.sources import Source
 
 _NETWORK_ROWS = 30_000
 
@@ -152,4 +152,4 @@ def _tuned_network(
             return choice, solution, best_slope(judging.scored(solution.network.layers))
     else:
         rival = choose_linear(sample, linear, strength, seed)
-    return rival, InMemory(sample).in_units(rival.unit).optimise(rival), None
+    return rival, source.for_second_model().in_units(rival.unit).optimise(rival), None

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from llp_core.data.loading import bags_of, pilot_rows, rows_in_memory, sample_bags
+from llp_core.data.loading import bags_of, load_bags, pilot_rows, rows_in_memory, sample_bags
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.stored import StoredBags
 from llp_core.data.totals import Totals
@@ -55,6 +55,9 @@ class Source(Protocol):
     def without(self, bags: np.ndarray) -> Source:
         """`bags` are as in `Problem.bags` of a sample."""
 
+    def for_second_model(self) -> Source:
+        """For the linear model that takes a network's place. The checkpoints belong to the network."""
+
     def in_units(self, unit: float) -> Source: ...
 
     def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution: ...
@@ -91,6 +94,9 @@ class InMemory:
 
     def scored(self, network: Network) -> Problem:
         return self.sample().scored(network.layers)
+
+    def for_second_model(self) -> InMemory:
+        return self
 
     def in_units(self, unit: float) -> InMemory:
         return (
@@ -164,6 +170,11 @@ class Streamed:
         sample = sample_bags(self.stored, rows, _CALIBRATION_ROWS)
         logits = network.logits(sample.features, sample.space).astype(np.float64)
         return Problem(logits, sample.membership, sample.totals, weights=sample.features.weights).merged()
+
+    def for_second_model(self) -> Source:
+        if self.stored.rows <= rows_in_memory(self.stored):
+            return InMemory(load_bags(self.stored).problem())
+        return replace(self, checkpoints=None, on_epoch=None)
 
     def in_units(self, unit: float) -> Streamed:
         return replace(self, stored=self.stored.in_units(unit))

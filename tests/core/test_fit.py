@@ -230,3 +230,12 @@ def test_auto_recovers_the_model_from_a_small_pilot_and_three_epochs(tmp_path, m
     fitted = fit(stored, LINEAR, TrainSettings(min_steps=600, max_steps=1, tuples=16))
     assert (fitted.summary["optimiser"], len(fitted.summary["history"])) == ("streaming", 3)
     assert planted.miss(fitted.network) < 0.25
+
+
+def test_the_linear_model_that_replaces_a_network_is_fitted_to_all_the_rows(tmp_path, monkeypatch):
+    planted = plant(bags=200)
+    stored = store(planted, tmp_path)
+    monkeypatch.setattr(loading, "_MOST_ROWS", stored.rows // 4)
+    fitted = fit(stored, MLP, TrainSettings(min_steps=300, tuples=16), checkpoints=Memory())
+    assert (fitted.summary["model"], fitted.summary["optimiser"]) == ("linear", "streaming")
+    assert planted.miss(fitted.network) < 0.25
