@@ -118,7 +118,7 @@ def _trained_on(folder: str, scorer: Scorer) -> Prepared:
     if not prepared:
         raise InputError(
             f"{folder} holds a model without the totals that it was trained on, and intervals need them. "
-            "Name its run folder; a registry keeps those under runs/."
+            "Name its run folder; a registry keeps those under windows/."
         )
     if prepared.fingerprint != scorer.about.prepared or not files.exists(files.join(folder, TRAINING)):
         raise InputError(
