@@ -1,6 +1,6 @@
 """`auto` against the loss and penalty chosen with hindsight: four data sets, four reporting schemes.
 
-    python -m benchmarks.accuracy --data ../shared/data --out build/accuracy
+    python -m benchmarks.accuracy --data DIR --out build/accuracy
 
 Each finished cell is kept under --out, so an interrupted run goes on where it stopped.
 """

@@ -1,6 +1,6 @@
 """`genbags run` with default settings on reports of amounts, and on a report with a few labelled rows.
 
-python -m benchmarks.accuracy_amounts --data ../shared/data --out build/amounts
+python -m benchmarks.accuracy_amounts --data DIR --out build/amounts
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """`genbags run` on an unlabelled row file and three report files: exact, noisy, and with small counts hidden.
 
-python -m benchmarks.accuracy_reports --data ../shared/data --out build/reports
+python -m benchmarks.accuracy_reports --data DIR --out build/reports
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """The time that the Python API takes for an election's district, against a plain EM on the same table.
 
-python -m benchmarks.elections --data ../shared/data
+python -m benchmarks.elections --data DIR
 """
 
 import time

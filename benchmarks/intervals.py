@@ -1,6 +1,6 @@
 """How often `estimate`'s 90% intervals hold the truth, on planted data and on three public data sets.
 
-    python -m benchmarks.intervals --data ../shared/data --out build/intervals
+    python -m benchmarks.intervals --data DIR --out build/intervals
 
 Each finished cell is kept under --out, so an interrupted run goes on where it stopped.
 """

@@ -1,6 +1,6 @@
 """Three advised reports against the three of the accuracy benchmark, and against random pairs of columns.
 
-    python -m benchmarks.plan --data ../shared/data --out build/plan
+    python -m benchmarks.plan --data DIR --out build/plan
 
 Each finished fit is kept under --out, so an interrupted run goes on where it stopped.
 """
