@@ -95,22 +95,25 @@ def _present(sample: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray
     return sample[kept], None if weights is None else weights[kept]
 
 
-def quantile_cuts(sample: np.ndarray, buckets: int, weights: np.ndarray | None = None) -> list[float]:
+def quantile_cuts(
+    sample: np.ndarray, buckets: int, weights: np.ndarray | None = None, fine_tail: bool = True
+) -> list[float]:
     """Cuts for at most `buckets` buckets of about equal frequency.
 
     A value that overfills a bucket counts as just one bucket's worth, so a column that is nine tenths zeros
-    still spends its other buckets on the remaining tenth.
+    still spends buckets on the remaining tenth: all of the others if `fine_tail`, and otherwise only as many
+    as leave the frequent values their share.
     """
     present = ~np.isnan(sample) if weights is None else ~np.isnan(sample) & (weights > 0)
     values, positions = np.unique(sample[present], return_inverse=True)
     counts = np.bincount(positions, None if weights is None else weights[present])
-    if len(values) <= buckets:
+    if len(values) <= (buckets if fine_tail else 2):
         return values[1:].tolist()
     heaviest = np.sort(counts)[::-1][: buckets - 1]
     rest = counts.sum() - np.r_[0, np.cumsum(heaviest)]
-    capacity = (rest / np.arange(buckets, 0, -1)).min()
-    mass = np.minimum(counts, capacity)
-    bucket = ((np.cumsum(mass) - mass / 2) / capacity).astype(int)
+    capacity = (rest / (buckets - np.arange(len(rest)))).min()
+    mass = np.minimum(counts, capacity if fine_tail else counts.sum() / buckets)
+    bucket = ((np.cumsum(mass) - mass / 2) / (capacity if fine_tail else mass.sum() / buckets)).astype(int)
     return values[1:][np.diff(bucket) > 0].tolist()
 
 

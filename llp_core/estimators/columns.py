@@ -166,7 +166,7 @@ def _fit_numbers(
         cuts = []
         if numeric in ("buckets", "both") and scaled[place]:
             values = numbers[:, [place]].toarray()[:, 0]
-            cuts = fitting.quantile_cuts(values, _BUCKETS, weights)
+            cuts = fitting.quantile_cuts(values, _BUCKETS, weights, fine_tail=False)
         if len(cuts) < 2:
             scale = Standardised(
                 column=name, mean=centres[place], deviation=deviations[place], missing=fills[place]
