@@ -171,7 +171,8 @@ class Totals:
         stated = published.noise * (
             1 - published.is_laplace * published.noise / (2 * published.noise + 4 * own)
         )
-        noise = np.where(self.low < self.high, hidden, stated * self.is_uncertain)
+        # A noisy count tells no more when it is hidden than it would if it were shown.
+        noise = np.where(self.low < self.high, np.maximum(hidden, stated), stated * self.is_uncertain)
         counts = expected + (true.mean - expected) * (1 + noise / own)
         # An amount's family is right only in its mean and variance, so a published one is left as it is.
         as_published = (self.low == self.high) & ((published.noise == 0) | self.family.is_amount)

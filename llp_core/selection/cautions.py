@@ -13,7 +13,7 @@ Memberships = Callable[[], Iterable[sparse.sparray]]
 """Yields the membership [bags, rows] of one chunk of rows after another, the same each time."""
 
 _FEW_BAGS = 50
-_FEW_SHOWN, _ALMOST_NONE, _SHOWN_AMOUNTS = 5, 0.03, 0.2
+_FEW_SHOWN, _SMALL_SHARE, _SHOWN_AMOUNTS = 15, 0.25, 0.2
 _LOST = 3.0
 _MANY_BAGS = 10_000
 _MOST_PAIRS = 20_000_000
@@ -37,9 +37,7 @@ def cautions(totals: Totals, memberships: Memberships | None) -> list[str]:
     is_open = (totals.low <= least) | (totals.high >= most)
     shown = int(np.sum(~(is_open & (totals.low < totals.high)).all(axis=1)))
     # What a hidden amount is likely to be depends on the shape of its distribution, which we only guess.
-    enough = (
-        _SHOWN_AMOUNTS * bags if totals.family.is_amount else min(_FEW_SHOWN, _ALMOST_NONE * bags + 1, bags)
-    )
+    enough = _SHOWN_AMOUNTS * bags if totals.family.is_amount else min(_FEW_SHOWN, _SMALL_SHARE * bags)
     if shown < enough:
         found.append(
             f"{bags - shown:,} of the {bags:,} totals are hidden, so the model and its overall "

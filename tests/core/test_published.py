@@ -132,3 +132,20 @@ def test_a_failed_line_search_or_a_nan_is_no_convergence():
     assert not run(lambda point: (2.0 if point[0] == 1 else np.nan, 2 * point)).converged
     with pytest.raises(SolverError, match="not finite"):
         run(lambda point: (point @ point, np.nan * point))
+
+
+def test_hiding_noisy_counts_does_not_make_the_rate_look_better_known():
+    random, bags, size, deviation = np.random.default_rng(0), 4000, 5, 1.5
+    values = (random.binomial(size, 0.02, bags) + random.normal(0, deviation, bags))[:, None]
+    shown = replace(Totals.exact(np.full(bags, size), 0 * values), variance=np.full(bags, deviation**2))
+    hidden = values < 1.5
+    totals = replace(shown, low=np.where(hidden, 0, values), high=np.where(hidden, 1, values))
+
+    counts, rates = np.arange(size + 1), np.linspace(1e-4, 0.06, 200)
+    noise = stats.norm(counts, deviation)
+    given_count = np.where(hidden, noise.cdf(1.5), noise.pdf(values))
+    weights = special.softmax(np.log(given_count @ stats.binom.pmf(counts[:, None], size, rates)).sum(axis=0))
+    spread = np.sqrt(weights @ (rates - weights @ rates) ** 2)
+
+    error = totals.rate * rate_ratio(totals, totals.sizes[:, None] * totals.rate)[1]
+    assert error == pytest.approx(spread, rel=0.3)
