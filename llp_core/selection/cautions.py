@@ -48,6 +48,11 @@ def cautions(totals: Totals, memberships: Memberships | None) -> list[str]:
             "The noise is so large that the totals do not show even the overall rate, so the model may be "
             "wrong. Ask for fewer, larger groups, or for less noise."
         )
+    elif totals.family.is_amount and _spread_is_all_noise(totals):
+        found.append(
+            "The totals differ no more than the stated noise would make them, so the model's effects may be "
+            "wrong. Ask for larger groups, or for less noise."
+        )
     if memberships and (pinned := count_pinned_rows(totals, memberships)):
         found.append(
             f"Adding and subtracting the exact counts of overlapping bags gives away the label of {pinned:,} "
@@ -62,6 +67,14 @@ def _rate_is_lost(totals: Totals) -> bool:
         return False
     errors = np.sort(rate_ratio(totals, totals.sizes[:, None] * totals.rate)[1])
     return bool(errors[min(1, len(errors) - 1)] > _LOST)
+
+
+def _spread_is_all_noise(totals: Totals) -> bool:
+    """Whether a chi-squared test at 1% cannot tell an amount's totals from a constant plus their noise."""
+    if not totals.noise.all() or (totals.low < totals.high).any():
+        return False
+    misses = totals.low[:, 0] - totals.sizes * totals.rate[0]
+    return bool(stats.chi2.sf(np.sum(misses**2 / totals.noise), len(totals) - 1) > 0.01)
 
 
 def _look_random(totals: Totals) -> bool:

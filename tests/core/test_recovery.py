@@ -77,3 +77,11 @@ def test_totals_that_say_almost_nothing_warn_and_name_the_cause():
     assert "totals are hidden" in cautions(hidden, None)[0]
     assert "noise is so large" in cautions(replace(totals, laplace=np.full(200, 500.0)), None)[0]
     assert not cautions(replace(totals, laplace=np.full(200, 2.0)), None)
+
+
+@pytest.mark.parametrize(("deviation", "warns"), [(2000.0, True), (20.0, False)])
+def test_amounts_that_differ_only_by_their_noise_warn(deviation, warns):
+    random = np.random.default_rng(0)
+    sums = 100 * random.normal(10, 1, (200, 1)) + random.normal(0, deviation, (200, 1))
+    totals = replace(Totals.exact(np.full(200, 100), sums, "identity"), variance=np.full(200, deviation**2))
+    assert any("than the stated noise" in warning for warning in cautions(totals, None)) == warns
