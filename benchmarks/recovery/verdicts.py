@@ -13,6 +13,7 @@ from benchmarks.recovery.stored import store_bags
 from benchmarks.recovery.worlds import SPACE, Cell, World, worlds
 from llp_core.data.loading import Loaded
 from llp_core.data.problem import membership_of
+from llp_core.errors import InputError
 from llp_core.models.network import Network
 from llp_core.selection.errors import bag_errors, clearly_lower, rate_ratio
 from llp_core.settings import ModelSettings, TrainSettings
@@ -47,7 +48,11 @@ class Verdict:
 
 def judge(cell: Cell) -> Verdict:
     world, fresh = worlds(cell)
-    began, fitted = time.process_time(), fit_cell(cell, world)
+    began = time.process_time()
+    try:
+        fitted = fit_cell(cell, world)
+    except InputError as refusal:
+        return Verdict(np.nan, np.nan, np.nan, "none", [str(refusal)], time.process_time() - began)
     seconds, constant = time.process_time() - began, world.totals.rate
     predicted = fitted.network.predict(fresh.features, SPACE).astype(np.float64)
     model_loss, constant_loss = (_loss(cell, fresh, means) for means in (predicted, constant))

@@ -122,8 +122,9 @@ def _check_amounts(totals: Totals, name: str) -> None:
     if not METHODS[name].takes_amounts:
         raise InputError(f"The method {name} is for classes, and these totals are of an amount. Use auto.")
     if totals.rate[0] <= totals.family.support(np.ones(1))[0][0] + 1e-12 * totals.unit:
+        doubt = ", as far as their noise and hidden cells show" if totals.is_uncertain.any() else ""
         raise InputError(
-            "The totals add up to 0 or less, and the log link needs more. Use the identity link."
+            f"The totals add up to 0 or less{doubt}, and the log link needs more. Use the identity link."
         )
 
 
