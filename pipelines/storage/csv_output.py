@@ -18,13 +18,19 @@ def defused(text: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
 
 
 def csv_bytes(table: pa.Table, header: bool = True) -> bytes:
-    columns = [defused(column) if pa.types.is_string(column.type) else column for column in table.columns]
+    columns = [defused(one.cast(pa.string())) if _is_text(one.type) else one for one in table.columns]
     safe = pa.table(columns, names=defused(pa.array(table.column_names, pa.string())).to_pylist())
     sink = pa.BufferOutputStream()
     if header:
         _write(pa.table([[name] for name in safe.column_names], names=safe.column_names), sink)
     _write(safe, sink)
     return sink.getvalue().to_pybytes()
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    """Arrow has several types for it, and pandas gives the large one."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _write(table: pa.Table, sink: pa.NativeFile) -> None:
