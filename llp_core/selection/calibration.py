@@ -9,6 +9,7 @@ from llp_core.data.totals import Totals
 from llp_core.optimisers.full_batch import separate_loss
 
 _SOFTEST = 0.25
+_MANY_ROWS = 100
 
 
 def best_slope(scored: Problem) -> float:
@@ -49,7 +50,8 @@ def intercept_shift(scored: Problem) -> np.ndarray:
     """[outputs]: added to the logits, `scored.design`, it makes the predictions add up to the totals.
 
     A noisy or hidden count is taken at its expected value given the report. As far as the counts are in
-    doubt or few, each class also gets the half row that keeps the constant predictor off 0.
+    doubt, or few among many rows, each class also gets the half row that keeps the constant predictor off 0.
+    In a tiny table that half row would move the rate visibly from what exact totals say.
     """
     totals, family = scored.totals, scored.totals.family
     shift = np.zeros(totals.outputs)
@@ -59,7 +61,8 @@ def intercept_shift(scored: Problem) -> np.ndarray:
         counts, noise = totals.equivalent(sums)
         trust = variances / (variances + noise + totals.overdispersion)
         information = np.sum(trust * variances, axis=0)
-        doubt = np.maximum(1 - information / variances.sum(axis=0), np.exp(-information / 5))
+        rarity = np.exp(-information / 5) * (totals.sizes.sum() >= _MANY_ROWS)
+        doubt = np.maximum(1 - information / variances.sum(axis=0), rarity)
         gradient, curvature = family.rate_prior(sums.sum(axis=0) / totals.sizes.sum())
         missing = np.sum(trust * (counts - sums), axis=0) + doubt * gradient
         if totals.outputs > 1:  # noisy counts need not add up; the larger classes give way
