@@ -27,6 +27,8 @@ def use_only_this_gcs(patch, port):
     """With this variable genbags looks for no credentials."""
     pytest.importorskip("google.cloud.storage", reason="gs:// needs the gcp extra")
     patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
+    # For its traces, the client asks about the bucket in a thread, which would take a scripted answer.
+    patch.setenv("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
     patch.setattr("google.auth.default", lambda *_, **__: pytest.fail("looked for credentials"))
     beam_options_from([])
 

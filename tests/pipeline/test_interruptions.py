@@ -73,10 +73,11 @@ def has_reached(run, stage, after):
     return last_change(run) > after and stage in stages_of(run)
 
 
-def wait_for(condition):
+def wait_for(condition, is_alive):
     deadline = time.monotonic() + 180
     while not condition():
-        assert time.monotonic() < deadline
+        assert is_alive() or condition(), "the run ended first"
+        assert time.monotonic() < deadline, "the run hangs"
         time.sleep(0.002)
 
 
@@ -100,7 +101,7 @@ def test_a_run_killed_in_every_stage_ends_with_the_same_result(config, start, un
         for _ in range(2):
             earlier = last_change(tmp_path)
             process = start(config, tmp_path, fatal_stage=stage)
-            wait_for(partial(has_reached, tmp_path, stage, earlier))
+            wait_for(partial(has_reached, tmp_path, stage, earlier), process.is_alive)
             time.sleep(random.uniform(0, 0.9) * stages_of(undisturbed)[stage]["seconds"])
             process.kill()
             process.join()
@@ -112,7 +113,7 @@ def test_a_run_killed_in_every_stage_ends_with_the_same_result(config, start, un
 
 def test_training_resumes_from_its_checkpoint(config, start, undisturbed, tmp_path):
     process = start(config, tmp_path)
-    wait_for(lambda: list(tmp_path.glob("checkpoint-*.npz")))
+    wait_for(lambda: list(tmp_path.glob("checkpoint-*.npz")), process.is_alive)
     process.kill()
     process.join()
     command = [sys.executable, "-m", "pipelines", "run", str(config), "--out", str(tmp_path)]
@@ -129,7 +130,8 @@ def test_ctrl_c_exits_cleanly(config, tmp_path, stage):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        wait_for(lambda: list(tmp_path.glob(".scratch-*" if stage == "prepare" else "checkpoint-*.npz")))
+        sign = ".scratch-*" if stage == "prepare" else "checkpoint-*.npz"
+        wait_for(lambda: list(tmp_path.glob(sign)), lambda: process.poll() is None)
         os.kill(process.pid, signal.SIGINT)
         messages = process.communicate(timeout=60)[1]
     assert process.returncode == 130
