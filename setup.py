@@ -38,7 +38,7 @@ setup(
         "pyyaml>=6",
         "rich>=13",
         "scikit-learn>=1.6",
-        "scipy>=1.14",
+        "scipy>=1.15",
         "tensorflow>=2.21",
         f"tfx-bsl>=1.21; {TFX_BSL_WHEELS}",
         "threadpoolctl>=3.5",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from scipy import sparse, stats
-from scipy.sparse.linalg import cg
+from scipy.sparse.linalg import LinearOperator, cg
 
 from llp_core.data.totals import Totals
 from llp_core.selection.errors import rate_ratio
@@ -16,7 +16,7 @@ _FEW_BAGS = 50
 _FEW_SHOWN, _SMALL_SHARE, _SHOWN_AMOUNTS = 15, 0.25, 0.2
 _LOST = 3.0
 _MANY_BAGS = 10_000
-_MOST_PAIRS = 20_000_000
+_MOST_PAIRS = 10_000_000
 
 
 def cautions(totals: Totals, memberships: Memberships | None) -> list[str]:
@@ -92,7 +92,7 @@ def count_pinned_rows(totals: Totals, memberships: Memberships) -> int:
     """Rows whose label is a linear combination of exact counts, besides those in a bag of one class.
 
     Such a row is 0 in every vector that the bags' sums cannot see, so two random ones of those find them.
-    Bags that overlap in more than twenty million pairs are not checked.
+    Bags that overlap in more than ten million pairs are not checked.
     """
     exact = (totals.noise == 0) & (totals.low == totals.high).all(axis=1)
     pure = exact & (totals.histograms.max(axis=1) == totals.sizes) & (not totals.family.is_amount)
@@ -106,12 +106,17 @@ def count_pinned_rows(totals: Totals, memberships: Memberships) -> int:
 
     if not len(mixed):
         return 0
-    overlaps, seen = sparse.csr_array((len(mixed), len(mixed))), np.zeros((len(mixed), 2))
+    # How many rows two bags share. It is symmetric and the largest thing in training, so only half is kept.
+    half, seen = sparse.csr_array((len(mixed), len(mixed))), np.zeros((len(mixed), 2))
     for membership, probes in probed():
-        overlaps, seen = overlaps + membership @ membership.T, seen + membership @ probes
-        if overlaps.nnz > _MOST_PAIRS:
+        shared = sparse.triu(membership @ membership.T, format="csr")
+        shared.indices, shared.indptr = sparse.safely_cast_index_arrays(shared, np.int32)
+        half, seen = half + shared, seen + membership @ probes
+        if half.nnz > _MOST_PAIRS:
             return 0
-    scaling = sparse.diags_array(1 / np.maximum(overlaps.diagonal(), 1))
-    steps = min(2000, 200 * _MOST_PAIRS // max(overlaps.nnz, 1))
+    sizes = half.diagonal()
+    overlaps = LinearOperator(half.shape, lambda mix: half @ mix + mix @ half - sizes * mix)
+    scaling = sparse.diags_array(1 / np.maximum(sizes, 1))
+    steps = min(2000, 200 * _MOST_PAIRS // max(half.nnz, 1))
     mix = np.column_stack([cg(overlaps, sums, rtol=1e-10, maxiter=steps, M=scaling)[0] for sums in seen.T])
     return sum(int((np.abs(probes - bags.T @ mix).max(axis=1) < 1e-5).sum()) for bags, probes in probed())

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from llp_core.data.loading import bags_of, load_bags, pilot_rows, rows_in_memory, sample_bags
@@ -185,10 +186,22 @@ class Streamed:
     def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution:
         from llp_core.optimisers.streaming import fit_streaming  # loads TensorFlow
 
+        _release_freed_memory()
         stored, objective = self.stored, Objective.of(choice.method, self.totals, self.weights)
         if choice.shifts.any():
             stored = replace(stored, totals=choice.widen(stored.totals, bag_sums(stored, choice.network)[1]))
         watching = stopping, self.checkpoints, self.on_epoch
-        return fit_streaming(
+        solution = fit_streaming(
             stored, objective, choice.penalty, choice.network, self.settings, self.seed, *watching
         )
+        _release_freed_memory()
+        return solution
+
+
+def _release_freed_memory() -> None:
+    """An allocator keeps what each thread has freed for that thread: hundreds of MB, after a large step.
+
+    Arrow's system pool is the C library's allocator, which NumPy and TensorFlow use too.
+    """
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+        pool.release_unused()
