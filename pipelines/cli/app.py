@@ -65,7 +65,7 @@ def _log_options_first(arguments: list[str]) -> list[str]:
 
 def main() -> None:
     try:
-        with console.failures_explained():
+        with console.failures_explained(), console.interrupts_noticed():
             app(_log_options_first(sys.argv[1:]), prog_name="genbags")
     except SystemExit as ending:
         if ending.code == console.EXIT_INTERRUPTED:

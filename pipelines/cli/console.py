@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -84,6 +85,26 @@ def failures_explained() -> Iterator[None]:
         else:
             raise
         sys.exit(EXIT_FAILED)
+
+
+@contextmanager
+def interrupts_noticed() -> Iterator[None]:
+    """A failure after Ctrl-C counts as the interrupt, which TensorFlow can turn into an unrelated error."""
+    pressed = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal pressed
+        pressed = True
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores it
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    except Exception:
+        if pressed:
+            sys.exit(EXIT_INTERRUPTED)
+        raise
 
 
 def exit_interrupted() -> None:

@@ -138,3 +138,23 @@ def test_ctrl_c_exits_cleanly(config, tmp_path, stage):
     assert "Interrupted" in messages
     assert "Traceback" not in messages
     assert not list(tmp_path.glob(".scratch-*"))
+
+
+@pytest.mark.parametrize(("presses", "status"), [(1, 130), (0, 1)])
+def test_ctrl_c_that_a_library_turns_into_another_error_is_still_an_interrupt(presses, status):
+    program = f"""
+import contextlib, signal
+from pipelines.cli import app
+
+def command(*arguments, **options):
+    with contextlib.suppress(KeyboardInterrupt):
+        for _ in range({presses}):
+            signal.raise_signal(signal.SIGINT)
+    raise KeyError
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+app.app = command
+app.main()
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ended.returncode, "Traceback" in ended.stderr) == (status, not presses)
