@@ -90,6 +90,8 @@ def train(
     method, totals = METHODS[settings.method], source.totals
     if totals.family.is_amount:
         _check_amounts(totals, settings.method)
+    # Before the fit, so that the bags' overlaps and TensorFlow are never in memory together.
+    warnings = cautions(totals, source.memberships) if cautious and not method.needs_row_labels else []
     tuned_linear, slope = method.tuned and start.is_linear, None
     choice = stated_choice(settings, start, source.ordered)
     if tuned_linear or totals.family.is_amount:  # only a fit tells an amount's unit
@@ -114,8 +116,7 @@ def train(
         shift = intercept_shift(replace(scored, design=slope * scored.design))
         network = network.rescaled(shift, slope)
         fitted.summary["calibration"] = {"shift": shift.tolist(), "slope": slope}
-        fitted.warnings.extend(cautions(totals, source.memberships) if cautious else [])
-    return replace(fitted, network=network.in_units(1 / unit))
+    return replace(fitted, network=network.in_units(1 / unit), warnings=fitted.warnings + warnings)
 
 
 def _check_amounts(totals: Totals, name: str) -> None:
