@@ -8,7 +8,7 @@ parser = argparse.ArgumentParser(
     description="Measure speed and memory on synthetic data, and print a Markdown table."
 )
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default")
-parser.add_argument("--folder", type=Path, default=Path(".cache/benchmarks"), help="needs 30 GB at full size")
+parser.add_argument("--folder", type=Path, default=Path(".cache/benchmarks"), help="needs 40 GB at full size")
 parser.add_argument("--scale", type=float, default=1, help="share of the full sizes")
 parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--long-repeats", type=int, default=3, help="of the runs that take minutes")
