@@ -86,7 +86,7 @@ def run_cell(name: str, scheme: str, seed: int, folder: Path, peers: bool = True
         network, objective = start, objective_of(method, problem.totals, weights)
         for strength in PENALTIES:
             penalty = Penalty.of(strength, design.shape[1], problem.ordered)
-            network = fit_full_batch(problem, objective, penalty, network, seed, tolerance=0.02).network
+            network = fit_full_batch(problem, objective, penalty, network, seed=seed, tolerance=0.02).network
             shift = intercept_shift(problem.scored(network.layers))
             record(network.rescaled(shift), method=method, penalty=strength)
             if strength < PENALTIES[0] and results[-1]["auc"] < results[-2]["auc"]:

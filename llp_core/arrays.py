@@ -13,6 +13,7 @@ from scipy import sparse, special
 Array = Any
 """A NumPy array or a TensorFlow tensor."""
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
+_DENSE_SHARE, _MOST_DENSE_ENTRIES = 0.1, 1 << 24
 
 
 def _segment_sum(values: np.ndarray, segments: np.ndarray, count: int) -> np.ndarray:
@@ -26,6 +27,11 @@ def _softplus(logits: np.ndarray) -> np.ndarray:
     result = np.minimum(logits, 80.0)
     np.log1p(np.exp(result, out=result), out=result)
     return np.maximum(result, logits, out=result)
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    """Several times faster than SciPy's."""
+    return 1 / (1 + np.exp(np.minimum(-logits, 80.0)))
 
 
 def _sum(values: np.ndarray, axis: int | None = None, keepdims: bool = False) -> np.ndarray:
@@ -63,7 +69,7 @@ NUMPY = SimpleNamespace(
     take=lambda values, positions: values[positions],
     segment_sum=_segment_sum,
     relu=lambda units: np.maximum(units, 0),
-    sigmoid=special.expit,
+    sigmoid=_sigmoid,
     softplus=_softplus,
 )
 
@@ -76,9 +82,18 @@ def dense(matrix: Matrix) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-def one_hot(ids: np.ndarray, slots: int) -> sparse.csr_array:
-    starts = np.arange(len(ids) + 1) * ids.shape[1]
-    return sparse.csr_array((np.ones(ids.size, np.float32), ids.ravel(), starts), (len(ids), slots))
+def one_hot(ids: np.ndarray, slots: int, ones: np.ndarray | None = None) -> sparse.csr_array:
+    """[rows, slots]. A caller that makes many of these can lend them one array of `ones`."""
+    starts = np.arange(len(ids) + 1, dtype=sparse.get_index_dtype(maxval=ids.size)) * ids.shape[1]
+    ones = np.ones(ids.size, np.float32) if ones is None else ones[: ids.size]
+    return sparse.csr_array((ones, ids.ravel(), starts), (len(ids), slots))
+
+
+def fastest(matrix: Matrix) -> Matrix:
+    """Dense if it is well filled and not huge, because sparse products of such matrices are slow."""
+    entries = matrix.shape[0] * matrix.shape[1]
+    is_filled = not isinstance(matrix, np.ndarray) and _DENSE_SHARE * entries < matrix.nnz
+    return dense(matrix) if is_filled and entries < _MOST_DENSE_ENTRIES else matrix
 
 
 def scale_columns(matrix: Matrix, scales: np.ndarray) -> Matrix:

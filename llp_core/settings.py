@@ -132,4 +132,10 @@ class TrainSettings(Settings):
     learning_rate: float | None = Field(None, gt=0)
     """A constant step size. Unset: a schedule that suits the model."""
     optimiser: Literal["auto", "streaming"] = "auto"
-    """`auto` fits a linear likelihood on a small table in memory. `streaming` always takes minibatches."""
+    """`auto` fits a linear model by L-BFGS where it can. `streaming` always takes minibatches."""
+
+    @property
+    def takes_passes(self) -> bool:
+        """Whether a linear model is fitted by L-BFGS on a large table too. Any setting of minibatches says no."""
+        changed = self.model_dump(exclude_defaults=True, exclude={"method", "penalty"})
+        return METHODS[self.method].takes_parts and not changed

@@ -48,5 +48,9 @@ class Team:
         np.savez(file := io.BytesIO(), *arrays)
         return [list(np.load(io.BytesIO(content)).values()) for content in self.gather(file.getvalue())]
 
+    def from_chief(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        """The chief's `arrays`. Machines may round differently, and the members must not drift apart."""
+        return [self.sum(array * (self.index == 0)) for array in arrays]
+
 
 ALONE = Team()

@@ -46,9 +46,9 @@ def shown(console: Console | None) -> Iterator[None]:
 
 
 def begin(name: str, total: float, unit: str) -> None:
-    """A step that runs in another process has no meter here, and its `advance` does nothing."""
+    """A `total` of 0 is unknown. A step that runs in another process has no meter here, and its `advance` does nothing."""
     with _lock:
-        task = _bars.add_task(name, total=total, rate="", visible=False) if _bars else TaskID(0)
+        task = _bars.add_task(name, total=total or None, rate="", visible=False) if _bars else TaskID(0)
         _meters[name] = _Meter(total, unit, task, time.monotonic())
 
 
@@ -63,11 +63,15 @@ def advance(name: str, amount: float = 1) -> None:
             return
         rate = (meter.done - meter.first[1]) / max(now - meter.first[0], 1e-3)
         pace = f"{rate:,.0f} {meter.unit}/s" if rate >= 10 else f"{rate:.2g} {meter.unit}/s"
+        is_running = meter.done < meter.total or not meter.total
         if _bars:
-            _bars.update(meter.task, completed=meter.done, rate=pace, visible=meter.done < meter.total)
-        elif now - meter.logged > _SECONDS_BETWEEN_LINES and rate and meter.done < meter.total:
+            _bars.update(meter.task, completed=meter.done, rate=pace, visible=is_running)
+        elif now - meter.logged > _SECONDS_BETWEEN_LINES and rate and is_running:
             meter.logged, left = now, (meter.total - meter.done) / rate
-            LOG.info("  %s: %.0f%%, %s, %.0f s left", name, 100 * meter.done / meter.total, pace, left)
+            if meter.total:
+                LOG.info("  %s: %.0f%%, %s, %.0f s left", name, 100 * meter.done / meter.total, pace, left)
+            else:
+                LOG.info("  %s: %.0f %s, %s", name, meter.done, meter.unit, pace)
 
 
 def clear() -> None:

@@ -42,7 +42,8 @@ def store_bags(
             rows, np.concatenate([[], *sizes]), owners, bag_rows[owners], totals.histograms[owners]
         )
         bag_files.append(write_file(folder / f"bags-{distribution}.tfrecord", records) if records else [])
-    row_files = write_file(folder / "rows.tfrecord", encode_chunks(Rows(features, bags=members)))
+    ranks = random.integers(1 << 32, size=len(members), dtype=np.uint32)
+    row_files = write_file(folder / "rows.tfrecord", encode_chunks(Rows(features, bags=members, ranks=ranks)))
     counted = None if features.weights is None else bag_rows
     return StoredBags(
         space, totals, held_out, bag_files, row_files, len(members), members.shape[1], bag_rows=counted

@@ -18,12 +18,7 @@ from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
 from llp_core.estimators.base import BagClassifier
-
-
-def proportions(totals: Totals) -> np.ndarray:
-    """[bags, classes]. Noise can put a count outside its bag, and these methods have no model of noise."""
-    counts = totals.histograms.clip(1e-300)
-    return counts / counts.sum(axis=1, keepdims=True)
+from llp_core.objectives.mean_map import mean_map_mixing, proportions
 
 
 def pooled_prior(totals: Totals) -> np.ndarray:
@@ -33,6 +28,11 @@ def pooled_prior(totals: Totals) -> np.ndarray:
 def averaging(problem: Problem) -> sparse.csr_array:
     """[bags, rows]: multiplied by the rows' features, it gives each bag's mean features."""
     return sparse.diags_array(1 / problem.totals.sizes).tocsr() @ problem.membership
+
+
+def mean_map_targets(problem: Problem) -> np.ndarray:
+    """[rows, classes], summed over the bags that a row is in."""
+    return problem.membership.T @ (proportions(problem.totals) @ mean_map_mixing(problem.totals))
 
 
 def counted_labels(problem: Problem) -> np.ndarray:

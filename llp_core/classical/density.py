@@ -9,9 +9,13 @@ from sklearn.metrics import euclidean_distances
 from sklearn.utils import gen_batches
 
 from llp_core.arrays import Matrix
-from llp_core.classical.base import ClassicalClassifier, as_logits, averaging, check_positive, proportions
+from llp_core.classical.base import (
+    ClassicalClassifier,
+    as_logits,
+    check_positive,
+    mean_map_targets,
+)
 from llp_core.classical.kernel import LANDMARKS, median_distance, sample_rows
-from llp_core.classical.mean_operator import MeanOperatorSums
 from llp_core.data.problem import Problem
 
 _BANDWIDTHS = 2.0 ** np.arange(-5, 0.5, 0.5)
@@ -62,6 +66,6 @@ class KernelDensityClassifier(ClassicalClassifier):
 
     def _learn(self, problem: Problem, rng: np.random.Generator) -> Densities:
         check_positive(bandwidth=self.bandwidth)
-        sums = MeanOperatorSums.of(proportions(problem.totals), averaging(problem), problem.totals.sizes)
+        masses = mean_map_targets(problem)
         bandwidth = self.bandwidth or likeliest_bandwidth(sample_rows(problem.design, LANDMARKS, rng))
-        return Densities(problem.design, sums.finish(), bandwidth)
+        return Densities(problem.design, masses, bandwidth)

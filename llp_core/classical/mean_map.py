@@ -4,21 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from llp_core.classical.base import ClassicalClassifier, averaging, check_choice, check_positive, proportions
-from llp_core.classical.mean_operator import MeanOperatorSums
+from llp_core.classical.base import (
+    ClassicalClassifier,
+    check_choice,
+    check_positive,
+    mean_map_targets,
+)
 from llp_core.classical.objective import Linear, MeanOperatorLoss, Norm
 from llp_core.classical.selection import choose_penalty
 from llp_core.data.problem import Problem
 
 
 def mean_map_objective(problem: Problem) -> MeanOperatorLoss:
-    totals = problem.totals
-    sums = MeanOperatorSums.of(proportions(totals), averaging(problem) @ problem.design, totals.sizes)
-    rows, outputs = totals.sizes.sum(), slice(-totals.outputs, None)
-    weights = problem.membership.sum(axis=0)
-    return MeanOperatorLoss(
-        problem.design, weights, rows * sums.finish()[:, outputs], rows * sums.prior[outputs]
-    )
+    targets = mean_map_targets(problem)[:, -problem.totals.outputs :]
+    return MeanOperatorLoss.of_targets(problem.design, problem.membership.sum(axis=0), targets)
 
 
 class MeanMap(ClassicalClassifier):

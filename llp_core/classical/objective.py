@@ -49,8 +49,9 @@ class MeanOperatorLoss:
 
     @staticmethod
     def of_targets(design: Matrix, weights: np.ndarray, targets: np.ndarray) -> MeanOperatorLoss:
-        """For two classes, where `targets` [rows] of each row's weight count as positive."""
-        return MeanOperatorLoss(design, weights, design.T @ targets[:, None], targets.sum(keepdims=True))
+        """`targets`, [rows] or [rows, outputs], say how much of each row's weight is of each class."""
+        targets = targets.reshape(len(targets), -1)
+        return MeanOperatorLoss(design, weights, design.T @ targets, targets.sum(axis=0))
 
     def loss(self, model: Linear) -> float:
         return self._penalised(model.stacked(), ridge=0)[0]

@@ -5,8 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from llp_core.classical.base import ClassicalClassifier, averaging, check_positive, proportions
-from llp_core.classical.mean_operator import MeanOperatorSums
+from llp_core.classical.base import (
+    ClassicalClassifier,
+    check_positive,
+    mean_map_targets,
+    pooled_prior,
+    proportions,
+)
 from llp_core.classical.objective import Linear, MeanOperatorLoss
 from llp_core.classical.selection import choose_penalty
 from llp_core.data.problem import Problem
@@ -38,9 +43,9 @@ class DiscriminativeSorting(ClassicalClassifier):
     def _learn(self, problem: Problem, rng: np.random.Generator) -> Linear:
         check_positive(penalty=self.penalty)
         mixtures, sizes = proportions(problem.totals), problem.totals.sizes
-        sums = MeanOperatorSums.of(mixtures, averaging(problem), sizes)
-        masses = sums.class_means() @ self.prior_  # the rows, reweighted to the prior
-        richer = mixtures[:, 1] > sums.prior[1]
+        targets = mean_map_targets(problem)
+        masses = targets / targets.sum(axis=0) @ self.prior_  # the rows, reweighted to the prior
+        richer = mixtures[:, 1] > pooled_prior(problem.totals)[1]
         sides = replace(problem, totals=Totals.exact(sizes, (sizes * richer)[:, None]))
         self.penalty_ = self.penalty or choose_penalty(sides, _side_objective, "l2", rng)
         model = _side_objective(sides).minimise(self.penalty_)

@@ -9,6 +9,15 @@ from typing import Any
 import numpy as np
 
 
+def take_rows(array: np.ndarray | None, rows: np.ndarray | slice) -> Any:
+    """`array[rows]`, several times faster for short rows. None stays None."""
+    if array is None:
+        return None
+    return (
+        array.take(rows, axis=0) if isinstance(rows, np.ndarray) and rows.dtype.kind == "i" else array[rows]
+    )
+
+
 @dataclass(frozen=True)
 class FeatureSpace:
     """The model's input: `slots` one-hot positions, then the plain values, then the item's vector."""
@@ -77,8 +86,7 @@ class Features:
         return len(self.ids)
 
     def take(self, rows: np.ndarray | slice) -> Features:
-        weights = None if self.weights is None else self.weights[rows]
-        return Features(self.ids[rows], self.values[rows], self.items[rows], weights)
+        return Features(*(take_rows(array, rows) for array in vars(self).values()))
 
     @staticmethod
     def concatenate(parts: Sequence[Features]) -> Features:

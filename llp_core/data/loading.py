@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
 
-from llp_core.arrays import Matrix, one_hot
-from llp_core.data.features import Features, FeatureSpace
+from llp_core.data.design import design_of
+from llp_core.data.features import Features, FeatureSpace, take_rows
+from llp_core.data.parts import in_threads
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.records import Rows
 from llp_core.data.stored import StoredBags
@@ -21,6 +23,7 @@ from llp_core.team import Team
 _MOST_ROWS, _MOST_ENTRIES = 500_000, 16_000_000
 # What tuning needs: numbers in the design matrix, and rows of the rarest class.
 _PILOT_ENTRIES, _PILOT_LABELS = 3_000_000, 10_000
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True)
@@ -45,17 +48,6 @@ class Loaded:
         return Problem(design, self.membership, self.totals, space.ordered, sources, self.bags, weights)
 
 
-def design_of(features: Features, space: FeatureSpace) -> Matrix:
-    """[rows, space.width]"""
-    items = space.item_table[features.items[:, 0]] if space.item_columns else features.items[:, :0]
-    numbers = np.hstack([features.values, items], dtype=np.float64)
-    if not space.slots:
-        return numbers
-    if not numbers.shape[1]:
-        return one_hot(features.ids, space.slots).astype(np.float64, copy=False)
-    return sparse.hstack([one_hot(features.ids, space.slots), sparse.csr_array(numbers)], format="csr")
-
-
 def rows_in_memory(stored: StoredBags) -> int:
     """How many rows can be fitted at once."""
     space = stored.space
@@ -76,7 +68,7 @@ def pilot_rows(stored: StoredBags) -> int:
 
 def load_bags(stored: StoredBags) -> Loaded:
     """Every training bag, over rows that stand once however many bags they are in."""
-    return _loaded(stored, list(stored.read(stored.row_files)), ~stored.held_out)
+    return _loaded(stored, list(stored.read(stored.row_files)))
 
 
 def load_labelled(stored: StoredBags) -> Loaded:
@@ -95,7 +87,7 @@ def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool 
     """About so many `rows` of training bags: the first of each distribution, which stand in random order.
 
     A bag that would crowd the others out is thinned. Every bag has its own copy of its rows, unless
-    `share_rows` asks for the true overlaps, which takes a pass over all the rows.
+    `share_rows` asks for the true overlaps.
     """
     sizes, training = stored.row_counts, np.flatnonzero(~stored.held_out)
     largest = max(rows // min(len(training), 200), 1)
@@ -104,45 +96,36 @@ def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool 
     kept = sizes if fits else np.minimum(sizes, largest)
     fraction = min(1 if fits else rows / kept[training].sum(), most_bags / len(training))
     wanted = np.zeros(len(sizes), np.int64)
-    for distribution in range(len(stored.bag_files)):
+    for distribution in np.unique(stored.training_totals.distribution):
         bags = training[stored.totals.distribution[training] == distribution]
         bags = bags[: math.ceil(fraction * len(bags))]
         wanted[bags] = kept[bags]
-    shared = (wanted == sizes) & share_rows
-    parts = [*_first_rows(stored, wanted * ~shared), *(_rows_in(stored, shared) if shared.any() else ())]
-    loaded = _loaded(stored, parts, wanted > 0)
-    thinned = (wanted < sizes)[wanted > 0]
+    shared = np.append((wanted == sizes) & share_rows, False)  # the last entry serves the padding, -1
+    chances = np.append(wanted / np.maximum(sizes, 1), 0) * ~shared
+
+    def chosen(part: Rows) -> list[Rows]:
+        bags = bags_of(part)
+        together = np.flatnonzero(shared[bags].any(axis=1))
+        rows, places = np.nonzero(chances[bags])
+        owners = bags[rows, places]
+        # Each bag turns the rows' ranks by an angle of its own, so that thinned bags keep different rows.
+        drawn = (take_rows(part.ranks, rows) / 2**32 + owners * _GOLDEN_RATIO) % 1 < chances[owners]
+        return [
+            Rows(part.features.take(together), np.where(shared[bags[together]], bags[together], -1)),
+            Rows(part.features.take(rows[drawn]), owners[drawn, None]),
+        ]
+
+    loaded = _loaded(stored, list(chain.from_iterable(in_threads(chosen, stored.read(stored.row_files)))))
     held = loaded.membership @ (np.ones((len(loaded.features), 1)) * loaded.features.row_weights)
+    thinned = (wanted < sizes)[loaded.bags]
     return replace(loaded, totals=loaded.totals.shared(np.where(thinned, held[:, 0], loaded.totals.sizes)))
 
 
-def _first_rows(stored: StoredBags, wanted: np.ndarray) -> Iterator[Rows]:
-    """So many rows of each bag."""
-    for distribution, files in enumerate(stored.bag_files):
-        left = wanted * (stored.totals.distribution == distribution)
-        for part in stored.read(files) if left.any() else ():
-            owners = bags_of(part)[:, 0]
-            order = np.argsort(owners, kind="stable")
-            ranks = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
-            chosen = np.sort(order[ranks < left[owners[order]]])
-            yield Rows(part.features.take(chosen), owners[chosen, None])
-            left -= np.bincount(owners[chosen], minlength=len(left))
-            if not left[owners.max() :].any():  # the records stand in the order of their bags
-                break
-
-
-def _rows_in(stored: StoredBags, chosen: np.ndarray) -> Iterator[Rows]:
-    """The rows of the bags in that mask, each once."""
-    for part in stored.read(stored.row_files):
-        bags = np.where(chosen[bags_of(part)], bags_of(part), -1)
-        rows = np.flatnonzero(bags.max(axis=1) >= 0)
-        yield Rows(part.features.take(rows), bags[rows])
-
-
-def _loaded(stored: StoredBags, parts: Sequence[Rows], chosen: np.ndarray) -> Loaded:
+def _loaded(stored: StoredBags, parts: Sequence[Rows]) -> Loaded:
+    """The training bags that have rows in these `parts`."""
     parts = _gathered(stored.team, parts)
-    membership = sparse.hstack([membership_of(bags_of(part), len(chosen)) for part in parts], "csr")
-    bags = np.flatnonzero(chosen)
+    membership = sparse.hstack([membership_of(bags_of(part), len(stored.totals)) for part in parts], "csr")
+    bags = np.flatnonzero(~stored.held_out & (np.diff(membership.indptr) > 0))
     return Loaded(stored.space, _features(parts), membership[bags], stored.totals.take(bags), bags)
 
 

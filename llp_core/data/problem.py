@@ -2,24 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
 
-from llp_core.arrays import Matrix, scale_columns
+from llp_core.arrays import NUMPY, Array, Matrix, fastest, scale_columns
+from llp_core.data.parts import Part, Parts
 from llp_core.data.totals import Totals
 
 _WORTH_MERGING = 0.8
+_WORTH_THREADS, _ENTRIES_PER_PART = 1_000_000, 4_000_000
 
 
-def membership_of(bags: np.ndarray, count: int) -> sparse.csc_array:
+def membership_of(bags: np.ndarray, count: int, dtype: type = np.float64) -> sparse.csc_array:
     """The 0/1 matrix [count, rows], from each row's bags [rows, overlap], padded with -1."""
     present = bags >= 0
     starts = np.zeros(len(bags) + 1, np.int32)
     starts[1:] = np.cumsum(present, dtype=np.int32)[bags.shape[1] - 1 :: bags.shape[1]]
-    return sparse.csc_array((np.ones(starts[-1]), bags[present], starts), (count, len(bags)))
+    return sparse.csc_array((np.ones(starts[-1], dtype), bags[present], starts), (count, len(bags)))
+
+
+Layers = Callable[[Array], list[np.ndarray]]
+"""A model: from a design to its layers, of which the last is the logits."""
+
+
+@dataclass(frozen=True)
+class SplitProblem:
+    """A problem of any size, with its rows in parts."""
+
+    parts: Parts
+    designs: Sequence[Array]
+    totals: Totals
+
+    def scored(self, layers: Layers) -> SplitProblem:
+        """With the rows' logits as the designs."""
+        return replace(self, designs=self.parts.map(lambda _, design: layers(design)[-1], self.designs))
+
+    def sums(self, layers: Layers) -> list[np.ndarray]:
+        """Each bag's predicted counts and their variances, both [bags, outputs]."""
+        family = self.totals.family
+
+        def of_part(part: Part, design: Array) -> list[np.ndarray]:
+            means = family.mean(NUMPY, layers(design)[-1].astype(np.float64, copy=False))
+            return [part.total(means), part.total(family.variance(means))]
+
+        return self.parts.sum(of_part, self.designs)
 
 
 @dataclass(frozen=True)
@@ -45,7 +74,7 @@ class Problem:
     @property
     def overlap(self) -> bool:
         """Whether any row is in two bags."""
-        return bool(self.membership.sum(axis=0).max() > 1)
+        return bool(self.membership.sum(axis=0).max(initial=0) > 1)
 
     @property
     def row_weights(self) -> np.ndarray | float:
@@ -66,9 +95,22 @@ class Problem:
             self, membership=self.membership[bags], totals=self.totals.take(bags), bags=self.bags[bags]
         )
 
-    def scored(self, layers: Callable[[Matrix], list[np.ndarray]]) -> Problem:
+    def scored(self, layers: Layers) -> Problem:
         """With the rows' logits as the design."""
         return replace(self, design=layers(self.design)[-1], ordered=(), sources=None)
+
+    def split(self, whole: bool = False) -> SplitProblem:
+        """In one part if it is small or must stay `whole`, and else in an even number of them."""
+        entries = (self.design.size + self.membership.nnz) * self.totals.outputs
+        count = 1 if whole or entries < _WORTH_THREADS else 2 * -(-entries // (2 * _ENTRIES_PER_PART))
+        ends, membership = np.linspace(0, self.design.shape[0], count + 1, dtype=int), self.membership.tocsc()
+        runs = list(map(slice, ends[:-1], ends[1:]))
+        parts = [
+            Part(fastest(membership[:, rows]), 1.0 if self.weights is None else self.weights[rows, None])
+            for rows in runs
+        ]
+        designs = [self.design] if count == 1 else [self.design[rows] for rows in runs]
+        return SplitProblem(Parts(parts, self.overlap), designs, self.totals)
 
     def merged(self) -> Problem:
         """With rows that are alike, in their features and their bags, as one weighted row."""

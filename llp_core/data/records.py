@@ -7,13 +7,15 @@ Weighted rows add `weights` (packed float32 [size]).
 A bag adds `bag` (its position in the bag table), `bag_size` (more than `size` where it spans records) and
 `counts` (float, one for each class, of the whole bag). It never holds a row's label.
 
-A chunk adds `bags` (packed int32 [size, overlap]: the bags that each row is in, padded with -1) or, for
-evaluation and the supervised baseline only, `labels` (packed int32 [size]) or `amounts` (float32).
+A chunk adds `bags` (packed int32 [size, overlap]: the bags that each row is in, padded with -1) and `ranks`
+(packed uint32 [size]). For evaluation and the supervised baseline it adds only `labels` (packed int32 [size])
+or `amounts` (float32).
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import IO
 
@@ -21,11 +23,10 @@ import numpy as np
 import pyarrow as pa
 
 from llp_core.data.examples import decode_examples, encode_examples
-from llp_core.data.features import Features, FeatureSpace
+from llp_core.data.features import Features, FeatureSpace, take_rows
 from llp_core.data.tfrecord import read_records
 
 CHUNK_ROWS = 1024
-_BYTES_PER_READ = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,12 @@ class Rows:
     bags: np.ndarray | None = None
     labels: np.ndarray | None = None
     """Classes as integers, or amounts as floats."""
+    ranks: np.ndarray | None = None
+    """A random uint32 for each row, which orders the rows of a bag however the input was cut into blocks."""
+
+    def take(self, rows: np.ndarray | slice) -> Rows:
+        others = (take_rows(one, rows) for one in (self.bags, self.labels, self.ranks))
+        return Rows(self.features.take(rows), *others)
 
 
 def encode_bags(
@@ -52,31 +59,15 @@ def encode_bags(
 
 def encode_chunks(rows: Rows) -> list[bytes]:
     sizes = np.diff(np.r_[0 : len(rows.features) : CHUNK_ROWS, len(rows.features)])
-    packed = {} if rows.bags is None else {"bags": rows.bags.astype("<i4")}
+    packed = {} if rows.bags is None else {"bags": rows.bags.astype("<i4"), "ranks": rows.ranks}
     if rows.labels is not None:
         name, dtype = ("amounts", "<f4") if rows.labels.dtype.kind == "f" else ("labels", "<i4")
         packed[name] = rows.labels.astype(dtype)
     return _encode(vars(rows.features) | packed, sizes, {})
 
 
-def read_rows(file: IO[bytes], name: str, space: FeatureSpace) -> Iterator[Rows]:
-    return decode_rows(read_records(file, name), space)
-
-
-def decode_rows(encoded: Iterable[bytes], space: FeatureSpace) -> Iterator[Rows]:
-    """Records of bags or of chunks, some megabytes at a time. A bag's rows come with `bags` [rows, 1]."""
-    records: list[bytes] = []
-    ids, values, items = space.stored_columns
-    growth = space.row_bytes / (ids * space.id_dtype.itemsize + 4 * (values + items) or 1)
-    pending = 0.0
-    for record in encoded:
-        records.append(record)
-        pending += len(record) * growth
-        if pending >= _BYTES_PER_READ:
-            yield _decode(records, space)
-            records, pending = [], 0
-    if records:
-        yield _decode(records, space)
+def read_rows(file: IO[bytes], name: str, space: FeatureSpace) -> Rows:
+    return decode_rows(list(read_records(file, name)), space)
 
 
 def _encode(
@@ -100,13 +91,15 @@ def _encode(
     return encode_examples(pa.record_batch(lists))
 
 
-def _decode(records: list[bytes], space: FeatureSpace) -> Rows:
+def decode_rows(records: list[bytes], space: FeatureSpace) -> Rows:
+    """Records of bags or of chunks. A bag's rows come with `bags` [rows, 1]."""
     batch = decode_examples(records)
     sizes = batch["size"].flatten().to_numpy()
     rows = int(sizes.sum())
 
     def unpack(name: str, dtype: np.dtype | str) -> np.ndarray:
-        packed = np.frombuffer(b"".join(batch[name].flatten().to_pylist()), dtype)
+        values = batch[name].flatten()
+        packed = np.frombuffer(values.buffers()[2] or b"", np.uint8, values.total_values_length).view(dtype)
         return packed.reshape(rows, len(packed) // rows)
 
     weights = unpack("weights", "<f4")[:, 0] if "weights" in batch.column_names else None
@@ -117,4 +110,10 @@ def _decode(records: list[bytes], space: FeatureSpace) -> Rows:
     for name, dtype in (("labels", "<i4"), ("amounts", "<f4")):
         if name in batch.column_names:
             return Rows(features, labels=unpack(name, dtype)[:, 0])
-    return Rows(features, bags=unpack("bags", "<i4"))
+    has_ranks = "ranks" in batch.column_names  # formats 1 and 2 kept none
+    ranks = unpack("ranks", "<u4")[:, 0] if has_ranks else _ranks_by_position(records[0], rows)
+    return Rows(features, bags=unpack("bags", "<i4"), ranks=ranks)
+
+
+def _ranks_by_position(first_record: bytes, rows: int) -> np.ndarray:
+    return np.random.default_rng(zlib.crc32(first_record)).integers(1 << 32, size=rows, dtype=np.uint32)

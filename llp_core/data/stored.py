@@ -1,19 +1,22 @@
 """What `prepare` hands to the trainer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, groupby
+from itertools import pairwise
 
 import numpy as np
 
+from llp_core.data.design import Design
 from llp_core.data.features import FeatureSpace
-from llp_core.data.pieces import RecordFiles
+from llp_core.data.parts import Lazily, Part, Parts, Shelf, in_threads
+from llp_core.data.pieces import Piece, RecordFiles
+from llp_core.data.problem import SplitProblem, membership_of
 from llp_core.data.records import Rows, decode_rows
 from llp_core.data.totals import Totals
 from llp_core.team import ALONE, Team
 
-_PIECE_BYTES = 32 << 20
+_ENTRIES_PER_PART, _DECODED_BYTES = 5_000_000, 320 << 20
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class StoredBags:
     held_out: np.ndarray
     """Per bag: kept for evaluation, so that neither training nor model selection may look at its total."""
     bag_files: Sequence[Sequence[str]]
-    """For each distribution, the files of its training bags, which stand in random order."""
+    """For each distribution, the files of its training bags, in random order. Only minibatches need them."""
     row_files: Sequence[str]
     """Chunks that hold each row of any bag once, with the bags that it is in, held out or not."""
     rows: int
@@ -45,6 +48,8 @@ class StoredBags:
     """A factor on every row's weight, which the `totals` include."""
     files: RecordFiles = field(default_factory=RecordFiles)
     team: Team = ALONE
+    decoded: dict[tuple[Piece, ...], Rows] = field(default_factory=dict)
+    """The first parts that were read, so that later passes need not decode them again."""
 
     @cached_property
     def training_totals(self) -> Totals:
@@ -67,12 +72,45 @@ class StoredBags:
         held_out = self.held_out | np.isin(np.arange(len(self.totals)), bags)
         return replace(self, totals=self.totals.hiding(held_out), held_out=held_out, set_aside=bags)
 
-    def read(self, paths: Sequence[str]) -> Iterator[Rows]:
-        """This member's share of the rows. A sum over them is whole only after `team.sum`."""
-        for _, pieces in groupby(self.files.share(paths, self.team, _PIECE_BYTES), lambda piece: piece.path):
-            parts = decode_rows(chain.from_iterable(map(self.files.records, pieces)), self.space)
-            yield from parts if self.row_weight == 1 else map(self._reweighted, parts)
+    def read(self, paths: Sequence[str]) -> Sequence[Rows]:
+        """This member's share of the rows, in one part or more. A sum over them needs `team.sum`."""
+        space = self.space
+        entries = space.id_columns + space.value_columns + self.overlap + 8 * self.totals.outputs
+        # Each part costs an array for all the bags, so it has at least as many rows.
+        rows = max(_ENTRIES_PER_PART // entries, len(self.totals))
+        stored = self.labelled_rows if paths is self.labelled_files else self.rows
+        part_bytes = rows * sum(map(self.files.size, paths)) // stored + 1
+        pieces = list(filter(self.files.span, self.files.share(paths, self.team, part_bytes)))
+        if not pieces:
+            return [self._decoded((Piece(paths[0], 0, 1),)).take(slice(0))]
+        ends = np.cumsum([piece.stop - piece.start for piece in pieces])
+        cuts = [0, *np.flatnonzero(np.diff(ends // part_bytes)) + 1, len(pieces)]
+        return Lazily(self._decoded, [tuple(pieces[start:stop]) for start, stop in pairwise(cuts)])
 
-    def _reweighted(self, rows: Rows) -> Rows:
+    def split(self) -> SplitProblem:
+        """The training bags, numbered among themselves."""
+        places = np.append(np.where(self.held_out, -1, np.cumsum(~self.held_out) - 1), -1).astype(np.int32)
+
+        def part_of(rows: Rows) -> Part:
+            membership = membership_of(places[rows.bags], len(self.training_totals), np.int8)
+            return Part(membership, rows.features.row_weights)
+
+        rows = self.read(self.row_files)
+        parts = Parts(Shelf(in_threads(part_of, rows)), self.overlap > 1, self.team)
+        return SplitProblem(
+            parts, Lazily(lambda one: Design(one.features, self.space), rows), self.training_totals
+        )
+
+    def with_every_bag(self) -> "StoredBags":
+        return replace(self, held_out=np.zeros_like(self.held_out))
+
+    def _decoded(self, pieces: tuple[Piece, ...]) -> Rows:
+        if (rows := self.decoded.get(pieces)) is None:
+            rows = decode_rows([record for one in pieces for record in self.files.records(one)], self.space)
+            row_bytes = self.space.row_bytes + 4 * self.overlap + 4
+            if (len(self.decoded) + 1) * len(rows.features) * row_bytes <= _DECODED_BYTES:
+                self.decoded[pieces] = rows
+        if self.row_weight == 1:
+            return rows
         weights = np.full((len(rows.features), 1), self.row_weight) * rows.features.row_weights
         return replace(rows, features=replace(rows.features, weights=weights[:, 0]))

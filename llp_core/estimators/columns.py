@@ -13,8 +13,8 @@ from sklearn.utils import check_array
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from llp_core.arrays import Matrix
+from llp_core.data.design import design_of
 from llp_core.data.features import FeatureSpace
-from llp_core.data.loading import design_of
 from llp_core.encoding.base_score import base_score_faults
 from llp_core.encoding.columns import Columns, as_text
 from llp_core.encoding.encoders import Buckets, Encoding, Standardised

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from llp_core.arrays import Matrix
+from llp_core.arrays import NUMPY, Matrix
 from llp_core.data.problem import Problem
 from llp_core.errors import InputError
 from llp_core.inference.estimates import Rates
@@ -18,8 +18,7 @@ from llp_core.inference.fit import Fit
 from llp_core.inference.posterior import Beliefs, Posterior
 from llp_core.inference.sums import BagSums, Chunk, SubgroupSums
 from llp_core.inference.uncertainty import Relation
-from llp_core.objectives.tilts import Chunks, Part
-from llp_core.optimisers.conditioning import meeting_tilts
+from llp_core.optimisers.conditioning import condition
 from llp_core.training.recipe import Fitted
 
 _FEW_ROWS = 30
@@ -114,10 +113,9 @@ class Evidence:
 
     def conditioned(self) -> np.ndarray:
         """[rows, outputs]: predictions that add up to the totals."""
-        chunk, totals = self.chunk, self.fit.totals
-        parts = [Part(chunk.logits, chunk.membership, chunk.weights[:, None])]
-        tilts = meeting_tilts(Chunks(parts, totals.family, self.problem.overlap), totals)
-        return self.fit.unit * replace(chunk, logits=chunk.logits + chunk.membership.T @ tilts).means
+        problem, network = self.problem, self.fitted.network
+        tilts = condition(problem.split(), network, self.fit.unit)
+        return network.family.mean(NUMPY, network.layers(problem.design)[-1] + problem.membership.T @ tilts)
 
 
 @dataclass(frozen=True)

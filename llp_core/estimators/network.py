@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from llp_core.arrays import NUMPY, Matrix
+from llp_core.arrays import Matrix
 from llp_core.data.problem import Problem
 from llp_core.encoding.encoders import Standardised
 from llp_core.errors import BagWarning, InputError
@@ -111,8 +111,6 @@ class NetworkEstimator(LinearTerms):
             fault = error.errors()[0]
             raise InputError(f"{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from None
         method = METHODS[settings.method]
-        if method.needs_mean_operator and not problem.totals.family.is_amount:
-            raise InputError("Mean Map has an estimator of its own: use llp_core.MeanMap.")
         if method.needs_row_labels and problem.membership.sum(axis=1).max() > 1:
             raise InputError(f"The method {self.method} needs row labels: give each row a bag of its own.")
         seed = int(np.random.default_rng(self.random_state).integers(1 << 31))
@@ -138,7 +136,7 @@ class NetworkEstimator(LinearTerms):
 
     def _base_sums(self, X: Any, sum_up: Callable[[np.ndarray], np.ndarray]) -> np.ndarray | None:
         base = self.network_.base_model
-        return sum_up(base.family.mean(NUMPY, base.layers(self._encode(X))[-1])) if base else None
+        return sum_up(base.means(self._encode(X))) if base else None
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

@@ -16,7 +16,6 @@ from llp_core.methods import METHODS
 from llp_core.models.network import Network
 from llp_core.objectives.batch import Batch
 from llp_core.objectives.losses import objective_of
-from llp_core.optimisers.full_batch import fastest_form
 
 
 class SGDBagClassifier(BagClassifier, LinearTerms):
@@ -53,7 +52,7 @@ class SGDBagClassifier(BagClassifier, LinearTerms):
             raise InputError("learning_rate, steps and batch must be positive.")
         totals, design = problem.totals, problem.design
         objective = objective_of(self.method, totals, self.weights_matrix)
-        everything = Batch.of(fastest_form(problem.membership), totals)
+        everything = Batch.of(problem.split(whole=True).parts.parts[0], totals)
         random = np.random.default_rng(self.random_state)
         if objective.factor is None:
             chosen = random.integers(len(totals), size=(self.steps, self.batch))

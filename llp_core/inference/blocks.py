@@ -8,20 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from llp_core.arrays import Matrix, dense
+from llp_core.arrays import Matrix, dense, fastest
 
 _DENSE_ENTRIES = 1 << 22
-_DENSE_SHARE = 0.05
-
-
-def fastest(matrix: Matrix) -> Matrix:
-    """Dense if it is well filled and not huge, because sparse products of such matrices are slow."""
-    if isinstance(matrix, np.ndarray):
-        return matrix
-    entries = matrix.shape[0] * matrix.shape[1]
-    return (
-        matrix.toarray() if _DENSE_SHARE * entries < matrix.nnz and entries < 4 * _DENSE_ENTRIES else matrix
-    )
 
 
 def side_by_side(left: Matrix, right: Matrix) -> Matrix:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from llp_core.inference.fit import Fit
 from llp_core.inference.observed import Observed
 from llp_core.inference.posterior import Beliefs, Posterior
 from llp_core.inference.sums import Chunk, SubgroupSums
-from llp_core.inference.tilting import tilted_totals
+from llp_core.inference.tilting import OwnRows
 from llp_core.inference.uncertainty import Relation, Uncertainty, uncertainty, uncertainty_of_other_rows
 
 FRAGILE_GAP = 0.15
@@ -71,17 +71,18 @@ class Rates:
         chunks: Iterable[Chunk],
         relation: Relation = "category",
     ) -> Rates:
-        """`chunks` holds the rows that the totals count, and is read several times."""
+        """`chunks` holds the rows that the totals count."""
         sums, totals, sizes = posterior.sums, posterior.fit.totals, subgroups.sizes[:, None]
         mean, bag_sizes = sums.predicted.sum(axis=0) / sums.sizes.sum(), sums.sizes[:, None]
         constant = posterior.fit.constant(mean)
         alike = Observed.of(totals, bag_sizes * mean, bag_sizes[:, None] * constant.derivatives)
-        neighbourhood = tilted_totals(_Alike(chunks, constant.logits), posterior, alike, len(subgroups))
+        rows = OwnRows.of(chunks, bool(posterior.links.nnz))
+        neighbourhood = rows.tilted_totals(totals, alike, len(subgroups), constant.logits)
         least, most, is_whole = subgroup_bounds(subgroups, totals, sums.sizes, posterior.layers)
         unknown = uncertainty(posterior, subgroups, relation, is_whole)
         modelled = subgroups.predicted
         if posterior.fit.dispersion is None:
-            modelled = tilted_totals(chunks, posterior, posterior.observed, len(subgroups))
+            modelled = rows.tilted_totals(totals, posterior.observed, len(subgroups))
         modelled = modelled + unknown.correction
         rate, neighbourhood = (within(one / sizes, least, most) for one in (modelled, neighbourhood))
         return Rates(posterior.fit, subgroups, mean, rate, least, most, neighbourhood, is_whole, unknown)
@@ -166,20 +167,6 @@ class Rates:
             sensitivity / self.fit.totals.family.logit_change(unit)[1],
         )
         return Estimates(*columns)
-
-
-@dataclass(frozen=True)
-class _Alike:
-    """The same rows, all with the same logits and the same dispersion."""
-
-    chunks: Iterable[Chunk]
-    logits: np.ndarray
-
-    def __iter__(self) -> Iterator[Chunk]:
-        return (
-            replace(chunk, logits=np.broadcast_to(self.logits, chunk.logits.shape), dispersions=None)
-            for chunk in self.chunks
-        )
 
 
 def within(rates: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:

@@ -13,11 +13,10 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from llp_core.arrays import Matrix, dense, scale_columns
+from llp_core.arrays import Matrix, dense, fastest, scale_columns
 from llp_core.inference.blocks import (
     block_diagonal,
     cross,
-    fastest,
     inverses,
     plus_diagonal,
     positions,

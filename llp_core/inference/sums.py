@@ -14,9 +14,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from llp_core.arrays import NUMPY, Matrix
+from llp_core.arrays import NUMPY, Matrix, fastest
 from llp_core.families import Family
-from llp_core.inference.blocks import fastest, per_output, positions, sum_blocks, times_blocks
+from llp_core.inference.blocks import per_output, positions, sum_blocks, times_blocks
 
 _LEAST_DERIVATIVE = 1e-12
 """Keeps two bags that share a row linked, however sure the model is of that row."""

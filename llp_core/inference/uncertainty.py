@@ -14,12 +14,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from llp_core.arrays import Matrix, dense, scale_columns
+from llp_core.arrays import Matrix, dense, fastest, scale_columns
 from llp_core.inference.blocks import (
     block_diagonal,
     cross,
     diagonals,
-    fastest,
     per_output,
     positions,
     row_products,

@@ -20,8 +20,12 @@ class Method:
     needs_weights: bool = False
     """W, from the SDP."""
     needs_row_labels: bool = False
-    needs_mean_operator: bool = False
-    """It fits a linear model to the classes' mean features, and has no `objective`."""
+    by_row: bool = False
+    """The loss is a sum over single rows."""
+    takes_parts: bool = False
+    """A linear model is fitted by L-BFGS at any size, since the loss can be summed over parts of the rows."""
+    calibrated: bool = True
+    """The model's level and confidence are matched to the totals after the fit."""
     takes_amounts: bool = True
     takes_sgd: bool = False
     """`SGDBagClassifier` can train it."""
@@ -34,7 +38,13 @@ class Method:
 METHODS = NamedEntries[Method](__name__)
 DEFAULT_METHOD, JOINT, COUNT = "auto", "joint", "count"
 
-METHODS.add(DEFAULT_METHOD, Method(weighs_bags="by likelihood", joint=True, tuned=True))
+
+def needs_row_labels(*names: str) -> bool:
+    """Whether any of these does. A comparison may name classical methods too, which never do."""
+    return any(METHODS[name].needs_row_labels for name in names if name in METHODS)
+
+
+METHODS.add(DEFAULT_METHOD, Method(weighs_bags="by likelihood", joint=True, takes_parts=True, tuned=True))
 for _name in ("genbags", "genbags_l1"):
     METHODS.add(_name, Method(needs_weights=True, takes_sgd=True))
 for _name in ("bag_l2", "bag_l1"):
@@ -42,9 +52,11 @@ for _name in ("bag_l2", "bag_l1"):
 METHODS.add("bag_kl", Method(weighs_bags="by size", takes_amounts=False, takes_sgd=True))
 for _name in ("random_l2", "random_l1"):
     METHODS.add(_name, Method(takes_sgd=True))
-METHODS.add(JOINT, Method(weighs_bags="by likelihood", joint=True))
+METHODS.add(JOINT, Method(weighs_bags="by likelihood", joint=True, takes_parts=True))
 METHODS.add(COUNT, Method(weighs_bags="by likelihood"))
-METHODS.add("easy_llp", Method(weighs_bags="by size", takes_amounts=False))
+METHODS.add("easy_llp", Method(weighs_bags="by size", by_row=True, takes_amounts=False))
 METHODS.add("centred_square", Method(weighs_bags="by size"))
-METHODS.add("mean_map", Method(needs_mean_operator=True, takes_amounts=False))
-METHODS.add("supervised", Method(weighs_bags="by likelihood", needs_row_labels=True))
+METHODS.add("mean_map", Method(by_row=True, takes_parts=True, calibrated=False, takes_amounts=False))
+METHODS.add(
+    "supervised", Method(weighs_bags="by likelihood", needs_row_labels=True, by_row=True, calibrated=False)
+)

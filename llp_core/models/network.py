@@ -10,7 +10,8 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from llp_core.arrays import NUMPY, Array, Matrix, one_hot
+from llp_core.arrays import NUMPY, Array, Matrix
+from llp_core.data.design import Design
 from llp_core.data.features import Features, FeatureSpace
 from llp_core.families import LOGIT, Family, family_of
 from llp_core.models import LINEAR, MLP, MODELS
@@ -98,25 +99,18 @@ class Network:
         """[rows, outputs]: the part of the logits that comes from a base model, and is not learned."""
         return 0.0 if self.skip is None else design @ self.skip
 
-    def layers(self, design: Matrix) -> list[np.ndarray]:
+    def layers(self, design: Matrix | Design) -> list[np.ndarray]:
         return self.forward(NUMPY, lambda kernel: design @ kernel)
 
     def logits(self, features: Features, space: FeatureSpace) -> np.ndarray:
-        """Without a design matrix, which would repeat an item's vector for each of its rows."""
+        return self.layers(Design(features, space))[-1]
 
-        def product(kernel: np.ndarray) -> np.ndarray:
-            by_slot, by_value, by_score = np.split(kernel, [space.slots, space.slots + space.value_columns])
-            units = one_hot(features.ids, space.slots) @ by_slot + features.values @ by_value
-            if space.item_columns:
-                items, positions = np.unique(features.items[:, 0], return_inverse=True)
-                units += (space.item_table[items] @ by_score)[positions]
-            return units
-
-        return self.forward(NUMPY, product)[-1]
+    def means(self, design: Matrix | Design) -> np.ndarray:
+        """[rows, outputs]: each row's expected label."""
+        return self.family.mean(NUMPY, self.layers(design)[-1])
 
     def predict(self, features: Features, space: FeatureSpace) -> np.ndarray:
-        """[rows, outputs]: each row's expected label."""
-        return self.family.mean(NUMPY, self.logits(features, space))
+        return self.means(Design(features, space))
 
     # Derivatives
 
@@ -127,11 +121,11 @@ class Network:
             gradients.insert(0, gradients[0] @ kernel.T * self.activation_derivative(units))
         return gradients
 
-    def gradient(self, design: Matrix, layers: list[np.ndarray], by_logit: np.ndarray) -> Self:
+    def gradient(self, design: Matrix | Design, layers: list[np.ndarray], by_logit: np.ndarray) -> Self:
         """In the parameters, as a network of the same shape."""
         inputs = [design, *(self.activate(NUMPY, units) for units in layers[:-1])]
         by_layer = self.backward(layers, by_logit)
-        kernels = [given.T @ gradient for given, gradient in zip(inputs, by_layer, strict=True)]
+        kernels = [(gradient.T @ given).T for given, gradient in zip(inputs, by_layer, strict=True)]
         return self.with_parameters([*kernels, *(gradient.sum(axis=0) for gradient in by_layer)])
 
     def effects(self, design: Matrix) -> np.ndarray:

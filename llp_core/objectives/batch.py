@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from llp_core.arrays import NUMPY, Array, Matrix, clip, scale_columns
+from llp_core.arrays import NUMPY, Array, clip
+from llp_core.data.parts import Part
 from llp_core.data.totals import Totals
 from llp_core.families import Family
 
@@ -60,11 +61,9 @@ class Batch:
     """[rows, 1]: how many like rows each one stands for."""
 
     @staticmethod
-    def of(membership: Matrix, totals: Totals, row_weights: Array = 1.0) -> Batch:
-        weighted = membership if np.isscalar(row_weights) else scale_columns(membership, row_weights[:, 0])
-        sums = weighted.__matmul__, membership.T.__matmul__
-        ones = np.ones((len(totals), 1))
-        return Batch(NUMPY, totals.family, *sums, Counts.of(totals), ones, row_weights=row_weights)
+    def of(part: Part, totals: Totals, counts: Counts | None = None) -> Batch:
+        counts, ones = counts or Counts.of(totals), np.ones((len(totals), 1))
+        return Batch(NUMPY, totals.family, part.total, part.spread, counts, ones, row_weights=part.weights)
 
     def mean(self, logits: Array) -> Array:
         return self.family.mean(self.xp, logits)

@@ -21,6 +21,7 @@ import numpy as np
 
 from llp_core.arrays import Array, clip
 from llp_core.data.totals import Totals
+from llp_core.families import Family
 from llp_core.objectives.batch import NOISE_FLOOR, Batch, Counts
 from llp_core.objectives.objective import Objective
 
@@ -61,37 +62,26 @@ def peak(xp: Any, variances: Array) -> tuple[Array, Array]:
     return -xp.log(xp.i0e(variances)), 1 - xp.i1e(variances) / xp.i0e(variances)
 
 
-def tilted_likelihood(
-    batch: Batch,
-    logits: Array,
-    tilts: Array,
-    solve: Callable[[Array], Array],
-    bag_weight: Array = 1.0,
-    by_tilt: Array = 0.0,
-    peak_weight: Array = None,
-) -> tuple[Array, Array]:
-    """-log P(counts) at the best `tilts`. `solve` inverts the dual's curvature there.
+def peak_gradient(xp: Any, family: Family, means: Array, by_variance: Array, by_sum: Array = 0.0) -> Array:
+    """In the rows' logits, from the peak term's gradient in the variances of their bags, and in the sums."""
+    return family.covariance_times(xp, means, by_variance * family.variance_derivative(means) + by_sum)
 
-    `bag_weight` is, for each row, how many times its bag counts. `by_tilt` is the gradient in the tilts of
-    any term that the caller adds. A caller whose counts depend on the logits gives a fixed `peak_weight`.
-    """
-    xp, family, counts = batch.xp, batch.family, batch.counts
+
+def _tilted_likelihood(
+    batch: Batch, logits: Array, tilts: Array, solve: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """-log P(counts) at the best `tilts`. `solve` inverts the dual's curvature there."""
+    xp, family, counts, bag_weight = batch.xp, batch.family, batch.counts, batch.spread(batch.weight)
     tilted = logits + batch.spread(tilts)
     means = batch.mean(tilted)
-    dual = xp.sum(batch.weight * count_gain(counts, tilts))
-    dual -= xp.sum(
-        batch.row_weights * bag_weight * (family.cumulant(xp, tilted) - family.cumulant(xp, logits))
-    )
-
-    if peak_weight is None:
-        peak_weight = family.peak_weight(xp, counts.low, counts.sizes)
-    weight = batch.weight * peak_weight
+    gains = family.cumulant(xp, tilted) - family.cumulant(xp, logits)
+    dual = xp.sum(batch.weight * count_gain(counts, tilts)) - xp.sum(batch.row_weights * bag_weight * gains)
+    weight = batch.weight * family.peak_weight(xp, counts.low, counts.sizes)
     height, by_variance = peak(xp, batch.total(family.variance(means)) + counts.noise)
-    by_mean = batch.spread(weight * by_variance) * family.variance_derivative(means)
-    peak_gradient = family.covariance_times(xp, means, by_mean)
+    of_peak = peak_gradient(xp, family, means, batch.spread(weight * by_variance))
     # The best tilts depend on the logits: they cancel any change in a bag's sums. Subtract that part.
-    peak_gradient -= batch.to_logits(means, solve(batch.total(peak_gradient) + by_tilt))
-    return dual + xp.sum(weight * height), bag_weight * (batch.mean(logits) - means) + peak_gradient
+    of_peak -= batch.to_logits(means, solve(batch.total(of_peak)))
+    return dual + xp.sum(weight * height), bag_weight * (batch.mean(logits) - means) + of_peak
 
 
 def disjoint_likelihood(batch: Batch, logits: Array, exact_rows: int = 0) -> tuple[Array, Array]:
@@ -117,11 +107,11 @@ def disjoint_likelihood(batch: Batch, logits: Array, exact_rows: int = 0) -> tup
         return solution
 
     if not exact_rows:
-        return tilted_likelihood(batch, logits, tilts, solve, batch.spread(batch.weight))
+        return _tilted_likelihood(batch, logits, tilts, solve)
     whole_rows = batch.total(0 * logits + batch.row_weights % 1) <= 0
     small = _is_small_and_exact(counts, exact_rows) & whole_rows
     large = replace(batch, weight=xp.where(small, 0.0, batch.weight))
-    cost, gradient = tilted_likelihood(large, logits, tilts, solve, large.spread(large.weight))
+    cost, gradient = _tilted_likelihood(large, logits, tilts, solve)
     exact_cost, posterior = _poisson_binomial(batch, logits, tilts, exact_rows)
     weight = batch.weight - large.weight
     exact_gradient = batch.spread(weight) * (batch.mean(logits) - posterior)

@@ -22,6 +22,7 @@ _BUILT_IN: dict[str, Callable[..., Objective]] = {
     **{f"random_l{power}": partial(residuals.random, power=power) for power in (1, 2)},
     "bag_kl": residuals.divergence,
     "easy_llp": residuals.easy_llp,
+    "mean_map": residuals.mean_map,
     "centred_square": residuals.centred_square,
     "supervised": residuals.supervised,
 }

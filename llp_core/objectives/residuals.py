@@ -11,6 +11,7 @@ from llp_core.arrays import Array, clip
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
 from llp_core.objectives.batch import Batch
+from llp_core.objectives.mean_map import mean_map_mixing
 from llp_core.objectives.objective import Objective
 
 _TINY = 1e-6
@@ -90,6 +91,23 @@ def easy_llp(totals: Totals, _: object) -> Objective:
         return _cross_entropy(batch, logits, batch.counts.nearest(batch.xp, expected) - expected + rate)
 
     return Objective(loss, float(totals.sizes.mean()))
+
+
+def mean_map(totals: Totals, _: object) -> Objective:
+    """Row cross-entropy against targets that give each class the mean features that the bags imply."""
+    mixing = mean_map_mixing(totals)[:, -totals.outputs :]
+
+    def loss(batch: Batch, logits: Array) -> tuple[Array, Array]:
+        xp, counts = batch.xp, batch.counts
+        shares = xp.maximum((counts.low + counts.high) / 2 / counts.sizes, 0.0)
+        if totals.outputs == 1:
+            targets = xp.minimum(shares, 1.0) * float(mixing[1, 0] - mixing[0, 0]) + float(mixing[0, 0])
+        else:
+            targets = shares / xp.maximum(xp.sum(shares, axis=1, keepdims=True), _TINY) @ xp.constant(mixing)
+        return _cross_entropy(batch, logits, targets)
+
+    # A row counts once, however many reports it is in.
+    return Objective(loss, float(totals.sizes.sum() / np.bincount(totals.grouping, totals.sizes).max()))
 
 
 def supervised(totals: Totals, _: object) -> Objective:

@@ -1,22 +1,22 @@
-"""Newton's method for the tilts of overlapping bags, over rows that may come in chunks."""
+"""Newton's method for the tilts of overlapping bags, over rows that come in parts."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from llp_core.arrays import NUMPY, Matrix, dense, scale_columns
+from llp_core.data.parts import Part, Parts
+from llp_core.data.problem import SplitProblem
 from llp_core.families import Family
 from llp_core.objectives.batch import Counts
-from llp_core.objectives.likelihood import count_gain, own_tilts
+from llp_core.objectives.likelihood import count_gain
 from llp_core.objectives.stand_ins import StandIns, StandInsAt
-from llp_core.team import ALONE, Team
 
 _FEW_BAGS, _MOST_FACTORED_BAGS = 500, 2500
 _DAMPING = 0.05
@@ -29,57 +29,48 @@ _STALE_PASSES = 8
 _LONGEST_STEP = 4.0
 
 
-class Part(NamedTuple):
-    """Some rows."""
-
-    logits: np.ndarray
-    membership: Matrix
-    """[bags, rows]"""
-    weights: np.ndarray | float = 1.0
-    """[rows, 1]"""
-
-
 @dataclass
-class Chunks:
-    parts: Iterable[Part]
-    """Iterated over many times, so not a generator."""
+class TiltedRows:
+    """The rows whose tilts are to be found."""
+
+    parts: Parts
+    logits: Sequence[np.ndarray]
+    """Before any tilt, for each part."""
     family: Family
-    overlap: bool
-    """Whether any row is in two bags."""
-    team: Team = ALONE
-    """The other members have the other rows."""
     inverse: Callable[[np.ndarray], np.ndarray] | None = None
     """The inverse of an earlier curvature. It preconditions later solves, until they become slow."""
+
+    @staticmethod
+    def of(scored: SplitProblem) -> TiltedRows:
+        return TiltedRows(scored.parts, scored.designs, scored.totals.family)
 
 
 @dataclass(frozen=True)
 class Dual:
     """The dual of the joint likelihood at some tilts."""
 
-    chunks: Chunks
+    rows: TiltedRows
     counts: Counts
     tilts: np.ndarray
-    cumulant: float
+    means: Sequence[np.ndarray]
+    """The tilted predictions, for each part."""
+    cumulant: np.ndarray
     """Of the tilted rows, summed."""
     sums: np.ndarray
     variances: np.ndarray
-    means: np.ndarray | None
-    """The tilted predictions, where one chunk holds all the rows."""
 
     @staticmethod
-    def at(chunks: Chunks, counts: Counts, tilts: np.ndarray) -> Dual:
-        cumulant = 0.0
-        sums, variances = np.zeros((2, *tilts.shape))
-        whole = None
-        for position, (logits, membership, weights) in enumerate(chunks.parts):
-            tilted = logits + membership.T @ tilts
-            means = chunks.family.mean(NUMPY, tilted)
-            cumulant += np.sum(weights * chunks.family.cumulant(NUMPY, tilted))
-            sums += membership @ (weights * means)
-            variances += membership @ (weights * chunks.family.variance(means))
-            whole = None if position else means
-        cumulant, sums, variances = map(chunks.team.sum, (np.float64(cumulant), sums, variances))
-        return Dual(chunks, counts, tilts, cumulant, sums, variances, whole)
+    def at(rows: TiltedRows, counts: Counts, tilts: np.ndarray) -> Dual:
+        def of_part(part: Part, logits: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+            family, tilted = rows.family, logits + part.spread(tilts)
+            means, cumulant = (
+                family.mean(NUMPY, tilted),
+                np.sum(part.weights * family.cumulant(NUMPY, tilted)),
+            )
+            return means, [cumulant, part.total(means), part.total(family.variance(means))]
+
+        means, sums = rows.parts.map_and_sum(of_part, rows.logits)
+        return Dual(rows, counts, tilts, means, *sums)
 
     @property
     def value(self) -> float:
@@ -87,29 +78,40 @@ class Dual:
 
     @cached_property
     def curvatures(self) -> np.ndarray:
-        return self.chunks.family.tilt_curvature(NUMPY, self.counts.sizes, self.sums, self.variances)
-
-    @cached_property
-    def wanted(self) -> np.ndarray:
-        return own_tilts(self.counts, self.tilts, self.sums, self.curvatures)
+        return self.rows.family.tilt_curvature(NUMPY, self.counts.sizes, self.sums, self.variances)
 
     @property
-    def error(self) -> float:
-        """The largest miss of a count, in its standard deviations."""
-        return np.max(np.abs(self.wanted - self.tilts) * np.sqrt(self.curvatures + self.counts.noise))
+    def own_steps(self) -> np.ndarray:
+        """A Newton step for each bag's tilt, with the others fixed."""
+        return self.miss / (self.curvatures + self.counts.noise)
 
-    def solve(self, target: np.ndarray, tolerance: float = 1e-4, passes: int = 300) -> np.ndarray:
-        """Solve (A D A' + noise) x = target, with D the variances of the tilted rows."""
-        chunks = self.chunks
+    @cached_property
+    def miss(self) -> np.ndarray:
+        """The dual's gradient."""
+        return self.counts.low - self.sums - self.counts.noise * self.tilts
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The miss of each count, in its standard deviations."""
+        return np.abs(self.miss) / np.sqrt(self.curvatures + self.counts.noise)
+
+    def solve(
+        self, target: np.ndarray, tolerance: float = 1e-4, passes: int = 300, start: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Solve (A D A' + noise) x = target, with D the variances of the tilted rows. `start` is a guess."""
+        rows = self.rows
         diagonal, binary = self.curvatures + self.counts.noise, target.shape[1] == 1
-        if binary and not chunks.overlap:
+        if binary and not rows.parts.overlap:
             return target / diagonal
-        if not chunks.overlap and has_few_classes(*target.shape):
+        if not rows.parts.overlap and has_few_classes(*target.shape):
             return np.linalg.solve(self._blocks, target[:, :, None])[:, :, 0]
 
         def iterate(precondition: Callable[[np.ndarray], np.ndarray], most: int) -> tuple[np.ndarray, bool]:
             curvature, inverse = (_operator(apply, target.shape) for apply in (self._response, precondition))
-            solution, unfinished = cg(curvature, target.ravel(), rtol=tolerance, maxiter=most, M=inverse)
+            guess = None if start is None else start.ravel()
+            solution, unfinished = cg(
+                curvature, target.ravel(), guess, rtol=tolerance, maxiter=most, M=inverse
+            )
             return solution.reshape(target.shape), not unfinished
 
         if not binary and has_few_classes(*target.shape):
@@ -118,31 +120,27 @@ class Dual:
         is_damped = len(target) > _FEW_BAGS and np.min(self.counts.noise / diagonal) > _DAMPING
         if not binary or is_damped or len(target) > _MOST_FACTORED_BAGS:
             return iterate(lambda step: step / diagonal, passes)[0]
-        if chunks.inverse is not None:
-            solution, finished = iterate(chunks.inverse, min(passes, _STALE_PASSES))
+        if rows.inverse is not None:
+            solution, finished = iterate(rows.inverse, min(passes, _STALE_PASSES))
             if finished:
                 return solution
-        system = np.zeros((len(target), len(target)))
-        for means, membership, weights in self._tilted():
-            system += dense(count_covariance(membership, (weights * chunks.family.variance(means))[:, 0]))
-        system = chunks.team.sum(system)
+        system = self.summed(lambda part, means: dense(count_covariance(part, rows.family.variance(means))))
         system[np.diag_indices_from(system)] = diagonal[:, 0] * (1 + 1e-12)
         factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
-        chunks.inverse = partial(linalg.cho_solve, factor, check_finite=False)
-        return chunks.inverse(target)
+        rows.inverse = partial(linalg.cho_solve, factor, check_finite=False)
+        return rows.inverse(target)
 
-    def newton_step(self, passes: int) -> np.ndarray:
-        miss = self.counts.low - self.sums - self.counts.noise * self.tilts
-        return self.solve(miss, 1e-2, passes)
+    def newton_step(self, passes: int, tolerance: float = 1e-2) -> np.ndarray:
+        return self.solve(self.miss, tolerance, passes)
 
-    def improved(self, passes: int) -> Dual | None:
+    def improved(self, passes: int, tolerance: float = 1e-2) -> Dual | None:
         """One backtracked Newton step, or failing that a step of each bag alone. None at the maximum."""
-        for step in (self.newton_step(passes), self.wanted - self.tilts):
+        for step in (self.newton_step(passes, tolerance), self.own_steps):
             # Disjoint bags are separate problems, so one that is far off need not hold the others back.
-            reach = np.abs(step).max(axis=None if self.chunks.overlap else 1, keepdims=True)
+            reach = np.abs(step).max(axis=None if self.rows.parts.overlap else 1, keepdims=True)
             step = step / np.maximum(1, reach / _LONGEST_STEP)
             for halvings in range(8):
-                trial = Dual.at(self.chunks, self.counts, self.tilts + step / 2**halvings)
+                trial = Dual.at(self.rows, self.counts, self.tilts + step / 2**halvings)
                 if trial.value > self.value:
                     return trial
         return None
@@ -150,26 +148,18 @@ class Dual:
     @cached_property
     def _blocks(self) -> np.ndarray:
         """The curvature within each bag. Very unequal classes make it too ill-conditioned to iterate on."""
-        none = np.zeros((*self.tilts.shape, self.tilts.shape[1]))
-        covariances = sum((class_covariances(*part) for part in self._tilted()), none)
-        return with_noise(self.chunks.team.sum(covariances), self.counts.noise)
+        covariances = self.summed(lambda part, means: class_covariances(means, *part))
+        return with_noise(covariances, self.counts.noise)
 
     def _response(self, step: np.ndarray) -> np.ndarray:
-        times = self.chunks.family.covariance_times
-        changes = (
-            bags @ (weights * times(NUMPY, means, bags.T @ step)) for means, bags, weights in self._tilted()
+        times = partial(self.rows.family.covariance_times, NUMPY)
+        return self.counts.noise * step + self.summed(
+            lambda part, means: part.total(times(means, part.spread(step)))
         )
-        return self.counts.noise * step + self.chunks.team.sum(sum(changes, 0 * step))
 
-    def _tilted(self) -> Iterator[Part]:
-        """With the tilted rows' means in place of their logits."""
-        for logits, membership, weights in self.chunks.parts:
-            if self.means is None:
-                yield Part(
-                    self.chunks.family.mean(NUMPY, logits + membership.T @ self.tilts), membership, weights
-                )
-            else:
-                yield Part(self.means, membership, weights)
+    def summed(self, work: Callable[[Part, np.ndarray], np.ndarray]) -> np.ndarray:
+        """The sum of `work` over the parts and their tilted means."""
+        return self.rows.parts.sum(lambda part, means: [work(part, means)], self.means)[0]
 
 
 def _operator(apply: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]) -> LinearOperator:
@@ -177,9 +167,9 @@ def _operator(apply: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...])
     return LinearOperator((side, side), lambda flat: apply(flat.reshape(shape)).ravel(), dtype=float)
 
 
-def count_covariance(membership: Matrix, variances: np.ndarray) -> Matrix:
-    """A D A': the covariance of the bags' counts, where their rows are independent with these `variances`."""
-    return scale_columns(membership, variances) @ membership.T
+def count_covariance(part: Part, variances: np.ndarray) -> Matrix:
+    """A D A': the covariance of the bags' counts, where the rows' labels have `variances` [rows, 1]."""
+    return scale_columns(part.membership, (part.weights * variances)[:, 0]) @ part.membership.T
 
 
 def has_few_classes(bags: int, classes: int) -> bool:
@@ -198,7 +188,10 @@ def class_covariances(means: np.ndarray, membership: Matrix, weights: np.ndarray
         covariances = -np.array([(times * means[rows].T) @ weighted[rows] for rows, times in bags])
     else:
         parts = np.array_split(means, min(len(classes), 1 + means.size * len(classes) // _CACHED_ENTRIES), 1)
-        products = (np.einsum("ik,il->ikl", some, weighted).reshape(len(means), -1) for some in parts)
+        products = (
+            np.einsum("ik,il->ikl", some, weighted).reshape(-1, some.shape[1] * len(classes))
+            for some in parts
+        )
         covariances = -np.hstack([membership @ one for one in products]).reshape(-1, *[len(classes)] * 2)
     covariances[:, classes, classes] += membership @ weighted
     return covariances
@@ -211,22 +204,28 @@ def with_noise(covariances: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
 
 def solve_tilts(
-    chunks: Chunks,
+    rows: TiltedRows,
     stand_ins: StandIns,
     start: np.ndarray,
     tolerance: float = 1e-4,
     steps: int = 100,
     passes: int = 50,
+    fraction: float = 0.0,
 ) -> tuple[Dual, StandInsAt]:
     """The dual at its maximum, and the stand-ins there, which follow the tilts from step to step.
 
-    A step reads the chunks at most `passes` times to find its direction.
+    A step reads the rows at most `passes` times to find its direction. The search also ends once the misses
+    have shrunk to this `fraction` of the first ones.
     """
-    dual = Dual.at(chunks, stand_ins.plain, start)
+    dual, enough = Dual.at(rows, stand_ins.plain, start), None
     for left in reversed(range(steps + 1)):
         local = stand_ins.at(dual.sums, dual.tilts)
         dual = replace(dual, counts=local.counts)
-        if not left or dual.error < tolerance or (better := dual.improved(passes)) is None:
+        length = np.linalg.norm(errors := dual.errors)
+        enough = fraction * length if enough is None else enough
+        if not left or errors.max() < tolerance or length < enough:
+            break
+        if (better := dual.improved(passes, max(fraction / 2, 1e-2))) is None:
             break
         dual = better
     return dual, local

@@ -1,16 +1,27 @@
 """How bag sums respond to a linear model's weights, and the preconditioner that follows from it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 from scipy import linalg, sparse
 
-from llp_core.arrays import Matrix, dense
-from llp_core.data.problem import Problem
+from llp_core.arrays import Array, Matrix, dense
+from llp_core.data.parts import Part
+from llp_core.data.problem import Problem, SplitProblem
+from llp_core.data.totals import Totals
+from llp_core.families import Family
+from llp_core.methods import Method
+from llp_core.models.network import Network
+from llp_core.objectives.batch import NOISE_FLOOR
 from llp_core.objectives.penalty import Penalty
 from llp_core.objectives.tilts import class_covariances, with_noise
 
-MOST_FACTORED = 2500
+Solve = Callable[[np.ndarray], np.ndarray]
+
+_SKETCHED_BAGS, _BLOCK, _PROBES = 2000, 500, 12
+_MOST_FACTORED = 2500
 """The side of the largest dense matrix that is worth factoring."""
 _INTERCEPT_SCALE = 10.0
 _DENSE_SHARE = 0.03
@@ -44,49 +55,135 @@ def column_blocks(matrix: sparse.sparray) -> Iterator[tuple[np.ndarray, Matrix]]
             yield part, columns[:, part].toarray() if is_dense else columns[:, part]
 
 
-def gram(matrix: sparse.sparray) -> np.ndarray:
-    """matrix matrix'"""
-    product = np.zeros((matrix.shape[0], matrix.shape[0]))
-    for _, block in column_blocks(matrix):
-        product += dense(block @ block.T)
-    return product
+def gram(blocks: Iterable[tuple[np.ndarray, Matrix]]) -> np.ndarray:
+    """M M', from the `column_blocks` of M."""
+    return reduce(np.add, (dense(block @ block.T) for _, block in blocks))
 
 
-def gauss_newton(
-    problem: Problem, variances: np.ndarray, curvature: np.ndarray, root: sparse.csr_array
-) -> Callable[[np.ndarray], np.ndarray]:
-    """The inverse of J' diag(curvature) J + penalty, on [width + 1, outputs]; its diagonal's where large."""
-    jacobian = sparse.diags_array(np.sqrt(curvature)) @ jacobian_of(problem, variances, root)
-    if min(jacobian.shape) > MOST_FACTORED:
-        diagonal = 1 + jacobian.power(2).sum(axis=0)[:, None]
-        return lambda gradient: root @ (root.T @ gradient / diagonal)
-    by_bags = jacobian.shape[0] < jacobian.shape[1]
-    system = gram(jacobian if by_bags else jacobian.T)
-    system[np.diag_indices_from(system)] += 1 + 1e-12 * system.max()
-    factor = linalg.cho_factor(system, overwrite_a=True, check_finite=False)
+def is_factorable(bags: int, width: int) -> bool:
+    return min(bags, width + 1) <= _MOST_FACTORED
+
+
+def preconditioner_of(
+    sample: Problem, whole: SplitProblem, network: Network, method: Method, penalty: Penalty
+) -> Solve:
+    """Roughly the inverse Hessian of a linear model's loss on the `whole` problem.
+
+    It is the Gauss-Newton matrix J' diag(curvature) J + penalty. `sample` holds some or all of the bags.
+    """
+    # A preconditioner needs some penalty, even where the fit has none.
+    root = root_with_intercept(
+        penalty if penalty.strength > 0.01 else Penalty.of(0.01, len(penalty.ridge), ())
+    )
+    bags, width = len(whole.totals), sample.design.shape[1]
+    if method.by_row and not method.needs_row_labels:  # labelled rows are bags of one
+        return _by_rows(sample, network, whole.totals.sizes.sum() / sample.totals.sizes.sum(), root)
+    if len(sample.totals) < bags or not is_factorable(bags, width):
+        return _sketched(sample, whole, network, method, root)
+    means = network.means(sample.design)
+    if method.is_likelihood and not method.by_row and _can_couple_classes(sample):
+        return _for_classes(sample, means, _noise(sample.totals, sample.total(means)) + NOISE_FLOOR, root)
+    jacobian = _weighed_jacobian(sample, means, method, root)
+    by_bags = bags < jacobian.shape[1]
+    inverse = _inverse(gram(column_blocks(jacobian if by_bags else jacobian.T)))
+
+    def solve(white: np.ndarray) -> np.ndarray:
+        return white - jacobian.T @ inverse(jacobian @ white) if by_bags else inverse(white)
+
+    return lambda gradient: root @ solve(root.T @ gradient)
+
+
+def _sketched(
+    sample: Problem, whole: SplitProblem, network: Network, method: Method, root: sparse.csr_array
+) -> Solve:
+    """A block for the weights with the most curvature, from some bags, and a diagonal for the others."""
+    sums, variances = whole.sums(network.layers)
+    scales = np.sqrt(_curvature(whole.totals, sums, variances.mean(axis=1), method))[:, None]
+    probes = scales * np.random.default_rng(0).choice([-1.0, 1.0], (len(scales), _PROBES))
+
+    def probed(part: Part, design: Array) -> list[np.ndarray]:
+        """J' times random signs, whose squares estimate the diagonal."""
+        slopes = part.weights * _mean_variance(network.family, network.means(design))[:, None]
+        by_row = slopes * part.spread(probes)
+        return [np.vstack([(by_row.T @ design).T, by_row.sum(axis=0)])]
+
+    diagonal = np.mean((root.T @ whole.parts.sum(probed, whole.designs)[0]) ** 2, axis=1)
+
+    some = sample.take(np.arange(0, len(sample.totals), -(-len(sample.totals) // _SKETCHED_BAGS))).covered()
+    jacobian = _weighed_jacobian(some, network.means(some.design), method, root)
+    seen = jacobian.power(2).sum(axis=0)
+    scale = np.median((diagonal / (seen + 1e-300))[np.argsort(-seen)[: min(_BLOCK, np.count_nonzero(seen))]])
+    block = np.argsort(-np.minimum(diagonal, scale * seen), kind="stable")[:_BLOCK]
+    # The bags may miss most of a weight's curvature, which would make its steps too long.
+    unseen = np.maximum(diagonal / 4 - scale * seen, 0)[block]
+    diagonal = np.clip(scale * seen, diagonal, 3 * diagonal)  # a few probes may fall far short
+    values, axes = np.linalg.eigh(scale * gram(column_blocks(jacobian[:, block].T)) + np.diag(unseen))
+    by_class = variances.sum(axis=0) / variances.sum(axis=0).mean()
 
     def solve(gradient: np.ndarray) -> np.ndarray:
         white = root.T @ gradient
-        if by_bags:
-            return root @ (
-                white - jacobian.T @ linalg.cho_solve(factor, jacobian @ white, check_finite=False)
-            )
-        return root @ linalg.cho_solve(factor, white, check_finite=False)
+        step = white / (1 + np.outer(diagonal, by_class))
+        step[block] = axes @ (axes.T @ white[block] / (1 + np.outer(np.maximum(values, 0), by_class)))
+        return root @ step
 
     return solve
 
 
-def can_couple_classes(problem: Problem) -> bool:
-    """Whether there are several outputs, and `gauss_newton_for_classes` is cheap."""
+def _by_rows(sample: Problem, network: Network, scale: float, root: sparse.csr_array) -> Solve:
+    """For a loss of single rows, in which the `sample` stands for `scale` times as many."""
+    variances = _mean_variance(network.family, network.means(sample.design))
+    deviations = np.sqrt(scale * sample.weighted(variances).sum(axis=0))
+    rows = replace(sample, membership=sparse.eye_array(len(variances), format="csr"), weights=None)
+    jacobian = jacobian_of(rows, deviations, root)
+    if not is_factorable(*[jacobian.shape[1]] * 2):
+        diagonal = 1 + jacobian.power(2).sum(axis=0)[:, None]
+        return lambda gradient: root @ (root.T @ gradient / diagonal)
+    inverse = _inverse(dense(jacobian.T @ jacobian))
+    return lambda gradient: root @ inverse(root.T @ gradient)
+
+
+def _weighed_jacobian(
+    problem: Problem, means: np.ndarray, method: Method, root: sparse.csr_array
+) -> sparse.csr_array:
+    variances = _mean_variance(problem.totals.family, means)
+    curvature = _curvature(problem.totals, problem.total(means), problem.total(variances), method)
+    return sparse.diags_array(np.sqrt(curvature)) @ jacobian_of(problem, variances, root)
+
+
+def _mean_variance(family: Family, means: np.ndarray) -> np.ndarray:
+    return family.variance(means).mean(axis=1) + 1e-4
+
+
+def _curvature(totals: Totals, sums: np.ndarray, variances: np.ndarray, method: Method) -> np.ndarray:
+    """Roughly, the loss's second derivative in each bag's sum."""
+    if method.is_likelihood:
+        return 1 / (variances + _noise(totals, sums).mean(axis=1) + 1e-12)
+    return 1 / (
+        np.where(method.weighs_bags == "by size", totals.sizes, totals.sizes.mean()) * totals.row_variance
+    )
+
+
+def _noise(totals: Totals, sums: np.ndarray) -> np.ndarray:
+    """[bags, outputs]: the variance of each total beyond that of its rows' labels."""
+    return totals.equivalent(sums)[1] + totals.extra_variance
+
+
+def _inverse(information: np.ndarray) -> Solve:
+    """Of the identity plus `information`."""
+    information[np.diag_indices_from(information)] += 1 + 1e-12 * information.max()
+    factor = linalg.cho_factor(information, overwrite_a=True, check_finite=False)
+    return partial(linalg.cho_solve, factor, check_finite=False)
+
+
+def _can_couple_classes(problem: Problem) -> bool:
+    """Whether there are several outputs, and `_for_classes` is cheap."""
     weights, outputs = (problem.design.shape[1] + 1) * problem.totals.outputs, problem.totals.outputs
     entries = len(problem.totals) * outputs * weights
     return outputs > 1 and weights <= _MOST_COUPLED_WEIGHTS and entries <= _MOST_COUPLED_ENTRIES
 
 
-def gauss_newton_for_classes(
-    problem: Problem, means: np.ndarray, noise: np.ndarray, root: sparse.csr_array
-) -> Callable[[np.ndarray], np.ndarray]:
-    """As `gauss_newton` for a likelihood, but with each class's own curvature and the terms between classes.
+def _for_classes(problem: Problem, means: np.ndarray, noise: np.ndarray, root: sparse.csr_array) -> Solve:
+    """For a likelihood, with each class's own curvature and the terms between classes.
 
     One curvature for all classes takes many times the steps where some are far rarer than others.
     """
@@ -100,15 +197,8 @@ def gauss_newton_for_classes(
     covariances = with_noise(blocks[:, -1].reshape(bags, outputs, outputs), noise)
     jacobian = (root.T.toarray() @ blocks).reshape(bags, -1, outputs).transpose(0, 2, 1)
     white = (np.linalg.inv(np.linalg.cholesky(covariances)) @ jacobian).reshape(bags * outputs, -1)
-    system = white.T @ white
-    system[np.diag_indices_from(system)] += 1 + 1e-12 * system.max()
-    factor = linalg.cho_factor(system, overwrite_a=True, check_finite=False)
-
-    def solve(gradient: np.ndarray) -> np.ndarray:
-        step = linalg.cho_solve(factor, (root.T @ gradient).ravel(), check_finite=False)
-        return root @ step.reshape(gradient.shape)
-
-    return solve
+    inverse = _inverse(white.T @ white)
+    return lambda gradient: root @ inverse((root.T @ gradient).ravel()).reshape(gradient.shape)
 
 
 def _inputs_by_bag(design: Matrix, membership: sparse.csc_array) -> sparse.csr_array:

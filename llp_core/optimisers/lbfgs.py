@@ -1,8 +1,7 @@
 """L-BFGS that takes a preconditioner, which SciPy's does not, and which saves most of the iterations."""
 
-from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,63 +10,75 @@ from llp_core.errors import SolverError
 Precondition = Callable[[np.ndarray], np.ndarray]
 _MEMORY = 12
 _NEAR = 100
+_FIRST_STEP = 0.1
+"""Before the first step only the preconditioner knows the curvature, so a smaller gain is needed to stop."""
 _REFRESH_AT = (4, 16, 64)
 
 
-@dataclass(frozen=True)
-class Minimum:
+@dataclass
+class Search:
+    """All that the next step depends on, so that a search can be stored and resumed."""
+
     point: np.ndarray
+    gradient: np.ndarray
+    anchor: np.ndarray
+    """The point at which the preconditioner was built."""
     values: list[float]
     """At the start, and after each step."""
-    converged: bool
+    pairs: list[np.ndarray] = field(default_factory=list)
+    """The latest moves, each stacked on its change in the gradient."""
+    converged: bool = False
 
 
 def minimise(
     evaluate: Callable[[np.ndarray], tuple[float, np.ndarray]],
-    point: np.ndarray,
+    start: np.ndarray | Search,
     preconditioner: Callable[[np.ndarray], Precondition],
     steps: int,
     tolerance: float,
-) -> Minimum:
-    """Stop when a step is expected to gain less than `tolerance`.
+    on_step: Callable[[Search], None] = lambda search: None,
+    patience: int = 0,
+) -> Search:
+    """Stop when a step is expected to gain less than `tolerance`, as the last `patience` steps did on average.
 
     `evaluate` gives a value and its gradient; `preconditioner` an approximate inverse Hessian at a point.
     """
-    value, gradient = evaluate(point)
-    if not np.isfinite(value):
-        raise SolverError("The loss is not finite at the start. Look for huge values among the features.")
-    values, precondition = [value], preconditioner(point)
-    pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
-    for step in range(steps):
-        direction = -_inverse_hessian(gradient, pairs, precondition)
-        gain = -gradient @ direction
+    if not isinstance(search := start, Search):
+        value, gradient = evaluate(search)
+        if not np.isfinite(value):
+            raise SolverError("The loss is not finite at the start. Look for huge values among the features.")
+        search = Search(search, gradient, search, [value])
+    precondition = preconditioner(search.anchor)
+    while len(search.values) <= steps:
+        direction = -_inverse_hessian(search.gradient, search.pairs, precondition)
+        gain = -search.gradient @ direction
         if not np.isfinite(gain):
             raise SolverError("The gradient is not finite. Look for huge values among the features.")
-        if gain < tolerance and (pairs or gain < tolerance**2):
-            return Minimum(point, values, converged=True)
-        if step in _REFRESH_AT and gain > 1000 * tolerance:
-            precondition = preconditioner(point)
+        has_slowed = search.values[-1 - patience :][0] - search.values[-1] <= patience * tolerance
+        if gain < tolerance and has_slowed and (search.pairs or gain < tolerance * min(tolerance, _FIRST_STEP)):
+            return replace(search, converged=True)
+        if len(search.values) - 1 in _REFRESH_AT and gain > 1000 * tolerance:
+            search.anchor, precondition = search.point, preconditioner(search.point)
         for length in 0.3 ** np.arange(12):
-            trial, trial_gradient = evaluate(point + length * direction)
-            if trial <= value - 1e-4 * length * gain:
+            value, gradient = evaluate(search.point + length * direction)
+            if value <= search.values[-1] - 1e-4 * length * gain:
                 break
         else:
-            if pairs:  # the remembered curvature may be at fault
-                pairs.clear()
+            if search.pairs:  # the remembered curvature may be at fault
+                search.pairs = []
                 continue
             # Close to the minimum, a search fails for want of digits. Further off, it is a failure.
-            return Minimum(point, values, converged=bool(np.isfinite(trial) and gain < _NEAR * tolerance))
-        move, change = length * direction, trial_gradient - gradient
-        if move @ change > 0:
-            pairs.append((move, change))
-        point, value, gradient = point + move, trial, trial_gradient
-        values.append(value)
-    return Minimum(point, values, converged=False)
+            return replace(search, converged=bool(np.isfinite(value) and gain < _NEAR * tolerance))
+        pair = np.array([length * direction, gradient - search.gradient])
+        if pair[0] @ pair[1] > 0:
+            search.pairs = [*search.pairs[1 - _MEMORY :], pair]
+        search.point, search.gradient = search.point + pair[0], gradient
+        search.values.append(value)
+        on_step(search)
+    return search
 
 
-def _inverse_hessian(
-    gradient: np.ndarray, pairs: deque[tuple[np.ndarray, np.ndarray]], precondition: Precondition
-) -> np.ndarray:
+def _inverse_hessian(gradient: np.ndarray, pairs: list[np.ndarray], precondition: Precondition) -> np.ndarray:
     coefficients = []
     for move, change in reversed(pairs):
         coefficients.append(move @ gradient / (move @ change))

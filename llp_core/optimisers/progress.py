@@ -11,14 +11,15 @@ from typing import Any, Protocol, TypedDict
 import numpy as np
 
 from llp_core.models.network import Network
-from llp_core.optimisers.lbfgs import Minimum
+from llp_core.optimisers.lbfgs import Search
+from llp_core.team import Team
 
 OnEpoch = Callable[[int, int, Callable[[], Network]], None]
-"""Takes the epoch that has ended, from 1; the number of epochs; and a way to get the model as it stands."""
+"""Takes the epoch that has ended, from 1; the number of epochs, or 0 if unknown; and a way to get the model as it stands."""
 
 
 class Epoch(TypedDict, total=False):
-    """Of a streamed fit, or one step of a fit in memory."""
+    """Of minibatches, or one step of L-BFGS."""
 
     epoch: int
     loss: float
@@ -37,10 +38,10 @@ class Solution:
     converged: bool = True
 
     @staticmethod
-    def of(network: Network, minimum: Minimum, bags: int, rows: int) -> Solution:
-        history = [Epoch(epoch=step, loss=float(value) / bags) for step, value in enumerate(minimum.values)]
+    def of(network: Network, search: Search, bags: int, rows: int) -> Solution:
+        history = [Epoch(epoch=step, loss=float(value) / bags) for step, value in enumerate(search.values)]
         return Solution(
-            network, "full batch", history, len(history) - 1, rows * len(history), minimum.converged
+            network, "full batch", history, len(history) - 1, rows * len(history), search.converged
         )
 
 
@@ -76,7 +77,10 @@ class Progress:
         return file.getvalue()
 
     @staticmethod
-    def from_bytes(state: bytes) -> Progress:
+    def resumed(checkpoints: Checkpoints | None, team: Team) -> Progress:
+        """From the chief's checkpoint, if there is one."""
+        if not (state := team.gather((checkpoints and checkpoints.load()) or b"")[0]):
+            return Progress()
         with np.load(io.BytesIO(state)) as stored:
             progress = Progress(json.loads(stored["history"].item()))
             for key in stored.files[1:]:

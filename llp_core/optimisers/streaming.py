@@ -38,10 +38,9 @@ def fit_streaming(
     plan = Schedule.of(stored, objective, start, train)
     team, failures = stored.team, list[Exception]()
     # Machines may round differently, so all members go on from the chief's start or checkpoint.
-    start = start.with_parameters(team.gather_arrays(start.parameters)[0])
+    start = start.with_parameters(team.from_chief(*start.parameters))
     stepper = Stepper(start, stored.space, objective, penalty, plan, train, seed, team)
-    saved = team.gather((checkpoints and checkpoints.load()) or b"")[0]
-    progress = Progress.from_bytes(saved) if saved else Progress()
+    progress = Progress.resumed(checkpoints, team)
     if len(progress.history) > plan.epochs:  # a stored checkpoint may come from a longer schedule
         progress = Progress()
     for variable, value in zip(stepper.variables, progress.arrays.get("variables", ()), strict=False):

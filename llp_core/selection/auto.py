@@ -9,7 +9,6 @@ from typing import TypedDict
 
 import numpy as np
 
-from llp_core.arrays import NUMPY
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.families import Family
@@ -61,23 +60,19 @@ class Choice:
     unit: float = 1.0
     """Of the amount, for all of the above."""
     slack: float = 0.0
-    """As `Totals.slack`, for a fit in memory."""
+    """As `Totals.slack`. Minibatches need none."""
 
     def widen(self, totals: Totals, variances: np.ndarray) -> Totals:
-        """`totals` with the shifts as further noise, given the predicted counts' `variances`."""
-        shifts = self.shifts.take(totals.grouping, mode="clip")
-        return replace(totals, overdispersion=totals.overdispersion + shifts[:, None] * variances**2)
+        """`totals` with the shifts and the slack as further noise, given the predicted counts' `variances`."""
+        shifts = self.shifts.take(totals.grouping, mode="clip")[:, None]
+        further = shifts * variances**2 + self.slack * variances
+        return replace(totals, overdispersion=totals.overdispersion + further, slack=self.slack)
 
     def widened(self, problem: Problem) -> Problem:
         if not self.shifts.any():
             return problem
-        family = problem.totals.family
-        variances = problem.total(
-            family.variance(family.mean(NUMPY, self.network.layers(problem.design)[-1]))
-        )
-        totals = self.widen(problem.totals, variances)
-        further = totals.overdispersion + self.slack * variances
-        return replace(problem, totals=replace(totals, overdispersion=further, slack=self.slack))
+        variances = problem.total(self.network.family.variance(self.network.means(problem.design)))
+        return replace(problem, totals=self.widen(problem.totals, variances))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from scipy import optimize
 from llp_core.arrays import NUMPY, dense
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
-from llp_core.optimisers.full_batch import separate_loss
+from llp_core.objectives.whole import separate_loss
 
 _SOFTEST = 0.25
 _FEW_ROWS, _MANY_ROWS = 100, 1000
@@ -24,7 +24,7 @@ def best_slope(scored: Problem) -> float:
     loss, centred = separate_loss(scored, exact=False), logits - mean
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = loss(point[0] * centred + point[1:])
+        value, (gradient,) = loss([point[0] * centred + point[1:]])
         gradient = gradient * scored.row_weights
         return value / bags, np.r_[np.sum(gradient * centred), gradient.sum(axis=0)] / bags
 

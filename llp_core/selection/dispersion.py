@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize, sparse, stats
 
-from llp_core.arrays import NUMPY, dense
+from llp_core.arrays import dense
 from llp_core.data.problem import Problem
 from llp_core.models.network import Network
 
@@ -21,7 +21,7 @@ def fit_dispersion(problem: Problem, network: Network) -> list[float]:
     since squared residuals have tails too long for any test.
     """
     totals, family, design = problem.totals, problem.totals.family, sparse.csc_array(problem.design)
-    means = family.mean(NUMPY, network.layers(problem.design)[-1])
+    means = network.means(problem.design)
     counts, noise = (one[:, 0] for one in totals.equivalent(problem.total(means)))
     variances = problem.weighted(family.variance(means)[:, 0])
     own, squares = variances.sum(axis=1), (counts - problem.total(means)[:, 0]) ** 2

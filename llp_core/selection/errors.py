@@ -36,8 +36,7 @@ def bag_errors(totals: Totals, sums: np.ndarray) -> np.ndarray:
 
 
 def errors_on(problem: Problem, network: Network) -> np.ndarray:
-    means = network.family.mean(NUMPY, network.layers(problem.design)[-1])
-    return bag_errors(problem.totals, problem.total(means))
+    return bag_errors(problem.totals, problem.total(network.means(problem.design)))
 
 
 def clearly_lower(errors: np.ndarray, others: np.ndarray, margin: float = 2) -> bool:

@@ -7,13 +7,13 @@ the rows' labels, A D A', plus the stated noise, plus a shift of each whole bag 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import lapack
+from scipy import linalg, sparse
 from scipy.sparse.linalg import cg
 
-from llp_core.arrays import NUMPY, dense, scale_columns
+from llp_core.arrays import NUMPY, Matrix, dense, scale_columns
 from llp_core.data.problem import Problem
 from llp_core.errors import SolverError
 from llp_core.models.network import Network
@@ -21,6 +21,7 @@ from llp_core.objectives.penalty import Penalty
 from llp_core.optimisers.curvature import column_blocks, gram, jacobian_of, root_with_intercept
 
 _NOISE_FLOOR = 0.1
+_FEW_BAGS, _DRAWS = 1000, 64
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,12 @@ class Linearised:
 
     def signal(self, variances: np.ndarray) -> np.ndarray:
         """The covariance of J w, where the weights have `variances` [width]."""
-        return gram(scale_columns(self.jacobian, np.sqrt(np.r_[variances, 1])))
+        deviations = np.sqrt(np.r_[variances, 1])
+        return gram((columns, scale_columns(block, deviations[columns])) for columns, block in self._blocks)
+
+    @cached_property
+    def _blocks(self) -> list[tuple[np.ndarray, Matrix]]:
+        return list(column_blocks(self.jacobian))
 
     def error(self, shifts: np.ndarray, dispersion: float = 1.0) -> sparse.csr_array:
         """The errors' covariance, where each bag's logits shift together with variance `shifts` [bags].
@@ -90,18 +96,23 @@ class Linearised:
         """Of the weights, of the bags' shifts, and of the rows' own errors.
 
         The marginal likelihood is greatest where each variance equals squares / determined (MacKay's rule).
+        The number determined follows from the squares that counts drawn from the model itself would give.
+        For a few bags one draw along each axis makes that exact. For many, some random draws suffice.
         """
-        precision = _invert(self.signal(variances) + dense(self.error(shifts, dispersion)))
-        gradients = precision @ self.targets
-        quadratics = np.zeros(self.jacobian.shape[1])
-        for columns, block in column_blocks(self.jacobian):
-            quadratics[columns] = (block.T * (block.T @ precision)).sum(axis=1)
-        responses, rows = self.row_covariance.diagonal(), dispersion * self.row_covariance
-        return (
-            Usage((variances * (self.jacobian.T @ gradients)[:-1]) ** 2, variances * quadratics[:-1]),
-            Usage((shifts * responses * gradients) ** 2, shifts * responses**2 * precision.diagonal()),
-            Usage(dispersion * gradients @ (rows @ gradients), (rows * precision).sum()),
-        )
+        bags = len(self.targets)
+        factor = _cholesky(self.signal(variances) + dense(self.error(shifts, dispersion)))
+        solve = partial(linalg.solve_triangular, factor, lower=True, check_finite=False)
+        draws = np.eye(bags)
+        if bags > _FEW_BAGS:
+            draws = np.random.default_rng(0).choice([-1.0, 1.0], (bags, _DRAWS)) / np.sqrt(_DRAWS)
+        gradients = solve(np.c_[solve(self.targets), draws], trans="T")
+        by_weight = np.zeros((self.jacobian.shape[1], 2))
+        for columns, block in self._blocks:
+            by_weight[columns] = _real_and_drawn((block.T @ gradients) ** 2)
+        by_bag = _real_and_drawn((self.row_covariance.diagonal()[:, None] * gradients) ** 2)
+        by_row = _real_and_drawn(gradients * (self.row_covariance @ gradients)).sum(axis=0)
+        kinds = (variances, by_weight[:-1].T), (shifts, by_bag.T), (dispersion, by_row)
+        return tuple(Usage(variance**2 * real, variance * drawn) for variance, (real, drawn) in kinds)
 
     def evidence(self, shifts: np.ndarray, dispersion: float) -> WeightLikelihood:
         """What the counts say of the weights. Its cost grows with the width, and hardly with the bags."""
@@ -112,10 +123,15 @@ class Linearised:
         return WeightLikelihood((information + information.T) / 2, solved @ self.targets)
 
 
-def _invert(covariance: np.ndarray) -> np.ndarray:
+def _real_and_drawn(squares: np.ndarray) -> np.ndarray:
+    return np.c_[squares[:, 0], squares[:, 1:].sum(axis=1)]
+
+
+def _cholesky(covariance: np.ndarray) -> np.ndarray:
     covariance[np.diag_indices_from(covariance)] *= 1 + 1e-11
-    factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
-    if failed:
-        raise SolverError("The counts' covariance is singular. Look for huge values among the features.")
-    lower, _ = lapack.dpotri(factor, lower=True, overwrite_c=True)
-    return lower + np.tril(lower, -1).T
+    try:
+        return linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
+    except linalg.LinAlgError:
+        raise SolverError(
+            "The counts' covariance is singular. Look for huge values among the features."
+        ) from None

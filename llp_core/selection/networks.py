@@ -12,7 +12,7 @@ from llp_core.objectives.losses import objective_of
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
 from llp_core.objectives.stand_ins import StandIns
-from llp_core.objectives.tilts import Chunks, Part, solve_tilts
+from llp_core.objectives.tilts import TiltedRows, solve_tilts
 from llp_core.optimisers.full_batch import fit_full_batch
 from llp_core.optimisers.progress import Solution
 from llp_core.selection.auto import Candidate, Choice
@@ -46,8 +46,8 @@ def beats(network: Network, rival: Network, problem: Problem, held_out: np.ndarr
     for model in (network, rival):
         logits = model.layers(problem.design)[-1]
         if problem.overlap:
-            chunks = Chunks([Part(logits, rest.membership.tocsc(), rest.row_weights)], family, overlap=True)
-            dual, _ = solve_tilts(chunks, StandIns.of(rest.totals), np.zeros(rest.totals.low.shape), 1e-2)
+            rows = TiltedRows.of(rest.split().scored(model.layers))
+            dual, _ = solve_tilts(rows, StandIns.of(rest.totals), np.zeros(rest.totals.low.shape), 1e-2)
             logits = logits + rest.membership.T @ dual.tilts
         errors.append(bag_errors(judging.totals, judging.total(family.mean(NUMPY, logits))))
     return clearly_lower(errors[0], errors[1])

@@ -82,7 +82,7 @@ class Fitted:
         return Fitted(network, summary, [warning] * unsettled, choice.penalty, choice.shifts, choice.unit)
 
 
-def stated_choice(settings: TrainSettings, start: Network, ordered: tuple[tuple[int, int], ...]) -> Choice:
+def _stated_choice(settings: TrainSettings, start: Network, ordered: tuple[tuple[int, int], ...]) -> Choice:
     strength = DEFAULT_PENALTY if settings.penalty is None else settings.penalty
     return Choice(settings.method, Penalty.of(strength, start.shapes[0][0], ordered), np.zeros(1), start, {})
 
@@ -101,7 +101,7 @@ def train(
     if (held_fractions(totals) < 1).any():
         sampling = Sampling.of(source.pilot(), totals)
         source = source.reweighted(sampling.corrected, sampling.weight)
-    choice = stated_choice(settings, start, source.ordered)
+    choice = _stated_choice(settings, start, source.ordered)
     if tuned_linear or totals.family.is_amount:  # only a fit tells an amount's unit
         pilot = choose_linear(
             source.pilot(), start if tuned_linear else start.linear_start(totals.rate), settings.penalty, seed
@@ -118,7 +118,7 @@ def train(
 
     fitted = Fitted.of(replace(choice, unit=unit), solution)
     network = fitted.network
-    if not method.needs_row_labels:
+    if method.calibrated:
         scored = source.scored(network)
         if network.skip is not None:  # the logits are mostly the base model's, whose confidence is its own
             slope = 1.0

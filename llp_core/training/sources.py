@@ -18,7 +18,6 @@ from llp_core.data.stored import StoredBags
 from llp_core.data.totals import Totals
 from llp_core.models.network import Network
 from llp_core.objectives.losses import objective_of
-from llp_core.optimisers.conditioning import bag_sums
 from llp_core.optimisers.full_batch import fit_full_batch
 from llp_core.optimisers.progress import Checkpoints, OnEpoch, Solution, Stopping
 from llp_core.selection.auto import Choice
@@ -119,7 +118,7 @@ class InMemory:
             objective_of(choice.method, self.totals, self.weights),
         )
         if not stopping:
-            return fit_full_batch(problem, objective, choice.penalty, choice.network, self.seed)
+            return fit_full_batch(problem, objective, choice.penalty, choice.network, seed=self.seed)
         best = fit_full_batch(problem, objective, choice.penalty, choice.network, steps=0)
         for _ in range(_MOST_STAGES):
             further = improved(problem, objective, choice.penalty, best.network)
@@ -191,15 +190,23 @@ class Streamed:
         return replace(self, stored=self.stored.setting_aside(bags))
 
     def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution:
+        stored, objective = self.stored, objective_of(choice.method, self.totals, self.weights)
+        penalty, start, watching = choice.penalty, choice.network, (self.checkpoints, self.on_epoch)
+        if start.is_linear and self.settings.takes_passes:
+            whole = stored.split()
+            totals = choice.widen(whole.totals, whole.sums(start.layers)[1])
+            totals = replace(totals, overdispersion=stored.team.from_chief(totals.overdispersion)[0])
+            sample = choice.widened(self.pilot())
+            return fit_full_batch(sample, objective, penalty, start, replace(whole, totals=totals), *watching)
         from llp_core.optimisers.streaming import fit_streaming  # loads TensorFlow
 
-        _release_freed_memory()
-        stored, objective = self.stored, objective_of(choice.method, self.totals, self.weights)
         if choice.shifts.any():
-            stored = replace(stored, totals=choice.widen(stored.totals, bag_sums(stored, choice.network)[1]))
-        watching = stopping, self.checkpoints, self.on_epoch
+            variances = stored.with_every_bag().split().sums(start.layers)[1]
+            stored = replace(stored, totals=replace(choice, slack=0).widen(stored.totals, variances))
+        stored.decoded.clear()
+        _release_freed_memory()
         solution = fit_streaming(
-            stored, objective, choice.penalty, choice.network, self.settings, self.seed, *watching
+            stored, objective, penalty, start, self.settings, self.seed, stopping, *watching
         )
         _release_freed_memory()
         return solution

@@ -1,6 +1,7 @@
 """The `genbags` command."""
 
 import gc
+import os
 import sys
 from typing import Annotated, Literal
 
@@ -64,6 +65,8 @@ def _log_options_first(arguments: list[str]) -> list[str]:
 
 
 def main() -> None:
+    # After each call, OpenBLAS's idle threads would spin for 2^28 cycles, on cores that other threads need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
     try:
         with console.failures_explained(), console.interrupts_noticed():
             app(_log_options_first(sys.argv[1:]), prog_name="genbags")

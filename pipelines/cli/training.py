@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from pipelines.config.schema import Config
 
 PRESETS = Path(__file__).parents[1] / "presets"
-_SMALL_BYTES = 32 << 20
 STAGE_SUMMARIES = {
     "prepare": "Group the rows into bags and sum their moments, with Beam.",
     "solve": "Solve the SDP for the weights that combine bags.",
@@ -87,7 +86,7 @@ def _run(
     team = join_team() if trains else ALONE  # first, so that the others notice if this worker fails
     loaded = load_config(config, settings)
     agree_on_config(team, loaded)
-    exports = trains and team is ALONE and _may_train_in_memory(loaded)
+    exports = trains and team is ALONE and _may_need_no_minibatches(loaded)
     with importing_aside("llp_core.encoding.serving") if exports else nullcontext():
         check_config_kept(config, out)
         with slow_imports():
@@ -105,8 +104,6 @@ def _run(
         print(summarise(out))
 
 
-def _may_train_in_memory(config: "Config") -> bool:
-    """Such a run needs TensorFlow for the export alone, and loading it would be half of its time."""
-    rows = config.data.path
-    is_small = isinstance(rows, str) and Path(rows).is_file() and Path(rows).stat().st_size < _SMALL_BYTES
-    return is_small and config.method.is_likelihood and config.model.type == LINEAR
+def _may_need_no_minibatches(config: "Config") -> bool:
+    """Such a run needs TensorFlow for the export alone, so another process loads it meanwhile."""
+    return config.model.type == LINEAR and config.train.takes_passes

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from llp_core import limits
 from llp_core.arrays import Matrix
+from llp_core.data.design import design_of
 from llp_core.data.features import Features
-from llp_core.data.loading import bags_of, design_of
+from llp_core.data.loading import bags_of
 from llp_core.data.problem import membership_of
 from llp_core.encoding.columns import Columns, Text
 from llp_core.errors import InputError
@@ -31,7 +32,7 @@ from pipelines.prepare.job import Job
 from pipelines.prepare.rows import PlacedBlock, load_rows
 from pipelines.prepare.shards import Shard
 from pipelines.runs.scorer import Scorer
-from pipelines.scoring.inference import design_slices, stored_bag_sums, stored_rows
+from pipelines.scoring.inference import design_slices, stored_bag_sums
 from pipelines.scoring.stored_model import StoredModel
 from pipelines.sources.blocks import NO_SIDE_LINE, read_block
 from pipelines.sources.source import Source, Task
@@ -145,10 +146,10 @@ def gather_stored_bags(shards: Sequence[Shard], gathering: Gathering) -> list[Ba
 
 
 def gather_stored_checksums(shards: Sequence[Shard], gathering: Gathering) -> list[BagChecksums]:
+    stored = (shard.decoded(gathering.run, gathering.scorer.space) for shard in shards)
     return [
-        BagChecksums.of(rows.features, membership_of(bags_of(rows), len(gathering.fit.totals)))
-        for shard in shards
-        for rows in stored_rows(shard, gathering.run, gathering.scorer)
+        BagChecksums.of(one.features, membership_of(bags_of(one), len(gathering.fit.totals)))
+        for one in stored
     ]
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -18,7 +18,6 @@ import numpy as np
 import pyarrow as pa
 
 from pipelines.execution.phases import Outputs, Phases
-from pipelines.sources.source import InputFile
 from pipelines.storage import files
 from pipelines.storage.spill import PARTITION, Spill, read_table, write_spill
 
@@ -37,9 +36,10 @@ class Shuffle:
     """That a block is worth cutting into."""
 
     @staticmethod
-    def plan(inputs: Sequence[InputFile], block_bytes: int, folder: str) -> Shuffle:
+    def plan(inputs: Mapping[str, int], block_bytes: int, folder: str) -> Shuffle:
+        """`inputs` has the size of each file by its path."""
         least_read = _LEAST_READ_ON_DISK if files.is_local(folder) else _LEAST_READ_ON_STORE
-        size = sum(file.size * (1 if file.path.endswith(_PLAIN_TEXT) else _UNPACKING) for file in inputs)
+        size = sum(size * (1 if path.endswith(_PLAIN_TEXT) else _UNPACKING) for path, size in inputs.items())
         most_segments = max(min(block_bytes, _TASK_BYTES) // least_read, 1)
         partitions_of_a_segment = max(size / _TASK_BYTES / most_segments, 1)
         return Shuffle(math.ceil(math.log(partitions_of_a_segment, _TASK_BYTES // least_read)), most_segments)

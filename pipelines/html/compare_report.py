@@ -3,10 +3,10 @@
 from collections import defaultdict
 from typing import Any
 
+from llp_core.methods import needs_row_labels
 from pipelines.config.schema import Config
 from pipelines.html import charts
 from pipelines.html.page import render
-from pipelines.prepare.job import Extras
 from pipelines.runs.records import MEASURES, Measure
 from pipelines.runs.summary import target_of
 
@@ -15,9 +15,7 @@ def compare_report(name: str, config: Config, results: dict[str, Any]) -> bytes:
     table, cells = results["table"], results["cells"]
     measures = [measure for measure in MEASURES if any(measure.key in row for row in table)]
     # These see labels or totals that the others do not, so they are yardsticks and cannot win.
-    yardsticks = [
-        row for row in table if Extras.for_methods(row["method"]).row_labels or "," in row["method"]
-    ]
+    yardsticks = [row for row in table if needs_row_labels(row["method"]) or "," in row["method"]]
     rivals = [row for row in table if row not in yardsticks]
     ranked = {measure.key: _ranked(rivals, measure) for measure in measures}
     warned: dict[str, dict[str, None]] = defaultdict(dict)

@@ -1,137 +1,136 @@
-"""Gathering one shard's rows into bag records, and summing the bags' statistics."""
+"""The phases that gather the stored rows into a record for each bag. Only minibatches need such records."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from llp_core.arrays import one_hot, scale_columns
-from llp_core.classical.mean_operator import MeanOperatorSums
 from llp_core.data import records
 from llp_core.data.features import Features, FeatureSpace
-from llp_core.matrices import matrix_of
-from llp_core.weights.moments import MomentSums
+from llp_core.data.loading import bags_of
+from llp_core.encoding.hashing import below, salted
+from llp_core.matrices import matrix_of, table_of
 from pipelines import progress
-from pipelines.prepare.catalogue import Catalogue
-from pipelines.prepare.encode import encoding_of
-from pipelines.prepare.job import Job
-from pipelines.prepare.routes import Routes, routes_of
+from pipelines.execution.phases import Outputs, Phases
+from pipelines.execution.scratch import Scratch
+from pipelines.execution.shuffle import Shuffle
+from pipelines.prepare.bag_table import row_counts, totals_of
+from pipelines.prepare.output import Prepared
 from pipelines.prepare.shards import Shard, write_shard
-from pipelines.prepare.vocabulary import FittedEncoding
-from pipelines.runs.layout import BAGS
+from pipelines.runs.layout import BAGS, ROWS
 from pipelines.storage.spill import Spill, read_partition
 
-
-@dataclass(frozen=True)
-class RecordSums:
-    """Sums over the rows of some records."""
-
-    records: np.ndarray
-    proxy_counts: np.ndarray
-    feature_sums: sparse.csr_array | None
-
-    def take(self, places: np.ndarray) -> RecordSums:
-        feature_sums = None if self.feature_sums is None else self.feature_sums[places]
-        return RecordSums(self.records[places], self.proxy_counts[places], feature_sums)
+RECORD_BYTES = 24 << 20
+_SHARD_BYTES = 32 << 20
+_WORKING_BYTES_PER_ROW = 24
 
 
 @dataclass(frozen=True)
-class AssembledSums:
-    """A mergeable accumulator. A bag that spans records stays in `parts` until all of them are in."""
+class Assembly:
+    """What every task knows."""
 
-    moments: MomentSums
-    mean_operator: MeanOperatorSums | None
-    parts: tuple[RecordSums, ...] = ()
+    folder: str
+    scratch: Scratch
+    shuffle: Shuffle
+    kind: str = BAGS
+    """The folder to fill: that of the training bags, or that of the held-out bags."""
 
-    @staticmethod
-    def of(
-        whole_bags: RecordSums, routes: Routes, distributions: int, parts: tuple[RecordSums, ...] = ()
-    ) -> AssembledSums:
-        moments = MomentSums.of(
-            whole_bags.proxy_counts, routes.distribution[whole_bags.records], distributions
-        )
-        mean_operator = None
-        if whole_bags.feature_sums is not None and len(whole_bags.records):
-            sizes = routes.bag_size[whole_bags.records]
-            means = sparse.diags_array(1 / sizes) @ whole_bags.feature_sums
-            mean_operator = MeanOperatorSums.of(
-                routes.histogram[whole_bags.records] / sizes[:, None], means, sizes
-            )
-        return AssembledSums(moments, mean_operator, parts)
-
-    def merge(self, other: AssembledSums) -> AssembledSums:
-        first, second = self.mean_operator, other.mean_operator
-        mean_operator = first.merge(second) if first and second else first or second
-        return AssembledSums(self.moments.merge(other.moments), mean_operator, self.parts + other.parts)
-
-    def finish(self, routes: Routes) -> AssembledSums:
-        if not self.parts:
-            return self
-        part_records = np.concatenate([part.records for part in self.parts])
-        _, first, bag = np.unique(routes.bag[part_records], return_index=True, return_inverse=True)
-        gather = one_hot(bag[:, None], len(first)).T.astype(np.int64)
-        feature_sums = [part.feature_sums for part in self.parts if part.feature_sums is not None]
-        joined = RecordSums(
-            part_records[first],
-            gather @ np.concatenate([part.proxy_counts for part in self.parts]),
-            gather @ sparse.vstack(feature_sums) if feature_sums else None,
-        )
-        return AssembledSums(self.moments, self.mean_operator).merge(
-            AssembledSums.of(joined, routes, len(self.moments.bags))
-        )
+    @property
+    def routes(self) -> Routes:
+        return self.scratch.load_once(self.scratch.load, self.scratch.path("routes"))
 
 
-def assemble_bags(
-    shard: int, job: Job, spills: Sequence[Spill], fitted: FittedEncoding, catalogue: Catalogue
-) -> list[tuple[list[Shard], AssembledSums]]:
-    table, routes = read_partition(spills, shard), routes_of(job)
+@dataclass(frozen=True)
+class Routes:
+    """Which record a bag's rows go to, and in which shard that record is."""
+
+    space: FeatureSpace
+    bag_rows: np.ndarray
+    histograms: np.ndarray
+    distributions: np.ndarray
+    spans: np.ndarray
+    """The number of records of each bag, and last a 0 for the padding."""
+
+    @cached_property
+    def first_records(self) -> np.ndarray:
+        return np.cumsum(self.spans) - self.spans
+
+    @cached_property
+    def bags(self) -> np.ndarray:
+        """Of each record."""
+        return np.repeat(np.arange(len(self.spans)), self.spans)
+
+    @cached_property
+    def shards(self) -> np.ndarray:
+        """Of each record. A shard holds as much of one distribution as a worker can assemble."""
+        distribution, row_bytes = self.distributions[self.bags], self.space.row_bytes + _WORKING_BYTES_PER_ROW
+        cost = self.bag_rows[self.bags] // self.spans[self.bags] * row_bytes
+        before = np.cumsum(cost) - cost
+        within = (before - before[np.searchsorted(distribution, distribution)]) // _SHARD_BYTES
+        return np.r_[0, np.cumsum((np.diff(within) != 0) | (np.diff(distribution) != 0))]
+
+
+def with_bag_records(phases: Phases, summary: Outputs | dict[str, Any], job: Assembly) -> Outputs:
+    """The marker's content, `summary`, with the new shards added."""
+    spills = phases.for_each(phases.once(plan_routes, summary, job), route_rows, job)
+    spills = job.shuffle.deliver(phases, spills)
+    shards = phases.for_each(phases.once(each_shard, job, after=[spills]), assemble_bags, job, spills)
+    return phases.once(add_shards, summary, shards).only
+
+
+def plan_routes(summary: dict[str, Any], job: Assembly) -> list[Shard]:
+    """Stores the routes, and returns the shards of rows."""
+    prepared = Prepared(job.folder, summary)
+    table, space = prepared.bag_table, prepared.encoding[1]
+    wanted = ~np.asarray(table["held_out"]) if job.kind == BAGS else prepared.held_out_bags
+    rows, totals = row_counts(table), totals_of(table)
+    spans = np.append(wanted * -(-rows * space.row_bytes // RECORD_BYTES), 0)
+    stored = replace(space, side=(), item_table=space.item_table[:1])  # records hold no side table's columns
+    job.scratch.save(
+        job.scratch.path("routes"), Routes(stored, rows, totals.histograms, totals.distribution, spans)
+    )
+    return prepared.shards(ROWS)
+
+
+def route_rows(shard: Shard, job: Assembly) -> list[Spill]:
+    """A bag that spans several records deals its rows to them at random."""
+    routes, rows = job.routes, shard.decoded(job.folder, job.routes.space)
+    places, columns = np.nonzero(routes.spans[bags_of(rows)])
+    bags, own = bags_of(rows)[places, columns], rows.take(places)
+    record = routes.first_records[bags] + below(salted(np.asarray(own.ranks), "record"), routes.spans[bags])
+    features = {name: array for name, array in vars(own.features).items() if array is not None}
+    table = table_of(record=record.astype(np.int32), rank=own.ranks, **features)
+    path = job.scratch.path("for-bags", shard.name.rpartition("/")[2])
+    return [job.shuffle.write(path, table, routes.shards[record], routes.shards[-1] + 1)]
+
+
+def each_shard(job: Assembly) -> range:
+    progress.begin("writing bags", shards := job.routes.shards[-1] + 1, "files")
+    return range(shards)
+
+
+def assemble_bags(shard: int, job: Assembly, spills: Sequence[Spill]) -> list[Shard]:
+    table, routes = read_partition(spills, shard), job.routes
     if table is None:
         return []
     record = table["record"].to_numpy().astype(np.int64)
-    order = np.argsort(record << 32 | table["order"].to_numpy(), kind="stable")
-    features = Features(*(matrix_of(table, kind).take(order, axis=0) for kind in ("ids", "values", "items")))
-    if "weight" in table.column_names:
-        features = replace(features, weights=table["weight"].to_numpy()[order])
+    order = np.argsort(record << 32 | table["rank"].to_numpy(), kind="stable")
+    weights = table["weights"].to_numpy() if "weights" in table.column_names else None
+    ids, values, items = (matrix_of(table, kind) for kind in ("ids", "values", "items"))
+    features = Features(ids, values, items, weights).take(order)
     starts = np.flatnonzero(np.diff(record[order], prepend=-1))
-    present, sizes = record[order[starts]], np.diff(starts, append=len(order))
-    encoded = records.encode_bags(
-        features, sizes, routes.bag[present], routes.bag_rows[present], routes.histogram[present]
-    )
-    distribution = int(routes.distribution[present[0]])
-    written = write_shard(
-        job.folder, f"{BAGS}/{distribution:03}-{shard:05}.tfrecord", encoded, len(order), distribution
-    )
-
-    proxies, place = fitted.proxies.count, np.repeat(np.arange(len(present)), sizes)
-    counts = np.bincount(
-        place * proxies + table["proxy"].to_numpy()[order], features.weights, len(present) * proxies
-    )
-    feature_sums = _feature_sums(features, place, encoding_of(job)[1]) if job.extras.mean_operator else None
-    sums = RecordSums(present, counts.reshape(-1, proxies), feature_sums)
-    whole = sizes == routes.bag_rows[present]
-    parts = () if whole.all() else (sums.take(np.flatnonzero(~whole)),)
+    bags, sizes = routes.bags[record[order[starts]]], np.diff(starts, append=len(order))
+    encoded = records.encode_bags(features, sizes, bags, routes.bag_rows[bags], routes.histograms[bags])
+    distribution = int(routes.distributions[bags[0]])
     progress.advance("writing bags")
-    return [
-        (
-            [written],
-            AssembledSums.of(sums.take(np.flatnonzero(whole)), routes, len(catalogue.distributions), parts),
-        )
-    ]
+    name = f"{job.kind}/{distribution:03}-{shard:05}.tfrecord"
+    return [write_shard(job.folder, name, encoded, len(order), distribution)]
 
 
-def _feature_sums(features: Features, place: np.ndarray, space: FeatureSpace) -> sparse.csr_array:
-    features = space.restore(features)
-    gather = one_hot(place[:, None], place[-1] + 1).T.tocsr().astype(np.float64)
-    if features.weights is not None:
-        gather = scale_columns(gather, features.weights)
-    kinds = [gather @ one_hot(features.ids, space.slots), sparse.csr_array(gather @ features.values)]
-    if space.item_columns:
-        kinds.append(
-            sparse.csr_array(
-                gather @ one_hot(features.items[:, :1], len(space.item_table)) @ space.item_table
-            )
-        )
-    return sparse.hstack(kinds, format="csr")
+def add_shards(summary: dict[str, Any], shards: Sequence[Shard]) -> list[dict[str, Any]]:
+    every = [*summary["shards"], *map(asdict, shards)]
+    return [summary | {"shards": sorted(every, key=lambda shard: shard["name"])}]

@@ -34,7 +34,7 @@ from pipelines.prepare.bagging import (
 from pipelines.prepare.job import Job
 from pipelines.prepare.lookup import write_lookup
 from pipelines.prepare.membership import Members, membership_warnings
-from pipelines.prepare.routes import plan_routes
+from pipelines.prepare.moments import MomentPlan
 from pipelines.prepare.tally import Tally
 from pipelines.prepare.vocabulary import FittedEncoding
 from pipelines.runs.layout import BAG_TABLE
@@ -47,7 +47,7 @@ _NOTABLY_LEFT_OUT = 0.25
 @dataclass(frozen=True)
 class Catalogue:
     distributions: list[str]
-    shards: int
+    moments: MomentPlan
     overlap: int
     groupings: list[dict[str, Any]]
     warnings: list[str]
@@ -134,12 +134,15 @@ def catalogue_bags(
         bags = bags.replace_schema_metadata({"link": job.config.link})
     write_bag_table(job.output(BAG_TABLE), bags)
     write_lookup(job, bags, parts, unlisted, REMAINDER_HASH)
-    shards = plan_routes(job, totals_of(bags), row_counts(bags), np.asarray(bags["held_out"]), fitted)
+    training = bags.filter(~np.asarray(bags["held_out"]))
+    moments = MomentPlan.of(
+        row_counts(training), training["distribution"].to_numpy(), len(names), fitted.proxies.count
+    )
     overlap = sum(
         max((part.most_bags_of_a_row for part in members if part.grouping == index), default=1)
         for index in range(len(job.config.bags))
     )
-    return [Catalogue(names, shards, overlap, summaries, warnings, labelled_rows)]
+    return [Catalogue(names, moments, overlap, summaries, warnings, labelled_rows)]
 
 
 def _deal(bags: pa.Table, job: Job, index: int, first_distribution: int) -> tuple[pa.Table, int]:

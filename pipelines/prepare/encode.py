@@ -1,4 +1,4 @@
-"""The second pass over the stored blocks: encode the rows that are needed, and send them to their bags.
+"""The second pass over the stored blocks: encode the rows that are needed, and store each with its bags.
 
 Row labels end here. They go on only with held-out rows, and with training rows for the supervised baseline.
 Under `label.train` they are the totals of bags of one row.
@@ -11,18 +11,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from llp_core.data import records
-from llp_core.data.features import Features, FeatureSpace
+from llp_core.data.features import Features
 from llp_core.encoding.columns import Columns
-from llp_core.encoding.encoders import Encoding
 from llp_core.encoding.hashing import salted
-from llp_core.matrices import table_of
 from pipelines import progress
 from pipelines.prepare.bagging import Fate
 from pipelines.prepare.catalogue import Catalogue
 from pipelines.prepare.job import Job
 from pipelines.prepare.keys import bag_pairs, hashes_alone
 from pipelines.prepare.lookup import load_lookup
-from pipelines.prepare.routes import routes_of
+from pipelines.prepare.moments import spill_proxy_counts
 from pipelines.prepare.rows import BlockRows, PlacedBlock, load_rows
 from pipelines.prepare.shards import Shard, write_shard
 from pipelines.prepare.vocabulary import FittedEncoding, load_encoding
@@ -35,7 +33,7 @@ from pipelines.storage.spill import Spill
 
 @dataclass(frozen=True)
 class EncodedBlock:
-    for_bags: Spill
+    proxy_counts: Spill
     shards: list[Shard]
     accounting: Counter[str]
     """The number of rows that were used, held out, or left out for each reason."""
@@ -44,14 +42,10 @@ class EncodedBlock:
     unseen: Counter[str]
 
 
-def encoding_of(job: Job) -> tuple[Encoding, FeatureSpace]:
-    return job.scratch.load_once(load_encoding, job.folder)
-
-
 def encode_block(
     block: PlacedBlock, job: Job, members: Sequence[Spill], fitted: FittedEncoding, catalogue: Catalogue
 ) -> list[EncodedBlock]:
-    rows, routes, (encoding, space) = load_rows(block, job), routes_of(job), encoding_of(job)
+    rows, (encoding, space) = load_rows(block, job), job.scratch.load_once(load_encoding, job.folder)
     name = f"{block.index:05}.tfrecord"
     pair_rows, pair_bags, fates = _find_bags(block, rows, job, members)
     order_keys = salted(rows.hashes, "order")
@@ -78,35 +72,29 @@ def encode_block(
     place[covered] = np.arange(len(covered))
     features, pair_places = encoded(covered, columns), place[pair_rows]
     memberships = _padded(pair_places, pair_bags, len(covered), catalogue.overlap)
-    shards = write(ROWS, records.Rows(features, bags=memberships))
-    trains, training, held_out = pair_bags < routes.bags, rows.training, rows.held_out
+    ranks = (order_keys[covered] >> np.uint64(32)).astype("<u4")
+    shards = write(ROWS, records.Rows(features, bags=memberships, ranks=ranks))
+    trains, training, held_out = pair_bags < catalogue.moments.training_bags, rows.training, rows.held_out
     if job.config.trains_on_labels:
         training, held_out = (pair_rows[rows.alone[pair_rows] & side] for side in (trains, ~trains))
     shards += write_with_labels(HELD_OUT, held_out)
     if job.extras.row_labels:
         shards += write_with_labels(LABELLED, shuffled(training))
 
-    places, hashes = pair_places[trains], rows.hashes[covered]
-    record = routes.records_of(pair_bags[trains], hashes[places])
-    proxies = fitted.proxies.assign(columns, hashes, features, space) if len(covered) else covered
-    table = table_of(
-        record=record.astype(np.int32),
-        order=(order_keys[pair_rows[trains]] >> np.uint64(32)).astype(np.uint32),
-        proxy=proxies[places].astype(np.uint8),
-        **{kind: getattr(features, kind).take(places, axis=0) for kind in ("ids", "values", "items")},
-        **({} if features.weights is None else {"weight": features.weights.take(places)}),
+    places = pair_places[trains]
+    proxies = (
+        fitted.proxies.assign(columns, rows.hashes[covered], features, space) if len(covered) else covered
     )
-    for_bags = job.shuffle.write(
-        job.scratch.path("for-bags", f"{block.index:07}"), table, routes.shard[record], catalogue.shards
-    )
+    pairs = pair_bags[trains], proxies[places], rows.weights_of(pair_rows[trains])
+    proxy_counts = spill_proxy_counts(f"{block.index:07}", job, catalogue.moments, *pairs)
 
     accounting, weights = _accounting(rows, fates, covered, pair_rows[trains])
     progress.advance("encoding", rows.columns.rows)
-    return [EncodedBlock(for_bags, shards, accounting, weights, Counter(encoding.unseen(features)))]
+    return [EncodedBlock(proxy_counts, shards, accounting, weights, Counter(encoding.unseen(features)))]
 
 
-def spills_for_bags(blocks: Sequence[EncodedBlock]) -> list[Spill]:
-    return [block.for_bags for block in blocks]
+def proxy_counts_of(blocks: Sequence[EncodedBlock]) -> list[Spill]:
+    return [block.proxy_counts for block in blocks]
 
 
 def bags_of_rows(

@@ -3,18 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
 from llp_core.arrays import significant
 from llp_core.formats import FORMAT_VERSION
-from pipelines.prepare.assemble import AssembledSums
+from llp_core.weights.moments import MomentSums
 from pipelines.prepare.catalogue import Catalogue
 from pipelines.prepare.encode import EncodedBlock
 from pipelines.prepare.job import Job
-from pipelines.prepare.routes import routes_of
 from pipelines.prepare.rows import StoredBlock, label_values
-from pipelines.prepare.shards import Shard
 from pipelines.prepare.vocabulary import FittedEncoding
 from pipelines.runs.layout import MARKER, MOMENTS, REJECTS
 from pipelines.runs.records import WITHOUT_SIDE_LINE
@@ -26,20 +25,18 @@ FATES = (
 )
 
 
-def write_marker(
+def summarise(
     job: Job,
     fingerprints: dict[str, str],
     stored: Sequence[StoredBlock],
     encoded: Sequence[EncodedBlock],
-    assembled: tuple[list[Shard], AssembledSums],
+    sums: MomentSums,
     fitted: FittedEncoding,
     catalogue: Catalogue,
-) -> list[str]:
-    bag_shards, sums = assembled[0], assembled[1].finish(routes_of(job))
-    moments = sums.moments.finish()
-    arrays = {"means": moments.means, "second_moments": moments.second_moments, "bags": sums.moments.bags}
-    if sums.mean_operator:
-        arrays["mean_operator"] = sums.mean_operator.finish()
+) -> list[dict[str, Any]]:
+    """Writes the moments, and returns the marker's content."""
+    moments = sums.finish()
+    arrays = {"means": moments.means, "second_moments": moments.second_moments, "bags": sums.bags}
     with files.create(job.output(MOMENTS)) as file:
         np.savez(file, allow_pickle=False, **arrays)
 
@@ -61,11 +58,11 @@ def write_marker(
         warnings.append(f"{malformed:,} malformed rows were set aside in {REJECTS}.")
     if job.config.label and len(values := label_values(stored)) > 2:
         warnings.append(f"label: all of {values} but {job.config.label.positive!r} count as negative.")
-    shards = [*bag_shards, *(shard for block in encoded for shard in block.shards)]
+    shards = [shard for block in encoded for shard in block.shards]
     marker = {
         "format_version": FORMAT_VERSION,
         "fingerprints": fingerprints,
-        "extras": asdict(job.extras),
+        "extras": {"row_labels": job.extras.row_labels},
         **counted,
         "groupings": catalogue.groupings,
         "labelled_rows": catalogue.labelled_rows,
@@ -76,5 +73,9 @@ def write_marker(
         "warnings": warnings,
         "shards": [asdict(shard) for shard in sorted(shards, key=lambda shard: shard.name)],
     }
-    files.write_json(job.output(MARKER), marker)
-    return [job.output(MARKER)]
+    return [marker]
+
+
+def write_marker(folder: str, summary: dict[str, Any]) -> list[str]:
+    files.write_json(files.join(folder, MARKER), summary)
+    return [files.join(folder, MARKER)]

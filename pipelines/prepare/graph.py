@@ -1,28 +1,29 @@
 """The phases of `prepare`. Their tasks and outputs are references to scratch files, never rows.
 
 files -> tasks -> stored blocks -> tallies -+-> top values -> encoding -+
-                       |        reports ----+-> bag parts -> catalogue -+-> encoded blocks -> bags, moments
+                       |        reports ----+-> bag parts -> catalogue -+-> encoded blocks -> moments, bags
                        +------------------------------------------------+
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import TypeVar
 
-from pipelines import progress
 from pipelines.execution.phases import Outputs, Phases
 from pipelines.execution.reading import plan_reading
 from pipelines.execution.shuffle import Shuffle
 from pipelines.prepare import membership
-from pipelines.prepare.assemble import assemble_bags
+from pipelines.prepare.assemble import Assembly, with_bag_records
 from pipelines.prepare.bagging import partition_report, settle_bags, store_report
 from pipelines.prepare.catalogue import Catalogue, catalogue_bags
-from pipelines.prepare.encode import encode_block, spills_for_bags
-from pipelines.prepare.finish import write_marker
+from pipelines.prepare.encode import encode_block, proxy_counts_of
+from pipelines.prepare.finish import summarise, write_marker
 from pipelines.prepare.inputs import Inputs
 from pipelines.prepare.job import Job
 from pipelines.prepare.make_up import sum_make_up
+from pipelines.prepare.moments import sum_moments
 from pipelines.prepare.rows import PlacedBlock, place_blocks, store_block
 from pipelines.prepare.tally import spills_of, tally_block
 from pipelines.prepare.vocabulary import fit_encoding, top_values
@@ -50,15 +51,22 @@ def build(phases: Phases, job: Job, inputs: Inputs, fingerprints: dict[str, str]
     catalogue = phases.once(catalogue_bags, job, parts, lines, members or [], fitted, tallies).only
 
     encoded = phases.for_each(blocks, encode_block, job, pairs, fitted, catalogue)
-    for_bags = shuffle.deliver(phases, encoded.seen_as(spills_for_bags))
-    shards = phases.once(each_shard, catalogue)
-    assembled = phases.merge_each(shards, assemble_bags, job, for_bags, fitted, catalogue)
-    return phases.once(write_marker, job, fingerprints, stored, encoded, assembled, fitted, catalogue).only
+    counted = shuffle.deliver(phases, encoded.seen_as(proxy_counts_of))
+    moments = phases.merge_each(
+        phases.once(moment_tasks, catalogue), sum_moments, catalogue.seen_as(attrgetter("moments")), counted
+    )
+    summary = phases.once(summarise, job, fingerprints, stored, encoded, moments, fitted, catalogue).only
+    if job.extras.bag_records:
+        summary = with_bag_records(phases, summary, Assembly(job.folder, job.scratch, shuffle))
+    return phases.once(write_marker, job.folder, summary).only
 
 
 def with_shuffle(job: AnyJob, inputs: Inputs) -> AnyJob:
     tables = [file for table in (inputs.rows, *inputs.memberships.values()) for file in table]
-    return replace(job, shuffle=Shuffle.plan(tables, job.source.block_bytes, job.folder))
+    return replace(
+        job,
+        shuffle=Shuffle.plan({file.path: file.size for file in tables}, job.source.block_bytes, job.folder),
+    )
 
 
 def read_rows(
@@ -102,6 +110,5 @@ def bag_partitions(job: Job, blocks: Sequence[PlacedBlock]) -> list[tuple[int, i
     ]
 
 
-def each_shard(catalogue: Catalogue) -> range:
-    progress.begin("writing bags", catalogue.shards, "files")
-    return range(catalogue.shards)
+def moment_tasks(catalogue: Catalogue) -> range:
+    return range(len(catalogue.moments.task_ends))

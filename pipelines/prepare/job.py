@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from llp_core.methods import METHODS
 from pipelines.config.schema import Config
 from pipelines.execution.scratch import Scratch
 from pipelines.execution.shuffle import Shuffle
@@ -13,17 +12,11 @@ from pipelines.storage import files
 
 @dataclass(frozen=True)
 class Extras:
-    """Output that only one method needs, and that is written only when that method is asked for."""
+    """Output that only some methods need."""
 
     row_labels: bool = False
-    mean_operator: bool = False
-
-    @staticmethod
-    def for_methods(*methods: str) -> "Extras":
-        known = [METHODS[name] for name in methods if name in METHODS]  # `compare` takes others too
-        return Extras(
-            any(one.needs_row_labels for one in known), any(one.needs_mean_operator for one in known)
-        )
+    bag_records: bool = False
+    """A later stage can add these from the stored rows."""
 
 
 @dataclass(frozen=True)

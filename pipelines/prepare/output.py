@@ -55,11 +55,9 @@ class Prepared:
 
     @property
     def moments(self) -> Moments:
-        return Moments(self._arrays["means"], self._arrays["second_moments"])
-
-    @property
-    def mean_operator(self) -> np.ndarray | None:
-        return self._arrays.get("mean_operator")
+        with self._reading(layout.MOMENTS) as path:
+            arrays = np.load(io.BytesIO(files.read(path)))
+            return Moments(arrays["means"], arrays["second_moments"])
 
     @property
     def rate(self) -> np.ndarray:
@@ -80,22 +78,20 @@ class Prepared:
         return [Shard(**shard) for shard in self.summary["shards"] if shard["name"].startswith(f"{kind}/")]
 
     @contextmanager
-    def stored_bags(self, team: Team = ALONE) -> Iterator[StoredBags]:
-        """On a disk each file is checked whole before use. On a store each record is, as it is fetched."""
+    def stored_bags(self, team: Team = ALONE, refit: bool = False) -> Iterator[StoredBags]:
+        """For a `refit`, the held-out bags are training bags too."""
 
         def path(shard: Shard) -> str:
             return files.join(self.folder, shard.name)
 
         with tempfile.TemporaryDirectory(prefix="genbags-") as cache:
             bags, rows, labelled = map(self.shards, (layout.BAGS, layout.ROWS, layout.LABELLED))
-            shards = [*bags, *rows, *labelled]
-            for shard in shards[team.index :: team.size] if files.is_local(self.folder) else ():
-                shard.read(self.folder)
+            bags += self.shards(layout.HELD_OUT_BAGS) * refit
             distributions = range(len(self.summary["distributions"]))
             yield StoredBags(
                 space=self.encoding[1],
                 totals=totals_of(self.bag_table),
-                held_out=np.asarray(self.bag_table["held_out"]),
+                held_out=np.asarray(self.bag_table["held_out"]) & ~(self.held_out_bags & refit),
                 bag_files=[
                     [path(shard) for shard in bags if shard.distribution == index] for index in distributions
                 ],
@@ -105,14 +101,9 @@ class Prepared:
                 labelled_files=list(map(path, labelled)),
                 labelled_rows=sum(shard.rows for shard in labelled),
                 bag_rows=row_counts(self.bag_table) if "unweighted_rows" in self.summary else None,
-                files=ShardFiles(self.folder, shards, cache),
+                files=ShardFiles(self.folder, [*bags, *rows, *labelled], cache),
                 team=team,
             )
-
-    @cached_property
-    def _arrays(self) -> dict[str, np.ndarray]:
-        with self._reading(layout.MOMENTS) as path:
-            return dict(np.load(io.BytesIO(files.read(path))))
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[str]:

@@ -13,19 +13,27 @@ _CACHED_BYTES = 4 << 30
 
 
 class ShardFiles(RecordFiles):
-    """The first 4 GB that come from an object store are kept in `cache`. The rest is fetched each time."""
+    """On a disk each file is checked whole when it is first used. Every record has a checksum too.
+
+    The first 4 GB that come from an object store are kept in `cache`. The rest is fetched each time.
+    """
 
     def __init__(self, folder: str, shards: Iterable[Shard], cache: str) -> None:
         super().__init__()
-        self._sizes = {files.join(folder, shard.name): shard.size for shard in shards}
+        self._folder, self._shards = folder, {files.join(folder, shard.name): shard for shard in shards}
+        self._unchecked = set(self._shards if files.is_local(folder) else ())
         self._cache, self._room = Path(cache), 0 if files.is_local(folder) else _CACHED_BYTES
         self._cached: dict[tuple[str, int, int], Path] = {}
         self._writing = threading.Lock()
 
     def size(self, path: str) -> int:
-        return self._sizes[path]
+        return self._shards[path].size
 
     def fetch(self, path: str, start: int, stop: int) -> bytes:
+        if path in self._unchecked:
+            whole = self._shards[path].read(self._folder)
+            self._unchecked.discard(path)
+            return whole[start:stop]
         if copy := self._cached.get((path, start, stop)):
             return copy.read_bytes()
         try:

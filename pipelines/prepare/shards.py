@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import google_crc32c
 
+from llp_core.data.features import FeatureSpace
+from llp_core.data.records import Rows, read_rows
 from llp_core.data.tfrecord import write_records
 from llp_core.errors import InputError
 from pipelines.storage import files
@@ -19,6 +21,9 @@ class Shard:
     size: int
     crc32c: int
     distribution: int | None = None
+
+    def decoded(self, folder: str, space: FeatureSpace) -> Rows:
+        return read_rows(io.BytesIO(self.read(folder)), self.name, space)
 
     def read(self, folder: str) -> bytes:
         path = files.join(folder, self.name)

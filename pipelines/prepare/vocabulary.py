@@ -41,7 +41,6 @@ class TopValues:
 class FittedEncoding:
     """What the later steps need to know of the encoding, which is itself in a file."""
 
-    row_bytes: int
     proxies: ColumnProxies | ClusterProxies
     warnings: list[str]
 
@@ -135,4 +134,4 @@ def fit_encoding(
         proxies = ClusterProxies.fit(
             replace(encoding.encode(sample), weights=weights), space, config.proxy.buckets, config.seed
         )
-    return [FittedEncoding(space.row_bytes, proxies, warnings + side_warnings)]
+    return [FittedEncoding(proxies, warnings + side_warnings)]

@@ -15,7 +15,9 @@ BAG_TABLE = "bags.parquet"
 MOMENTS = "moments.npz"
 REJECTS = "rejects.csv"
 PREPARED_FILES = (MARKER, ENCODING, ITEMS, BAG_TABLE, MOMENTS, REJECTS)
-SHARD_FOLDERS = BAGS, ROWS, HELD_OUT, LABELLED, LOOKUPS = "bags", "rows", "held_out", "labelled", "lookups"
+BAGS, HELD_OUT_BAGS = "bags", "held_out_bags"
+ROWS, HELD_OUT, LABELLED, LOOKUPS = "rows", "held_out", "labelled", "lookups"
+SHARD_FOLDERS = BAGS, HELD_OUT_BAGS, ROWS, HELD_OUT, LABELLED, LOOKUPS
 SHARD_NAME = r"(\d{3}-)?\d{5,7}\.tfrecord|\d{1,3}\.arrow"
 
 WEIGHTS = "weights.json"

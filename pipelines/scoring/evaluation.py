@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +12,6 @@ import numpy as np
 
 from llp_core.arrays import NUMPY
 from llp_core.data.features import Features, FeatureSpace
-from llp_core.data.records import read_rows
 from llp_core.encoding.encoders import Encoding
 from llp_core.families import LOGIT, family_of
 from pipelines.config.schema import Config
@@ -78,9 +76,9 @@ class EvaluationFile:
         return (features, truth[labelled]), receipt_for(block, task, self.source), left_out
 
 
-def held_out_rows(shard: Shard, folder: str, space: FeatureSpace) -> Iterator[Labelled]:
-    for rows in read_rows(io.BytesIO(shard.read(folder)), shard.name, space):
-        yield rows.features, np.asarray(rows.labels)
+def held_out_rows(shard: Shard, folder: str, space: FeatureSpace) -> Labelled:
+    rows = shard.decoded(folder, space)
+    return rows.features, np.asarray(rows.labels)
 
 
 def labelled_rows(config: Config, prepared: Prepared, scratch: str) -> Iterator[Labelled]:
@@ -89,8 +87,7 @@ def labelled_rows(config: Config, prepared: Prepared, scratch: str) -> Iterator[
     if file := EvaluationFile.of(config, encoding, scratch):
         yield from (file.read(task, encoding)[0] for task in plan_serially(file.inputs, file.source))
     else:
-        for shard in prepared.shards(HELD_OUT):
-            yield from held_out_rows(shard, prepared.folder, space)
+        yield from (held_out_rows(shard, prepared.folder, space) for shard in prepared.shards(HELD_OUT))
 
 
 def build(phases: Phases, config: Config, prepared: Prepared) -> Outputs:
@@ -114,7 +111,7 @@ def score_shard(
     shard: Shard, scratch: Scratch, model: StoredModel, rate: np.ndarray, folder: str
 ) -> list[Scored]:
     scorer = scratch.load_once(StoredModel.load, model)
-    return [(_score(held_out_rows(shard, folder, scorer.space), scorer, rate), [], [])]
+    return [(_score([held_out_rows(shard, folder, scorer.space)], scorer, rate), [], [])]
 
 
 def score_task(

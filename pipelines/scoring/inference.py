@@ -1,14 +1,13 @@
 """Gathers what intervals are computed from: a run's model, its penalty and its totals."""
 
-import io
 from collections.abc import Iterator
 
 import numpy as np
 
+from llp_core.data.design import design_of
 from llp_core.data.features import FeatureSpace
-from llp_core.data.loading import bags_of, design_of
+from llp_core.data.loading import bags_of
 from llp_core.data.problem import membership_of
-from llp_core.data.records import Rows, read_rows
 from llp_core.inference.blocks import row_slices
 from llp_core.inference.fit import MOST_EFFECTS, Fit
 from llp_core.inference.sums import BagSums
@@ -29,7 +28,7 @@ def fit_of(
 ) -> Fit:
     """With all the run's bags or only these `bags`, and at most `limit` effects."""
     training = files.read_json(files.join(prepared.folder, TRAINING))
-    first = stored_rows(prepared.shards(ROWS)[0], prepared.folder, scorer)[0]
+    first = prepared.shards(ROWS)[0].decoded(prepared.folder, scorer.space)
     sample = design_of(first.features.take(slice(_SAMPLE_ROWS)), scorer.space)
     penalty = _penalty(scorer, training["penalty"], training.get("column_penalties", []))
     totals, held_out = totals_of(prepared.bag_table), np.asarray(prepared.bag_table["held_out"])
@@ -43,23 +42,18 @@ def fit_of(
 
 def stored_bag_sums(shard: Shard, folder: str, scorer: Scorer, fit: Fit) -> Iterator[BagSums]:
     """Of one file of the run's `rows`. Merged over all of them, they are what `Posterior.of` takes."""
-    for rows in stored_rows(shard, folder, scorer):
-        for part in design_slices(len(rows.features), scorer.space):
-            features, membership = (
-                rows.features.take(part),
-                membership_of(bags_of(rows)[part], len(fit.totals)),
-            )
-            design = design_of(features, scorer.space)
-            yield BagSums.of(fit.chunk(design, features.weights, membership), design, fit.basis)
+    rows = shard.decoded(folder, scorer.space)
+    for part in map(rows.take, design_slices(len(rows.features), scorer.space)):
+        design, membership = (
+            design_of(part.features, scorer.space),
+            membership_of(bags_of(part), len(fit.totals)),
+        )
+        yield BagSums.of(fit.chunk(design, part.features.weights, membership), design, fit.basis)
 
 
 def design_slices(rows: int, space: FeatureSpace) -> Iterator[slice]:
     """Runs of rows whose design is small, although it repeats a side table's numbers for every row."""
     return row_slices(rows, space.id_columns + space.width - space.slots)
-
-
-def stored_rows(shard: Shard, folder: str, scorer: Scorer) -> list[Rows]:
-    return list(read_rows(io.BytesIO(shard.read(folder)), shard.name, scorer.space))
 
 
 def _penalty(scorer: Scorer, strength: float, by_column: list[float]) -> Penalty:

@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 
 from llp_core.arrays import significant
+from llp_core.data.design import design_of
 from llp_core.data.features import Features, FeatureSpace
-from llp_core.data.loading import design_of
 from llp_core.data.records import CHUNK_ROWS, read_rows
 from llp_core.data.tfrecord import read_records, write_records
 from llp_core.encoding.encoders import Buckets, Encoding, Hashed, Vocabulary
@@ -38,7 +38,7 @@ def sample_rows(prepared: Prepared) -> Features:
         with files.open_file(path := files.join(prepared.folder, shard.name)) as file:
             write_records(tops, islice(read_records(file, path), chunks // len(shards)))
     tops.seek(0)
-    return Features.concatenate([rows.features for rows in read_rows(tops, prepared.folder, space)])
+    return read_rows(tops, prepared.folder, space).features
 
 
 def influences(

@@ -13,7 +13,9 @@ import numpy as np
 from scipy import linalg, special
 
 from llp_core.arrays import NUMPY, dense
-from llp_core.data.loading import bags_of, design_of
+from llp_core.data.design import design_of
+from llp_core.data.loading import bags_of
+from llp_core.data.parts import in_threads
 from llp_core.data.problem import membership_of
 from llp_core.data.totals import Totals
 from llp_core.inference.fit import Fit
@@ -21,11 +23,13 @@ from llp_core.inference.posterior import Posterior
 from llp_core.inference.sums import BagSums
 from llp_core.inference.within import FRACTION_DEVIATION
 from llp_core.selection.intervals import LEVEL
+from pipelines.execution.phases import merge
 from pipelines.prepare.bag_table import totals_of
 from pipelines.prepare.output import Prepared
+from pipelines.prepare.shards import Shard
 from pipelines.runs.layout import ROWS
 from pipelines.runs.scorer import Scorer
-from pipelines.scoring.inference import fit_of, stored_rows
+from pipelines.scoring.inference import fit_of
 
 _MOST_TOTALS, _LEAST_BAGS, _MOST_ROWS, _MOST_WEIGHTS = 1500, 200, 300_000, 600
 _MARGIN = special.ndtri((1 + LEVEL) / 2)
@@ -50,23 +54,25 @@ class ModelPosterior:
         fit = fit_of(prepared, scorer, bags, max(_MOST_WEIGHTS // outputs, 32))
         place = np.full(len(training) + 1, -1, np.int32)  # the last is for padding
         place[bags] = np.arange(len(bags))
-        parts: list[BagSums] = []
-        weight, trained_weight, predicted = 0.0, 0.0, np.zeros(outputs)
-        for rows in (
-            one for shard in prepared.shards(ROWS) for one in stored_rows(shard, prepared.folder, scorer)
-        ):
+
+        def of_shard(shard: Shard) -> tuple[np.ndarray, BagSums | None]:
+            rows = shard.decoded(prepared.folder, scorer.space)
             features, memberships = rows.features, bags_of(rows)
             weights = np.ones(len(features)) if features.weights is None else features.weights.astype(float)
-            weight += weights.sum()
-            trained_weight += weights @ np.append(training, False)[memberships].any(axis=1)
-            predicted += weights @ scorer.network.predict(features, scorer.space)
-            if len(inside := np.flatnonzero((place[memberships] >= 0).any(axis=1))):
-                design = design_of(features.take(inside), scorer.space)
-                chunk = fit.chunk(
-                    design, weights[inside], membership_of(place[memberships[inside]], len(bags))
-                )
-                parts = [reduce(BagSums.merge, parts, BagSums.of(chunk, design, fit.basis))]
-        sums = parts[0]
+            trained = weights @ np.append(training, False)[memberships].any(axis=1)
+            overall = np.r_[weights.sum(), trained, weights @ scorer.network.predict(features, scorer.space)]
+            if not len(inside := np.flatnonzero((place[memberships] >= 0).any(axis=1))):
+                return overall, None
+            design = design_of(features.take(inside), scorer.space)
+            chunk = fit.chunk(design, weights[inside], membership_of(place[memberships[inside]], len(bags)))
+            return overall, BagSums.of(chunk, design, fit.basis)
+
+        overall, sums = reduce(
+            lambda ours, theirs: (ours[0] + theirs[0], merge(ours[1], theirs[1])),
+            in_threads(of_shard, prepared.shards(ROWS)),
+        )
+        assert sums is not None  # every bag has rows
+        weight, trained_weight, predicted = overall[0], overall[1], overall[2:]
         posterior = Posterior.of(fit, sums)
         precision, make_up = posterior.precision, posterior.make_up
         # Sampled bags seldom overlap, so they stand for no more than one report over all the rows.

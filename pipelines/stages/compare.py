@@ -10,7 +10,7 @@ import pyarrow as pa
 from llp_core.classical import CLASSICAL
 from llp_core.errors import InputError
 from llp_core.formats import FORMAT_VERSION
-from llp_core.methods import METHODS
+from llp_core.methods import METHODS, needs_row_labels
 from pipelines.config.load import suggest
 from pipelines.config.schema import Config
 from pipelines.execution.options import beam_options_from
@@ -70,15 +70,15 @@ def _folds(
     schemes = [("", config, {name: name for name in methods})]
     if any(grouping.simulate for grouping in config.bags):
         exact = tuple(grouping.model_copy(update={"simulate": None}) for grouping in config.bags)
-        labelled = {
-            f"{name}, exact totals": name for name in methods if not Extras.for_methods(name).row_labels
-        }
+        labelled = {f"{name}, exact totals": name for name in methods if not needs_row_labels(name)}
         schemes.append(("-exact", config.model_copy(update={"bags": exact}), labelled))
     for number in range(config.evaluate.folds if config.hold_out else 1):
         for suffix, scheme, labelled in schemes:
             out = files.join(folder, f"fold-{number}{suffix}")
             with open_run(scheme.replace("evaluate", fold=number), out, beam_arguments) as run:
-                prepared = prepare(run, extras=Extras.for_methods(*methods)) or require_prepared(run)
+                prepared = prepare(
+                    run, extras=Extras(needs_row_labels(*methods), bag_records=True)
+                ) or require_prepared(run)
                 matrix = weights_for(run, prepared, *methods) if weights is None else weights
                 yield number, Fold(run, prepared, matrix), labelled
 
@@ -92,7 +92,7 @@ def _check_methods(config: Config) -> None:
     for method in config.compared_methods:
         if method not in known:
             raise InputError(f"compare.methods: there is no method {method!r}. {suggest(method, known)}")
-        if not config.reads_labels and Extras.for_methods(method).row_labels:
+        if not config.reads_labels and needs_row_labels(method):
             raise InputError(f"compare.methods: {method} needs labelled rows, but totals come from reports.")
         if config.is_amount and (method in CLASSICAL or not METHODS[method].takes_amounts):
             raise InputError(f"compare.methods: {method} is for classes, and the label is an amount.")

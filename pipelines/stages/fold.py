@@ -60,7 +60,6 @@ class Fold:
             weights=self.weights,
             seed=config.seed,
             on_epoch=on_epoch,
-            mean_operator=self.prepared.mean_operator,
             skip=self.prepared.encoding[0].skip(stored.space.width),
         )
         by_epoch.append(on_rows(fitted.network))
@@ -75,7 +74,8 @@ class Fold:
         }
 
     def _classical(self, method: str, stored: StoredBags) -> Logits:
-        from llp_core.data.loading import design_of, load_bags
+        from llp_core.data.design import design_of
+        from llp_core.data.loading import load_bags
 
         sizes = stored.totals.sizes[~stored.held_out]
         check_size(method, rows=int(sizes.sum()), bags=len(sizes), classes=len(self.run.config.classes))

@@ -107,7 +107,8 @@ def _conditioning(folder: str, config: Config, scorer: Scorer, work: str) -> pre
 
     prepared = Prepared(folder, files.read_json(files.join(folder, MARKER)))
     with prepared.stored_bags() as stored:
-        tilts = condition(stored, scorer.network, files.read_json(files.join(folder, TRAINING)).get("unit"))
+        unit = files.read_json(files.join(folder, TRAINING)).get("unit")
+        tilts = condition(stored.with_every_bag().split(), scorer.network, unit)
     spill.write_table(path := files.join(work, "tilts"), table_of(tilts=tilts))
     return prediction.Conditioning(folder, config, path)
 

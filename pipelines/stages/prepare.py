@@ -6,15 +6,20 @@ from llp_core.errors import InputError
 from llp_core.reports.join import skipped_lines
 from pipelines.config.load import with_paths
 from pipelines.config.schema import Config
+from pipelines.execution.options import beam_options_from, only_builds
+from pipelines.execution.phases import Outputs, Phases
 from pipelines.execution.runner import run_graph
+from pipelines.execution.shuffle import Shuffle
 from pipelines.prepare import graph
+from pipelines.prepare.assemble import Assembly, with_bag_records
+from pipelines.prepare.finish import write_marker
 from pipelines.prepare.inputs import Inputs
 from pipelines.prepare.job import Extras, Job
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.runs.contents import any_differ, checksum
 from pipelines.runs.folder import Run, fingerprint
-from pipelines.runs.layout import MARKER, PREPARED_FILES, SHARD_FOLDERS, SHARD_NAME, WEIGHTS
+from pipelines.runs.layout import BAGS, MARKER, PREPARED_FILES, ROWS, SHARD_FOLDERS, SHARD_NAME, WEIGHTS
 from pipelines.runs.migrations import current_settings
 from pipelines.runs.records import Manifest
 from pipelines.storage import files
@@ -22,15 +27,17 @@ from pipelines.storage import files
 
 def prepare(run: Run, force: bool = False, extras: Extras | None = None) -> Prepared | None:
     """None if the Beam options only build the job, as for a Dataflow template."""
-    config, extras = run.config, extras or Extras.for_methods(run.config.train.method)
+    config, extras = run.config, extras or Extras(run.config.method.needs_row_labels)
     inputs = Inputs.of(config)
     layout = inputs.check(config)
     wanted = {"settings": _settings_fingerprint(config), **_inputs_fingerprints(run, inputs)}
     prepared = Prepared.open(run.folder)
-    if prepared and not force and _is_made_from(prepared, wanted) and _has(prepared, extras):
+    if prepared and not force and _is_made_from(prepared, wanted) and _has(prepared, extras.row_labels):
         run.manifest["inputs"] = inputs.fingerprints()
         LOG.info("prepare: up to date")
-        return _recorded(run, prepared)
+        prepared = _recorded(run, prepared)
+        builds_only = only_builds(beam_options_from(run.beam_arguments))
+        return add_bag_records(run, prepared) if extras.bag_records and not builds_only else prepared
 
     LOG.info("prepare: reading %s", _size_of(inputs))
     run.manifest |= Manifest(inputs=inputs.fingerprints(), date_order=layout.dates, rows=None, bags=None)
@@ -72,6 +79,25 @@ def prepare(run: Run, force: bool = False, extras: Extras | None = None) -> Prep
     return _recorded(run, prepared)
 
 
+def add_bag_records(run: Run, prepared: Prepared, kind: str = BAGS) -> Prepared:
+    """Unless they are there already. They are made from the stored rows, so the input is not needed."""
+    if prepared.shards(kind):
+        return prepared
+    LOG.info("prepare: gathering the stored rows into %s/", kind)
+    rows = {shard.name: shard.size for shard in prepared.shards(ROWS)}
+    shuffle = Shuffle.plan(rows, max(rows.values()) * prepared.summary["overlap"], run.folder)
+
+    def build(phases: Phases) -> Outputs:
+        summary = with_bag_records(
+            phases, prepared.summary, Assembly(run.folder, phases.scratch, shuffle, kind)
+        )
+        return phases.once(write_marker, run.folder, summary).only
+
+    if not (marker := run_graph(build, run.folder, run.beam_arguments)):
+        raise InputError("Training waits for the bags' records, so it cannot be a template or a dry run.")
+    return Prepared(run.folder, files.read_json(marker))
+
+
 def require_prepared(run: Run) -> Prepared:
     """For a later stage that runs alone, perhaps on a machine that cannot reach the input."""
     prepared, cure = Prepared.open(run.folder), "Run `genbags prepare` first."
@@ -80,7 +106,7 @@ def require_prepared(run: Run) -> Prepared:
     stored = prepared.summary["fingerprints"]
     if stored["settings"] != _settings_fingerprint(run.config):
         raise InputError(f"The bags in {run.folder} were made with other settings. {cure}")
-    if not _has(prepared, Extras.for_methods(run.config.train.method)):
+    if not _has(prepared, run.config.method.needs_row_labels):
         raise InputError(f"{run.config.train.method} needs output that `prepare` writes only for it. {cure}")
     try:
         inputs = Inputs.of(run.config)
@@ -107,8 +133,8 @@ def _recorded(run: Run, prepared: Prepared) -> Prepared:
     return prepared
 
 
-def _has(prepared: Prepared, extras: Extras) -> bool:
-    return all(prepared.summary["extras"][name] for name, needed in vars(extras).items() if needed)
+def _has(prepared: Prepared, row_labels: bool) -> bool:
+    return prepared.summary["extras"]["row_labels"] or not row_labels
 
 
 def _settings_fingerprint(config: Config) -> str:

@@ -7,6 +7,7 @@ from llp_core.errors import InputError
 from llp_core.team import ALONE, Team
 from pipelines.config.schema import Config
 from pipelines.execution.options import beam_options_from, only_builds
+from pipelines.prepare.job import Extras
 from pipelines.runs.folder import open_run
 from pipelines.runs.records import Metrics
 from pipelines.scoring.evaluation import EvaluationFile
@@ -53,7 +54,7 @@ def run_stage(
     beam_options_from(beam_arguments)
     with open_run(config, out, beam_arguments) as run:
         if stage == "prepare":
-            prepare(run, force)
+            prepare(run, force, Extras(config.method.needs_row_labels, bag_records=True))
             return
         prepared = require_prepared(run)
         if stage == "solve":

@@ -2,8 +2,8 @@
 
 import re
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -22,10 +22,21 @@ from pipelines.execution.aside import call_aside
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.runs.folder import Run, fingerprint
-from pipelines.runs.layout import CHECKPOINT, GRAPH, METRICS, MODEL, NEXT_MODEL, REPORT, TRAINING
+from pipelines.runs.layout import (
+    BAGS,
+    CHECKPOINT,
+    GRAPH,
+    HELD_OUT_BAGS,
+    METRICS,
+    MODEL,
+    NEXT_MODEL,
+    REPORT,
+    TRAINING,
+)
 from pipelines.runs.records import BEFORE_REFIT
 from pipelines.runs.scorer import Description, Scorer
 from pipelines.scoring.held_out import held_out_bag_figures
+from pipelines.stages.prepare import add_bag_records
 from pipelines.stages.solve import solve_fingerprint
 from pipelines.stages.workers import agree, from_chief
 from pipelines.storage import files
@@ -95,8 +106,7 @@ def train(
 ) -> None:
     """`initial` is a warm start, in the feature space of `prepared`. The team's others call `help_train`.
 
-    To `refit` is to measure the model on the held-out bags and then fit it to those too. They have no records
-    to stream, so that takes a fit in memory.
+    To `refit` is to measure the model on the held-out bags and then fit it to those too.
     """
     _publish_model(run)
     if not force and is_trained(run, prepared):
@@ -104,20 +114,24 @@ def train(
         LOG.info("train: up to date")
         from_chief(team, None)
         return
+    refit = refit and bool(prepared.held_out_bags.any()) and not run.config.method.needs_row_labels
+    prepared = _with_records(run, prepared, refit)
     from_chief(team, {"weights": None if weights is None else weights.tolist(), "refit": refit})
     _agree_on_bags(team, prepared)
     config, wanted = run.config, train_fingerprint(run, prepared)
     # The steps depend on the number of workers, so a team of another size starts anew.
     name = wanted if team.size == 1 else fingerprint(wanted, team.size)
-    checkpoint = Checkpoint(run.path(f"checkpoint-{name}.npz"))
+    checkpoints = [
+        Checkpoint(run.path(f"checkpoint-{one}.npz")) for one in (name, fingerprint(name, "refit"))
+    ]
     LOG.info(
         "train: %s model by %s%s",
         config.model.type,
         config.train.method,
-        ", resumed" * files.exists(checkpoint.path),
+        ", resumed" * files.exists(checkpoints[0].path),
     )
     with run.stage("train", wanted, TRAINING, MODEL):
-        fitted, measured = _fit(config, prepared, weights, team, refit, initial, checkpoint)
+        fitted, measured = _fit(config, prepared, weights, team, refit, initial, checkpoints)
         encoding, space = prepared.encoding
         about = Description.of(config, encoding, prepared.fingerprint)
         _export(run, Scorer(about, space.item_table, fitted.network))
@@ -154,29 +168,41 @@ def _fit(
     team: Team,
     refit: bool,
     initial: Network | None = None,
-    checkpoint: Checkpoint | None = None,
+    checkpoints: Sequence[Checkpoint | None] = (None, None),
 ) -> tuple["Fitted", dict[str, object]]:
     """The model, and what was measured before any refit. Every member of the team runs this."""
-    from llp_core.training.fit import fit, fits_in_memory
+    from llp_core.training.fit import fit
 
+    skip = prepared.encoding[0].skip(prepared.encoding[1].width)
+    fit_to = partial(
+        fit, model=config.model, train=config.train, weights=weights, seed=config.seed, skip=skip
+    )
+    first, second = checkpoints
     with prepared.stored_bags(team) as stored:
-        fit_to = partial(
-            fit,
-            model=config.model,
-            train=config.train,
-            weights=weights,
-            seed=config.seed,
-            mean_operator=prepared.mean_operator,
-            skip=prepared.encoding[0].skip(stored.space.width),
-        )
-        fitted = fit_to(stored, initial=initial, checkpoints=checkpoint, on_epoch=_epoch_meter())
-        bags = prepared.held_out_bags
-        whole = replace(stored, held_out=stored.held_out & ~bags)
-        can_refit = bags.any() and config.model.type == LINEAR and not config.method.needs_row_labels
-        if not (refit and can_refit and fits_in_memory(whole, fitted.network, config.train)):
+        fitted = fit_to(stored, initial=initial, checkpoints=first, on_epoch=_epoch_meter())
+        if not refit:
             return fitted, {}
-        measured = held_out_bag_figures(stored, fitted.network, bags)
-        return fit_to(whole, initial=fitted.network.astype(np.float64)), {BEFORE_REFIT: measured}
+        measured = held_out_bag_figures(stored, fitted.network, prepared.held_out_bags)
+    # `auto` judges a network on bags that it has not seen, so there the refit starts afresh.
+    initial = (
+        None if config.method.tuned and config.model.type != LINEAR else fitted.network.astype(np.float64)
+    )
+    with prepared.stored_bags(team, refit=True) as stored:
+        return fit_to(stored, initial=initial, checkpoints=second, on_epoch=_epoch_meter()), {
+            BEFORE_REFIT: measured
+        }
+
+
+def _with_records(run: Run, prepared: Prepared, refit: bool) -> Prepared:
+    from llp_core.training.fit import takes_minibatches
+
+    config = run.config
+    for kind in (BAGS, HELD_OUT_BAGS)[: 1 + refit]:
+        with prepared.stored_bags(refit=kind == HELD_OUT_BAGS) as stored:
+            streams = takes_minibatches(stored, config.model.type == LINEAR, config.train)
+        if streams and not config.method.needs_row_labels:
+            prepared = add_bag_records(run, add_bag_records(run, prepared), kind)
+    return prepared
 
 
 def _delete_checkpoints(run: Run) -> None:

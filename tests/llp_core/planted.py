@@ -6,11 +6,13 @@ import numpy as np
 
 from benchmarks.recovery.stored import store_bags, write_file
 from llp_core.data.features import Features, FeatureSpace
+from llp_core.data.parts import Part, Parts
 from llp_core.data.problem import membership_of
 from llp_core.data.records import Rows, encode_chunks
 from llp_core.data.totals import Totals
 from llp_core.families.classes import probabilities
 from llp_core.models.network import Network
+from llp_core.objectives.joint import JointLoss
 
 
 @dataclass
@@ -54,6 +56,18 @@ def plant(rows=6000, bags=100, reports=3, outputs=1, columns=2, levels=6, items=
     report = np.repeat(np.arange(reports, dtype=np.int32), bags)
     totals = replace(Totals.exact(np.diff(membership.indptr), counts), grouping=report, distribution=report)
     return Planted(space, features, logits, labels, members, totals)
+
+
+def on_one_part(loss):
+    def of_array(logits):
+        value, (gradient,) = loss([logits])
+        return value, gradient
+
+    return of_array
+
+
+def joint_loss(membership, totals, overlap, weights=1.0):
+    return on_one_part(JointLoss(Parts([Part(membership, weights)], overlap), totals))
 
 
 def store(planted, folder, held_out=None, record_rows=1 << 30):

@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from dataclasses import replace
-from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -25,12 +24,12 @@ from llp_core.classical.kernel import GaussianFeatures
 from llp_core.classical.laplacian import LaplacianMeanMap, laplacian_objective
 from llp_core.classical.mcmc import swap_labels
 from llp_core.classical.mean_map import MeanMap, mean_map_objective
-from llp_core.classical.mean_operator import MeanOperatorSums
 from llp_core.classical.objective import Linear
 from llp_core.classical.sorting import DiscriminativeSorting
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
+from llp_core.objectives.mean_map import mean_map_mixing
 
 LEARNERS = [name for name in CLASSICAL if name != "majority"]
 
@@ -97,8 +96,8 @@ def test_large_input_is_refused_with_a_method_that_scales():
         LaplacianMeanMap().fit(np.arange(3001.0)[:, None], np.arange(3001), np.arange(3001) % 2)
 
 
-def test_workers_can_import_the_catalogue_and_the_sums_without_scikit_learn():
-    code = "import sys, llp_core.classical.mean_operator; print('sklearn' in sys.modules)"
+def test_the_catalogue_is_imported_without_scikit_learn():
+    code = "import sys, llp_core.classical; print('sklearn' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
@@ -119,17 +118,15 @@ def test_bad_options_are_named(options, message):
         MeanMap(**options).fit(rows, bags, counts)
 
 
-@given(st.integers(0, 99), st.lists(st.integers(0, 8), max_size=3), st.randoms())
-def test_any_split_and_merge_recovers_the_class_means(seed, cuts, random):
+@given(st.integers(0, 99))
+def test_mean_maps_targets_give_the_class_means_of_weighted_least_squares(seed):
     rng = np.random.default_rng(seed)
-    class_means, shares, sizes = rng.normal(size=(3, 5)), rng.dirichlet([1] * 3, 8), rng.integers(1, 50, 8)
-    parts = [
-        MeanOperatorSums.of(shares[bags], sparse.csr_array(shares[bags] @ class_means), sizes[bags])
-        for bags in np.split(np.arange(8), sorted(cuts))
-    ]
-    random.shuffle(parts)
-    expected = class_means.T * np.average(shares, axis=0, weights=sizes)
-    np.testing.assert_allclose(reduce(MeanOperatorSums.merge, parts).finish(), expected, atol=1e-9)
+    means, shares, sizes = rng.normal(size=(8, 5)), rng.dirichlet([1] * 3, 8), rng.integers(1, 50, 8)
+    counts, root = sizes[:, None] * shares, np.sqrt(sizes)[:, None]
+    expected = np.linalg.lstsq(root * shares, root * means)[0].T * counts.sum(axis=0)
+    np.testing.assert_allclose(
+        means.T @ counts @ mean_map_mixing(Totals.exact(sizes, counts)), expected, atol=1e-7
+    )
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ from llp_core.data.published import true_count
 from llp_core.data.totals import Totals
 from llp_core.errors import SolverError
 from llp_core.families import family_of
-from llp_core.optimisers.full_batch import joint_loss
 from llp_core.optimisers.lbfgs import minimise
 from llp_core.selection.errors import BagError, rate_ratio
+from tests.llp_core.planted import joint_loss
 
 
 def totals_of(sizes, low, high=None, gaussian=0.0, laplace=0.0):

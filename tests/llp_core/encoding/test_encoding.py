@@ -109,7 +109,7 @@ def test_records_read_back_as_written(with_tfx_bsl, sizes, id_columns, value_col
         as_bags = records.encode_bags(features, sizes, bags, sizes, np.c_[sizes, bags])
         for encoded in (as_bags, records.encode_chunks(records.Rows(features, bags=owners))):
             tfrecord.write_records(file := io.BytesIO(), encoded)
-            (read,) = records.read_rows(io.BytesIO(file.getvalue()), "shard", space)
+            read = records.read_rows(io.BytesIO(file.getvalue()), "shard", space)
             np.testing.assert_array_equal(read.features.ids, ids)
             np.testing.assert_array_equal(read.features.values, features.values)
             np.testing.assert_array_equal(read.bags, owners)

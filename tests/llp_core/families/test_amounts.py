@@ -10,7 +10,7 @@ from llp_core.data.problem import membership_of
 from llp_core.data.published import true_count
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
-from llp_core.optimisers.conditioning import bag_sums, condition
+from llp_core.optimisers.conditioning import condition
 from llp_core.selection.errors import BagError
 from llp_core.settings import ModelSettings, TrainSettings
 from llp_core.training.fit import fit
@@ -54,7 +54,10 @@ def test_auto_recovers_the_means(tmp_path, link, least, flaw):
     fitted = fit(stored, ModelSettings(), TrainSettings())
     assert explained(fitted, planted, means) > least
     assert stored.totals.rate[0] == pytest.approx(planted.labels.mean(), abs=0.15 * means.std())
-    sums = bag_sums(stored, fitted.network)[0], membership_of(planted.bags, 400) @ means[:, None]
+    sums = (
+        stored.with_every_bag().split().sums(fitted.network.layers)[0],
+        membership_of(planted.bags, 400) @ means[:, None],
+    )
     skill, true_skill = (BagError.of(stored.totals, one, stored.totals.rate).skill for one in sums)
     assert skill == pytest.approx(true_skill, rel=0.15)
 
@@ -68,7 +71,9 @@ def test_the_currency_changes_nothing_and_conditioned_scores_add_up(tmp_path, li
         network = fit(stored, ModelSettings(), TrainSettings(method="joint")).network
         found.append(network.predict(planted.features, planted.space) / unit)
     assert found[0] == pytest.approx(found[1], rel=1e-3)
-    logits = network.logits(planted.features, planted.space) + condition(stored, network)[planted.bags].sum(1)
+    logits = network.logits(planted.features, planted.space) + condition(
+        stored.with_every_bag().split(), network
+    )[planted.bags].sum(1)
     sums = membership_of(planted.bags, 400) @ (logits if link == "identity" else np.exp(logits))
     assert sums == pytest.approx(stored.totals.low, abs=0.002 * stored.totals.low.std())
 

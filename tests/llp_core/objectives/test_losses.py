@@ -8,14 +8,16 @@ from hypothesis import strategies as st
 from scipy import optimize, sparse, special, stats
 
 from llp_core.arrays import NUMPY
+from llp_core.data.parts import Part
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
 from llp_core.objectives.batch import Batch
 from llp_core.objectives.losses import objective_of
 from llp_core.objectives.penalty import Penalty
 from llp_core.objectives.stand_ins import StandIns
-from llp_core.objectives.tilts import Chunks, Part, solve_tilts
-from llp_core.optimisers.full_batch import row_loss
+from llp_core.objectives.tilts import TiltedRows, solve_tilts
+from llp_core.objectives.whole import split_loss
+from tests.llp_core.planted import on_one_part
 
 METHODS = ["genbags", "genbags_l1", "random_l2", "random_l1", "bag_l2", "bag_l1", "bag_kl", "easy_llp"]
 METHODS += ["centred_square", "joint", "count"]
@@ -45,7 +47,7 @@ def one_bag(rows, count):
 
 
 def loss_of(problem, method):
-    return row_loss(problem, objective_of(method, problem.totals, W), seed=0)
+    return on_one_part(split_loss(problem, problem.split(), objective_of(method, problem.totals, W), seed=0))
 
 
 @pytest.mark.parametrize("flaw", ["exact", "gaussian", "laplace", "rounding", "random_rounding", "ranges"])
@@ -85,7 +87,7 @@ def test_large_bags_are_close_to_the_poisson_binomial(method, count):
 def test_exact_weights_are_the_mean_of_gaussian_draws(power):
     problem, logits = two_reports(1, "exact")
     loss = objective_of(power, problem.totals, W).loss
-    batch = replace(Batch.of(problem.membership, problem.totals), tuples=np.array([[0, 5], [3, 8]]))
+    batch = replace(Batch.of(Part(problem.membership), problem.totals), tuples=np.array([[0, 5], [3, 8]]))
     drawn = loss(replace(batch, draws=np.random.default_rng(0).normal(size=(2, 100_000, 2))), logits)
     assert drawn[0] == pytest.approx(loss(batch, logits)[0], rel=0.01)
     assert drawn[1] == pytest.approx(loss(batch, logits)[1], abs=0.03)
@@ -94,7 +96,7 @@ def test_exact_weights_are_the_mean_of_gaussian_draws(power):
 def test_squared_generalized_loss_is_the_quadratic_form():
     problem, logits = two_reports(1, "exact")
     residuals = (problem.membership @ special.expit(logits) - problem.totals.low)[[2, 7], 0]
-    batch = replace(Batch.of(problem.membership, problem.totals), tuples=np.array([[2, 7]]))
+    batch = replace(Batch.of(Part(problem.membership), problem.totals), tuples=np.array([[2, 7]]))
     value, _ = objective_of("genbags", problem.totals, W).loss(batch, logits)
     assert value == pytest.approx(residuals @ W @ residuals)
 
@@ -109,8 +111,8 @@ def test_tilts_solve_the_primal_problem():
         return divergence.sum() + np.sum(miss**2 / stand_ins.plain.noise[:, 0]) / 2
 
     best = optimize.minimize(primal, shares, bounds=[(1e-6, 1 - 1e-6)] * len(shares), tol=1e-12)
-    chunks = Chunks([Part(logits, problem.membership)], problem.totals.family, overlap=True)
-    tilts = solve_tilts(chunks, stand_ins, np.zeros((9, 1)))[0].tilts
+    rows = TiltedRows(problem.split().parts, [logits], problem.totals.family)
+    tilts = solve_tilts(rows, stand_ins, np.zeros((9, 1)))[0].tilts
     assert special.expit(logits + problem.membership.T @ tilts)[:, 0] == pytest.approx(best.x, abs=3e-3)
 
 

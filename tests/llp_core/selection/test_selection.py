@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, special, stats
 
-from llp_core.data.loading import design_of
+from llp_core.data.design import design_of
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
 from llp_core.models.network import Network

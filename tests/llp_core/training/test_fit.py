@@ -10,13 +10,15 @@ from scipy import special
 from sklearn.linear_model import LogisticRegression
 
 from llp_core.data import loading
-from llp_core.data.loading import design_of, load_bags, sample_bags
+from llp_core.data.design import design_of
+from llp_core.data.loading import load_bags, sample_bags
 from llp_core.data.problem import membership_of
+from llp_core.data.totals import Totals
 from llp_core.errors import InputError
 from llp_core.families.classes import probabilities
 from llp_core.models.network import Network
 from llp_core.objectives.losses import objective_of
-from llp_core.optimisers.conditioning import bag_sums, condition
+from llp_core.optimisers.conditioning import condition
 from llp_core.optimisers.schedule import Schedule
 from llp_core.settings import ModelSettings, TrainSettings
 from llp_core.training.fit import fit
@@ -116,7 +118,7 @@ def test_held_out_totals_do_not_reach_auto(tmp_path):
     np.testing.assert_array_equal(first, second)
 
 
-def test_auto_streams_what_does_not_fit_in_memory(tmp_path, monkeypatch):
+def test_a_setting_of_minibatches_streams_what_does_not_fit_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr("llp_core.data.loading._MOST_ROWS", 3000)
     planted = plant(bags=600, reports=1, sorting=0.3)
     fitted = fit(store(planted, tmp_path), LINEAR, TrainSettings(min_steps=300, tuples=32))
@@ -138,15 +140,17 @@ def test_a_damaged_file_is_named(tmp_path):
         fit(stored, LINEAR, streaming("bag_l2"))
 
 
-@pytest.mark.parametrize("method", ["supervised", "mean_map"])
-def test_row_labels_or_their_true_mean_operator_give_logistic_regression(tmp_path, method):
+@pytest.mark.parametrize(
+    ("method", "most_rows"), [("supervised", 9000), ("mean_map", 9000), ("mean_map", 900)]
+)
+def test_row_labels_or_pure_bags_give_logistic_regression(tmp_path, monkeypatch, method, most_rows):
+    monkeypatch.setattr(loading, "_MOST_ROWS", most_rows)
     planted = plant(rows=3000, reports=1)
-    planted.space = replace(planted.space, ordered=())
+    planted.space, planted.bags = replace(planted.space, ordered=()), planted.labels[:, None]
+    sizes = np.bincount(planted.labels)
+    planted.totals = Totals.exact(sizes, (sizes * [0.0, 1.0])[:, None])
     design = design_of(planted.features, planted.space)
-    operator = design.T @ np.eye(2)[planted.labels] / 3000
-    fitted = fit(
-        store(planted, tmp_path), LINEAR, TrainSettings(method=method, penalty=2), mean_operator=operator
-    )
+    fitted = fit(store(planted, tmp_path), LINEAR, TrainSettings(method=method, penalty=2))
     expected = LogisticRegression(C=0.5, tol=1e-8, max_iter=500).fit(design.toarray(), planted.labels)
     assert chances_of(fitted, planted)[:, 0] == pytest.approx(expected.predict_proba(design)[:, 1], abs=3e-3)
 
@@ -162,14 +166,16 @@ def test_a_warm_start_is_used_and_checked(tmp_path):
 @pytest.mark.parametrize("outputs", [1, 3])
 @pytest.mark.parametrize("reports", [1, 3])
 def test_conditioned_scores_add_up_to_every_total(tmp_path, monkeypatch, outputs, reports):
-    monkeypatch.setattr("llp_core.data.records._BYTES_PER_READ", 1)
+    monkeypatch.setattr("llp_core.data.stored._ENTRIES_PER_PART", 1)
     planted = plant(rows=3000, bags=30, outputs=outputs, reports=reports)
     stored = store(planted, tmp_path, np.arange(30 * reports) % 4 == 0)
     network = Network.initial(planted.space.width, (4,), planted.totals.rate, seed=0)
     membership = membership_of(planted.bags, len(planted.totals))
     logits = network.logits(planted.features, planted.space)
-    assert bag_sums(stored, network)[0] == pytest.approx(membership @ probabilities(logits))
-    conditioned = probabilities(logits + condition(stored, network)[planted.bags].sum(axis=1))
+    whole = stored.with_every_bag().split()
+    assert len(whole.designs) > 1
+    assert whole.sums(network.layers)[0] == pytest.approx(membership @ probabilities(logits))
+    conditioned = probabilities(logits + condition(whole, network)[planted.bags].sum(axis=1))
     assert membership @ conditioned == pytest.approx(planted.totals.low, abs=0.02)
 
 
@@ -183,8 +189,10 @@ def test_loaded_and_sampled_bags_hold_their_own_rows(tmp_path):
         assert not held_out[loaded.bags].any()
         assert loaded.membership @ special.expit(loaded.features.values) == pytest.approx(sums[loaded.bags])
     thinned = sample_bags(stored, rows=2000, most_bags=1000)
-    assert set(thinned.membership.sum(axis=1)) == set(thinned.totals.sizes) == {10}
-    assert thinned.totals.low == pytest.approx(planted.totals.low[thinned.bags] / 3)
+    sizes = thinned.totals.sizes
+    assert (thinned.membership.sum(axis=1) == sizes).all()
+    assert sizes.mean() == pytest.approx(10, abs=0.5)
+    assert thinned.totals.low == pytest.approx(planted.totals.low[thinned.bags] * sizes[:, None] / 30)
 
 
 def test_imports_stay_light():
@@ -222,11 +230,12 @@ def test_epochs_are_dropped_only_for_max_steps_or_where_auto_is_left_to_itself(
     assert plan.epochs == epochs
 
 
-def test_auto_recovers_the_model_from_a_small_pilot_and_three_epochs(tmp_path, monkeypatch):
+@pytest.mark.parametrize("seed", [0, slow(1), slow(2), slow(3)])
+def test_auto_recovers_the_model_from_a_small_pilot_and_three_epochs(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(loading, "_PILOT_ENTRIES", 1)
-    monkeypatch.setattr(loading, "_PILOT_LABELS", 300)
-    monkeypatch.setattr("llp_core.training.fit.MOST_FACTORED", 2)
-    planted = plant(bags=200)
+    monkeypatch.setattr(loading, "_PILOT_LABELS", 1500)
+    monkeypatch.setattr("llp_core.optimisers.curvature._MOST_FACTORED", 2)
+    planted = plant(rows=40_000, bags=4000, seed=seed)
     stored = store(planted, tmp_path)
     assert loading.pilot_rows(stored) < stored.rows / 2
     fitted = fit(stored, LINEAR, TrainSettings(min_steps=600, max_steps=1, tuples=16))

@@ -12,7 +12,7 @@ from llp_core.data.pieces import RecordFiles
 from llp_core.data.tfrecord import write_records
 from llp_core.errors import InputError
 from llp_core.objectives.tilts import Dual
-from llp_core.optimisers.conditioning import bag_sums, stand_alone
+from llp_core.optimisers.conditioning import stand_alone
 from llp_core.settings import ModelSettings, TrainSettings
 from llp_core.team import Team
 from llp_core.training.fit import fit
@@ -65,15 +65,17 @@ def test_a_damaged_byte_is_noticed_in_some_piece(tmp_path, seed):
         list(map(reader.records, reader.share([str(path)], Team(), 100)))
 
 
+@pytest.mark.parametrize("most_rows", [50_000, 5000])
 @pytest.mark.parametrize("outputs", [1, 3])
-def test_a_teams_fit_sums_and_tilts_are_those_of_one_trainer(tmp_path, monkeypatch, outputs):
+def test_a_teams_fit_sums_and_tilts_are_those_of_one_trainer(tmp_path, monkeypatch, outputs, most_rows):
+    monkeypatch.setattr("llp_core.data.loading._MOST_ROWS", most_rows)
     monkeypatch.setattr(Dual._blocks, "lock", nullcontext())  # Python shares it between the members' threads
     stored = store(plant(rows=20_000, bags=30, outputs=outputs), tmp_path)
 
     def work(team):
         own = replace(stored, team=team)
         network = fit(own, ModelSettings(), TrainSettings(method="joint")).network
-        return network.vector(), bag_sums(own, network)[0], stand_alone(own, network, True).low
+        return network.vector(), own.split().sums(network.layers)[0], stand_alone(own, network, True).low
 
     alone = work(Team())
     for found in together(3, work):

@@ -55,4 +55,6 @@ def test_streaming(tmp_path, method):
 def test_conditioning(tmp_path):
     weighted, repeated, _ = both_forms(tmp_path, 1)
     network = fit(weighted, ModelSettings(), TrainSettings(method="joint")).network
-    assert condition(weighted, network) == pytest.approx(condition(repeated, network), abs=1e-3)
+    assert condition(weighted.split(), network) == pytest.approx(
+        condition(repeated.split(), network), abs=1e-3
+    )

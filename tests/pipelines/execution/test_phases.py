@@ -93,8 +93,8 @@ def test_a_bundle_that_is_retried_in_the_drivers_process_loses_no_row(tmp_path, 
     assert accounting["used"] + accounting["held_out"] == accounting["total"] == 3000
 
 
-def write_no_marker(job, *_):
-    return [job.output("prepared.json")]
+def write_no_marker(folder, *_):
+    return [f"{folder}/prepared.json"]
 
 
 def test_prepare_fails_if_its_job_leaves_no_marker(tmp_path, monkeypatch):

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from llp_core.matrices import table_of
 from pipelines.execution import shuffle
 from pipelines.execution.shuffle import Shuffle, plan_pass, regroup
-from pipelines.prepare import graph, routes, rows, vocabulary
-from pipelines.sources.source import InputFile
+from pipelines.prepare import assemble, graph, moments, rows, vocabulary
 from pipelines.storage import files
 from pipelines.storage.spill import read_partition
 from tests.pipelines.months import month_rows, shop_config
@@ -49,7 +48,7 @@ def test_each_pass_takes_a_bounded_number_of_reads_for_a_block(tmp_path, monkeyp
     monkeypatch.setattr(shuffle, "_LEAST_READ_ON_DISK", 5000)
     reads, read = [], files.read
     monkeypatch.setattr(files, "read", lambda *span: reads.append(span) or read(*span))
-    plan = Shuffle.plan([InputFile(0, "rows.csv", "", "csv", blocks * 40_000, 0)], 40_000, str(tmp_path))
+    plan = Shuffle.plan({"rows.csv": blocks * 40_000}, 40_000, str(tmp_path))
     shuffled(plan, tmp_path, np.random.default_rng(0).integers(blocks, size=(blocks, 3000)), blocks)
     assert plan.passes == passes
     assert len(reads) <= 8 * (passes + 1) * blocks
@@ -62,7 +61,8 @@ def test_prepare_gives_the_same_bags_through_passes(tmp_path, monkeypatch):
     bags = f"bags=[{{keys: [shop]}}, {{membership: {{path: '{tmp_path}/in.csv', row: id, bag: bag}}}}]"
     config = shop_config(saved(table, tmp_path / "rows.csv"), bags, "data.block_mb=0.01")
     monkeypatch.setattr(rows, "_ENTRIES_PER_PARTITION", 1500)
-    monkeypatch.setattr(routes, "_SHARD_BYTES", 20_000)
+    monkeypatch.setattr(assemble, "_SHARD_BYTES", 20_000)
+    monkeypatch.setattr(moments, "_TASK_BYTES", 2_000)
     monkeypatch.setattr(graph, "_BYTES_PER_JOIN_PARTITION", 20_000)
     direct = prepared_from(config, tmp_path / "direct")
 

@@ -12,7 +12,11 @@ import pytest
 from scipy import stats
 
 from llp_core.errors import InputError
-from pipelines.prepare import routes, rows
+from pipelines.prepare import assemble, moments, rows
+from pipelines.prepare.output import Prepared
+from pipelines.runs.folder import open_run
+from pipelines.stages.prepare import prepare
+from pipelines.stages.run import run_stage
 from pipelines.storage import spill
 from tests.pipelines.reading import read_blocks
 from tests.pipelines.running import SHOP, bag_frame, bag_records, config_for, prepared_from, same_bags, saved
@@ -169,10 +173,11 @@ def test_a_folder_of_files_is_one_table(shop, tmp_path):
 
 
 def test_a_huge_bag_spans_records_with_the_same_moments(csv, tmp_path, monkeypatch):
-    config = config_for(csv, "train.method=mean_map")
+    config = config_for(csv)
     whole = prepared_from(config, tmp_path / "whole")
-    monkeypatch.setattr(routes, "RECORD_BYTES", 400)
-    monkeypatch.setattr(routes, "_SHARD_BYTES", 5000)
+    monkeypatch.setattr(assemble, "RECORD_BYTES", 400)
+    monkeypatch.setattr(assemble, "_SHARD_BYTES", 5000)
+    monkeypatch.setattr(moments, "_TASK_BYTES", 3000)
     spanned = prepared_from(config, tmp_path / "spanned")
     records = pd.DataFrame(
         {name: record[name][0] for name in ("bag", "size", "bag_size")} for record in bag_records(spanned)
@@ -180,21 +185,17 @@ def test_a_huge_bag_spans_records_with_the_same_moments(csv, tmp_path, monkeypat
     assert records.groupby("bag").size().max() > 3
     assert records.groupby("bag")["size"].sum().tolist() == bag_frame(whole)["size"].tolist()
     np.testing.assert_array_equal(spanned.moments.second_moments, whole.moments.second_moments)
-    np.testing.assert_allclose(spanned.mean_operator, whole.mean_operator, atol=1e-9)
 
 
-def test_the_mean_operator_is_least_squares_on_bag_means(shop, tmp_path):
-    config = config_for(
-        saved(shop, tmp_path / "rows.csv"), "train.method=mean_map", "evaluate.folds=0", "bags.0.min_size=1"
-    )
-    prepared = prepared_from(config, tmp_path / "run")
-    bags = shop.assign(phone=shop.device == "phone").groupby(["store", "week"])
-    rate, weight = bags.bought.mean().to_numpy(), np.sqrt(bags.size().to_numpy())
-    means = np.linalg.lstsq(weight[:, None] * np.c_[1 - rate, rate], weight * bags.phone.mean().to_numpy())[0]
-    slot = prepared.encoding[0].feature_names().index("device = phone")
-    np.testing.assert_allclose(
-        prepared.mean_operator[slot], means * [1 - shop.bought.mean(), shop.bought.mean()]
-    )
+def test_records_that_a_later_method_needs_are_made_without_the_input(shop, tmp_path):
+    config = config_for(rows := saved(shop, tmp_path / "rows.csv"), "train.method=auto")
+    at_once = prepared_from(config, tmp_path / "at once")
+    with open_run(config, tmp_path / "later") as run:
+        assert not prepare(run).shards("bags")
+    assert not (tmp_path / "later/bags").exists()
+    rows.unlink()
+    run_stage("train", config.replace("train", method="bag_l2", min_steps=20, epochs=1), tmp_path / "later")
+    same_bags(at_once, Prepared.open(str(tmp_path / "later")))
 
 
 def test_row_labels_are_stored_only_for_the_supervised_baseline(reference, csv, training, tmp_path):

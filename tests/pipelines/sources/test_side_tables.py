@@ -6,7 +6,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from llp_core.data.loading import design_of, load_bags
+from llp_core.data.design import design_of
+from llp_core.data.loading import load_bags
 from llp_core.encoding.columns import Columns, Text
 from llp_core.encoding.encoders import Encoding
 from llp_core.encoding.hashing import hash_text
@@ -72,13 +73,10 @@ def named_design(prepared):
 
 
 def test_side_tables_encode_as_a_join_would(shop, tmp_path):
-    configs = side_and_joined(shop, tmp_path, "train.method=mean_map", "proxy.column=null")
+    configs = side_and_joined(shop, tmp_path, "proxy.column=null")
     side, joined = (prepared_from(config, tmp_path / f"run{n}") for n, config in enumerate(configs))
     assert side.bag_table.equals(joined.bag_table)
     pd.testing.assert_frame_equal(named_design(side), named_design(joined), atol=1e-5)
-    np.testing.assert_allclose(
-        np.sort(side.mean_operator, None), np.sort(joined.mean_operator, None), atol=1e-4
-    )
     (warning,) = [text for text in side.summary["warnings"] if not text.startswith("The model contains")]
     assert "training rows have a page that" in warning
     assert "such as 'page-0', 'page-1'" in warning

@@ -76,7 +76,7 @@ def test_with_every_label_it_is_the_supervised_fit(visits, tmp_path):
     prepared = prepared_from(config, tmp_path / "run")
     assert "the reports add nothing" in prepared.summary["warnings"][-1]
     with prepared.stored_bags() as stored:
-        rows = next(stored.read(stored.row_files)).features
+        rows = stored.read(stored.row_files)[0].features
     supervised, joint = (
         trained(config.replace("train", method=name), prepared).predict(rows, stored.space)
         for name in ("supervised", "joint")

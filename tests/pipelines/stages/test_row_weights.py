@@ -49,7 +49,6 @@ def test_the_bags_and_the_encoding_are_those_of_the_rows_repeated(both, counted)
     assert [one.model_dump() for one in ours.slotted] == [one.model_dump() for one in theirs.slotted]
     assert dict(ours.standardised[0]) == pytest.approx(dict(theirs.standardised[0]))
     np.testing.assert_allclose(weighted.moments.second_moments, repeated.moments.second_moments)
-    np.testing.assert_allclose(weighted.mean_operator, repeated.mean_operator, atol=1e-6)
     assert sum(shard.rows for shard in weighted.shards("rows")) == sum(counted.people > 0)
 
 
@@ -57,7 +56,7 @@ def test_the_bags_and_the_encoding_are_those_of_the_rows_repeated(both, counted)
 def test_the_scores_are_those_of_the_rows_repeated(both, method, most):
     networks = [trained(config.replace("train", method=method), prepared) for config, prepared in both]
     with both[1][1].stored_bags() as stored:
-        rows = next(stored.read(stored.row_files)).features
+        rows = stored.read(stored.row_files)[0].features
     gaps = np.abs(np.subtract(*(network.predict(rows, stored.space) for network in networks)))
     assert (gaps.mean() if method == "auto" else gaps.max()) < most
 

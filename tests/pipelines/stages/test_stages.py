@@ -119,12 +119,14 @@ def test_a_failed_rerun_leaves_the_earlier_model_whole(copy, tmp_path, monkeypat
         ("corrupt", lambda content: content[:40] + b"\xff" * 4 + content[44:]),
     ],
 )
-def test_a_damaged_shard_is_named(copy, state, damage):
+@pytest.mark.parametrize(("kind", "method"), [("rows", "joint"), ("bags", "bag_l2")])
+def test_a_damaged_shard_is_named(copy, state, damage, kind, method):
     rows, run = copy
-    shard = sorted((run / "bags").iterdir())[1]
+    run_stage("prepare", config_for(rows), run)
+    shard = sorted((run / kind).iterdir())[-1]
     shard.write_bytes(damage(shard.read_bytes()))
     with pytest.raises(InputError, match=f"{shard.name} is {state}"):
-        run_stage("train", config_for(rows, "train.penalty=1"), run)
+        run_stage("train", config_for(rows, "train.penalty=1", f"train.method={method}"), run)
 
 
 def test_two_runs_cannot_share_a_folder(copy):

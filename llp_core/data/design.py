@@ -1,0 +1,58 @@
+"""Encoded rows as the matrix [rows, width] that a model's first layer multiplies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse
+
+from llp_core.arrays import Matrix, one_hot
+from llp_core.data.features import Features, FeatureSpace
+
+_CACHED_ENTRIES = 1 << 19
+_ones = lru_cache(maxsize=4)(np.ones)
+
+
+def design_of(features: Features, space: FeatureSpace) -> Matrix:
+    items = space.item_table[features.items[:, 0]] if space.item_columns else features.items[:, :0]
+    numbers = np.hstack([features.values, items], dtype=np.float64)
+    if not space.slots:
+        return numbers
+    slots = one_hot(features.ids, space.slots, np.ones(features.ids.size))
+    return sparse.hstack([slots, sparse.csr_array(numbers)], format="csr") if numbers.shape[1] else slots
+
+
+@dataclass(frozen=True)
+class Design:
+    """Multiplies as `design_of` does, but is never written out, which would repeat each item's vector."""
+
+    features: Features
+    space: FeatureSpace
+    __array_ufunc__ = None  # NumPy then leaves `array @ design` to this class
+
+    def __matmul__(self, kernel: np.ndarray) -> np.ndarray:
+        features, space = self.features, self.space
+        by_slot, by_value, by_score = np.split(kernel, [space.slots, space.slots + space.value_columns])
+        units = np.concatenate([slots @ by_slot for _, slots in self._slots(kernel.dtype)])
+        if space.value_columns:
+            units += features.values @ by_value
+        if space.item_columns:
+            items, positions = np.unique(features.items[:, 0], return_inverse=True)
+            units += (space.item_table[items] @ by_score)[positions]
+        return units
+
+    def __rmatmul__(self, left: np.ndarray) -> np.ndarray:
+        features, space, right = self.features, self.space, left.T
+        by_slot = sum(slots.T @ right[rows] for rows, slots in self._slots(right.dtype))
+        by_item = one_hot(features.items[:, : space.item_columns], len(space.item_table)).T @ right
+        return np.vstack([by_slot, features.values.T @ right, space.item_table.T @ by_item]).T
+
+    def _slots(self, dtype: np.dtype) -> Iterator[tuple[slice, sparse.csr_array]]:
+        """The one-hot columns, for runs of rows that fit the processor's cache."""
+        ids, slots = self.features.ids, self.space.slots
+        step = max(_CACHED_ENTRIES, 4 * slots) // max(ids.shape[1], 1)
+        for rows in (slice(first, first + step) for first in range(0, len(ids) or 1, step)):
+            yield rows, one_hot(ids[rows], slots, _ones(1 << ids[rows].size.bit_length(), dtype))

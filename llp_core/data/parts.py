@@ -1,0 +1,133 @@
+"""Rows in parts. Threads share the work on the parts, and a team's members each hold some of them."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from llp_core.arrays import Matrix
+from llp_core.team import ALONE, Team
+
+Item = TypeVar("Item")
+_SHELF_MEMORY = 64 << 20
+_MOST_THREADS = 16
+
+
+class Part(NamedTuple):
+    """The bags and the weights of some rows."""
+
+    membership: Matrix
+    """[bags, rows]"""
+    weights: np.ndarray | float = 1.0
+    """[rows, 1]"""
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Each bag's weighted sum of `values` [rows, columns]."""
+        return self.membership @ (self.weights * values)
+
+    def spread(self, by_bag: np.ndarray) -> np.ndarray:
+        """For each row, the sum of `by_bag` over the bags that the row is in."""
+        return self.membership.T @ by_bag
+
+
+@dataclass(frozen=True)
+class Parts:
+    """`work` takes a part and its entry in each of the `columns`, which have one entry for each part."""
+
+    parts: Sequence[Part]
+    overlap: bool
+    """Whether any row is in two bags."""
+    team: Team = ALONE
+
+    def map(self, work: Callable[..., Item], *columns: Sequence[Any]) -> Sequence[Item]:
+        return self.map_and_sum(lambda *arguments: (work(*arguments), []), *columns)[0]
+
+    def sum(self, work: Callable[..., Sequence[Any]], *columns: Sequence[Any]) -> list[np.ndarray]:
+        """Of each array that `work` returns, over the parts of the whole team."""
+        return self.map_and_sum(lambda *arguments: (None, work(*arguments)), *columns)[1]
+
+    def map_and_sum(
+        self, work: Callable[..., tuple[Item, Sequence[Any]]], *columns: Sequence[Any]
+    ) -> tuple[Sequence[Item], list[np.ndarray]]:
+        """The parts are added up in order, so the sums do not depend on the number of threads."""
+        kept: list[Item] | Shelf[Item] = Shelf() if isinstance(self.parts, Shelf) else []
+        sums: list[np.ndarray] = []
+        for item, terms in in_threads(work, self.parts, *columns):
+            kept.append(item)
+            sums = [*map(np.add, sums, terms)] if sums else list(terms)
+        return kept, list(map(self.team.sum, sums))
+
+
+def in_threads(work: Callable[..., Item], *columns: Sequence[Any]) -> Iterator[Item]:
+    """As `map`. Each thread fetches its own entries of the `columns`, and few results wait at a time."""
+
+    def run(place: int) -> Item:
+        return work(*(column[place] for column in columns))
+
+    places = range(len(columns[0]))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if (threads := min(len(places), cores, _MOST_THREADS)) <= 1:
+        yield from map(run, places)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        waiting: deque[Future[Item]] = deque()
+        for place in places:
+            waiting.append(pool.submit(run, place))
+            if len(waiting) > 2 * threads:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+class Shelf(Sequence[Item]):
+    """A list whose first 64 MB stay in memory. The rest goes to a temporary file."""
+
+    def __init__(self, items: Iterable[Item] = ()) -> None:
+        self._held: list[Item] = []
+        self._room, self._ends = _SHELF_MEMORY, [0]
+        for item in items:
+            self.append(item)
+
+    def append(self, item: Item) -> None:
+        if self._room > 0:
+            buffers: list[pickle.PickleBuffer] = []
+            self._room -= len(pickle.dumps(item, 5, buffer_callback=buffers.append))
+            self._room -= sum(buffer.raw().nbytes for buffer in buffers)
+            self._held.append(item)
+            return
+        if len(self._ends) == 1:
+            self._file = TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        pickle.dump(item, self._file, 5)
+        self._file.flush()
+        self._ends.append(self._file.tell())
+
+    def __len__(self) -> int:
+        return len(self._held) + len(self._ends) - 1
+
+    def __getitem__(self, place: Any) -> Any:
+        if place < len(self._held):
+            return self._held[place]
+        start, stop = (self._ends[place - len(self._held) + end] for end in (0, 1))
+        return pickle.loads(os.pread(self._file.fileno(), stop - start, start))
+
+
+class Lazily(Sequence[Item]):
+    """`work` of each of the `items`, done anew whenever the result is asked for."""
+
+    def __init__(self, work: Callable[[Any], Item], items: Sequence[Any]) -> None:
+        self._work, self._items = work, items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._work(self._items[place])

@@ -1,0 +1,95 @@
+"""A method's loss over all the bags at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from llp_core.data.parts import Part, Parts
+from llp_core.data.problem import Problem, SplitProblem
+from llp_core.data.totals import Totals
+from llp_core.methods import COUNT
+from llp_core.objectives.batch import Batch, Counts
+from llp_core.objectives.joint import JointLoss
+from llp_core.objectives.likelihood import exact_bags
+from llp_core.objectives.losses import objective_of
+from llp_core.objectives.objective import Objective
+
+SplitLoss = Callable[[Sequence[np.ndarray]], tuple[float, Sequence[np.ndarray]]]
+"""From each part's logits to the loss and its gradient in them, for each unit of a row's weight."""
+
+_LEAST_TUPLES = 8192
+_EXACT_BAGS_AT_ONCE = 2048
+
+
+def split_loss(
+    problem: Problem,
+    split: SplitProblem,
+    objective: Objective,
+    seed: int,
+    tolerance: float = 1e-4,
+    rough: bool = False,
+) -> SplitLoss:
+    """The objective summed over all bags. `split` has one part, unless the method takes more."""
+    method, parts, totals = objective.method, split.parts, split.totals
+    if method.joint:
+        return JointLoss(parts, totals, tolerance, rough)
+    if method.is_likelihood and not method.by_row:
+        return separate_loss(problem, exact=True)
+    return _summed(parts, totals, objective, seed)
+
+
+def _summed(parts: Parts, totals: Totals, objective: Objective, seed: int = 0) -> SplitLoss:
+    counts, tuples = Counts.of(totals), None
+    if objective.factor is not None:
+        tuples = balanced_tuples(totals.distribution, np.random.default_rng(seed))
+
+    def of_part(part: Part, logits: np.ndarray) -> tuple[np.ndarray, list[float]]:
+        batch = Batch.of(part, totals, counts)
+        if tuples is not None:
+            batch = replace(batch, tuples=tuples, weight=batch.weight * len(totals) / len(tuples))
+        value, gradient = objective.loss(batch, logits)
+        return gradient, [value]
+
+    def loss(logits: Sequence[np.ndarray]) -> tuple[float, Sequence[np.ndarray]]:
+        gradients, (value,) = parts.map_and_sum(of_part, logits)
+        return float(value), gradients
+
+    return loss
+
+
+def balanced_tuples(distribution: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """[tuples, distributions]: independent columns, in each of which every bag stands about equally often."""
+    members = [np.flatnonzero(distribution == index) for index in np.unique(distribution)]
+    count = max(_LEAST_TUPLES, 4 * max(map(len, members)))
+    return np.column_stack([random.permutation(np.resize(bags, count)) for bags in members])
+
+
+def separate_loss(problem: Problem, exact: bool) -> SplitLoss:
+    """The likelihood of each bag apart, on its own copy of its rows. It takes the logits as one part.
+
+    The `exact` form for small bags takes many numbers a row, so those bags go apart, some at a time.
+    """
+    small = exact_bags(problem.totals) & exact
+    groups = np.array_split(np.flatnonzero(small), 1 + small.sum() // _EXACT_BAGS_AT_ONCE)
+    losses: list[tuple[np.ndarray, SplitLoss]] = []
+    for bags in filter(len, (*groups, np.flatnonzero(~small))):
+        some = problem.take(bags)
+        rows, starts = some.membership.indices, some.membership.indptr
+        copies = sparse.csr_array((np.ones(len(rows)), np.arange(len(rows)), starts))
+        parts = Parts([Part(copies, 1.0 if problem.weights is None else problem.weights[rows, None])], False)
+        exactly = _summed(parts, some.totals, objective_of(COUNT, some.totals))
+        losses.append((rows, exactly if small[bags[0]] else JointLoss(parts, some.totals)))
+
+    def loss(logits: Sequence[np.ndarray]) -> tuple[float, Sequence[np.ndarray]]:
+        value, gradient = 0.0, np.zeros_like(logits[0])
+        for rows, own_loss in losses:
+            own_value, (own_gradient,) = own_loss([logits[0][rows]])
+            value += own_value
+            np.add.at(gradient, rows, own_gradient)
+        return value, [gradient]
+
+    return loss
