@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,16 @@ from llp_core.laws.law import by_law, reach, where_law
 
 _UNINFORMATIVE = 1e4
 """Noise of this many times a count's own variance stands for a report that says nothing."""
+
+
+class Level(NamedTuple):
+    """Each field has a value for each output."""
+
+    shift: np.ndarray
+    total: np.ndarray
+    """Of the shifted predictions, over all the bags."""
+    error: np.ndarray
+    """The standard error of that total."""
 
 
 @dataclass(frozen=True)
@@ -116,20 +126,50 @@ class Totals:
         return self.counts[self._best_known].sum(axis=0) / self.sizes[self._best_known].sum()
 
     def _likeliest_rate(self, rate: np.ndarray) -> np.ndarray:
-        """Newton's method from `rate`, which is right already where no total is in doubt."""
+        """From a `rate` that is right already where no total is in doubt."""
         family, sizes = self.family.marginal, self.sizes[:, None]
-        rate = family.mean(NUMPY, family.link(rate)) if family.is_amount else rate
-        for _ in range(100 if (self.is_uncertain | (self.low < self.high)).any() else 0):
-            own, (gradient, curvature) = sizes * family.variance(rate), family.rate_prior(rate)
-            counts, noise = self.equivalent(sizes * rate)
-            trust = own / (own + noise)
-            step = (gradient + np.sum(trust * (counts - sizes * rate), 0)) / (
-                curvature + np.sum(trust * own, 0)
-            )
-            rate = family.mean(NUMPY, family.link(rate) + np.clip(step, -1, 1))
-            if np.abs(step).max() < 1e-4:
+        logits = family.link(rate)
+        if self.noise.any() or (self.low < self.high).any():
+            logits = logits + self.level(family, logits, sizes.__mul__, lambda *_: 1.0).shift
+        return family.mean(NUMPY, logits)
+
+    def level(
+        self,
+        family: Family,
+        logits: np.ndarray,
+        total: Callable[[np.ndarray], np.ndarray],
+        prior_weight: Callable[[np.ndarray, np.ndarray], Any],
+        limit: float = np.inf,
+    ) -> Level:
+        """The one shift of all the `logits` under which these totals are likeliest, by Newton's method.
+
+        Args:
+            family: The totals' own, or its marginal to take each class alone.
+            total: From values in the shape of `logits` to their sums in each bag.
+            prior_weight: Of `Family.rate_prior`, given the information on the shift, and that of exact totals.
+            limit: The largest shift.
+        """
+        shift, classes_compete = np.zeros(self.outputs), type(family) is not type(family.marginal)
+        for _ in range(100):
+            means = family.mean(NUMPY, logits + shift)
+            sums, variances = total(means), total(family.variance(means)) + 1e-12
+            counts, noise = self.equivalent(sums)
+            trust, predicted = variances / (variances + noise + self.overdispersion), sums.sum(axis=0)
+            gradients, information = trust * (counts - sums), np.sum(trust * variances, axis=0)
+            weight = prior_weight(information, variances.sum(axis=0))
+            gradient, curvature = family.rate_prior(predicted / self.sizes.sum())
+            missing = gradients.sum(axis=0) + weight * gradient
+            if classes_compete:  # noisy counts need not add up; the larger classes give way
+                missing -= missing.sum() * predicted / predicted.sum()
+            step = missing / (information + weight * curvature + 1e-9)
+            if classes_compete:  # each one's own variance then understates the response
+                step = (step - step.mean()) / 2
+            shift = np.clip(shift + np.clip(step, -1, 1), -limit, limit)
+            if np.abs(step).max() < 1e-5:
                 break
-        return rate
+        # The error allows for bags that vary more than chance would make them.
+        error = np.sqrt(np.maximum(information, np.sum(gradients**2, axis=0))) / (information + 1e-12)
+        return Level(shift, predicted, error * variances.sum(axis=0))
 
     @property
     def row_variance(self) -> float:
@@ -167,13 +207,15 @@ class Totals:
         """The one logit for all of a bag's rows at which its predictions add up to `sums`."""
         return self.family.marginal.link(sums / self.sizes[:, None])
 
-    def equivalent(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def equivalent(self, sums: np.ndarray, blur: Any = 0) -> tuple[np.ndarray, np.ndarray]:
         """Counts, and variances of Gaussian noise, that say what the report does near the predicted `sums`.
 
         All are [bags, outputs]. A least-squares fit to them has the gradient of the true likelihood, so
-        code that knows only Gaussian noise can take counts under any law.
+        code that knows only Gaussian noise can take counts under any law. `blur` is the variance of the
+        `sums` themselves, which softens the ends of a range.
         """
         published, marginal, logits = self.published, self.family.marginal, self.logits(sums)
+        published = published.blurred(blur) if np.any(blur := blur * (self.low < self.high)) else published
         true, means = true_count(marginal, published, logits), marginal.mean(NUMPY, logits)
         expected, own = published.sizes * means, published.sizes * marginal.variance(means)
         hidden = own * true.variance / np.maximum(own - true.variance, own / _UNINFORMATIVE)

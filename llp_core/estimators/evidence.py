@@ -16,8 +16,8 @@ from llp_core.errors import InputError
 from llp_core.inference.estimates import Rates
 from llp_core.inference.fit import Fit
 from llp_core.inference.posterior import Beliefs, Posterior
-from llp_core.inference.sums import BagSums, Chunk, SubgroupSums
 from llp_core.inference.uncertainty import Relation
+from llp_core.linearisation.sums import BagSums, Chunk, SubgroupSums
 from llp_core.optimisers.conditioning import condition
 from llp_core.training.recipe import Fitted
 

@@ -29,8 +29,8 @@ from llp_core.estimators.proxies import solve_for_weights
 from llp_core.estimators.saving import save_model
 from llp_core.estimators.subgroups import numbered, subgroup_keys
 from llp_core.inference.estimates import Rates
-from llp_core.inference.sums import SubgroupSums
 from llp_core.inference.table import Question, draws_table, estimates_table, relation_of
+from llp_core.linearisation.sums import SubgroupSums
 from llp_core.methods import METHODS
 from llp_core.models import LINEAR, MLP
 from llp_core.models.network import Network

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from llp_core.data.totals import Totals
 from llp_core.families import Family
-from llp_core.inference.sums import SubgroupSums
+from llp_core.linearisation.sums import SubgroupSums
 
 _ROUNDING = 1e-9
 

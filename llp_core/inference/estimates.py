@@ -9,14 +9,14 @@ import numpy as np
 from scipy import special
 
 from llp_core.errors import InputError
-from llp_core.inference.blocks import diagonals
 from llp_core.inference.bounds import label_range, subgroup_bounds
 from llp_core.inference.fit import Fit
 from llp_core.inference.observed import Observed
 from llp_core.inference.posterior import Beliefs, Posterior
-from llp_core.inference.sums import Chunk, SubgroupSums
 from llp_core.inference.tilting import OwnRows
 from llp_core.inference.uncertainty import Relation, Uncertainty, uncertainty, uncertainty_of_other_rows
+from llp_core.linearisation.blocks import diagonals
+from llp_core.linearisation.sums import Chunk, SubgroupSums
 
 FRAGILE_GAP = 0.15
 """The distance from the neighbourhood estimate that matters, in logits at the overall rate."""

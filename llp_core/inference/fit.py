@@ -15,7 +15,7 @@ from scipy import sparse
 
 from llp_core.arrays import Matrix
 from llp_core.data.totals import Totals
-from llp_core.inference.sums import Chunk
+from llp_core.linearisation.sums import Chunk
 from llp_core.models.network import Network
 from llp_core.objectives.penalty import Penalty
 

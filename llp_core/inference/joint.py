@@ -7,9 +7,9 @@ from scipy import linalg, special
 
 from llp_core.arrays import dense
 from llp_core.errors import InputError
-from llp_core.inference.blocks import block_diagonal, row_products
 from llp_core.inference.bounds import label_range
 from llp_core.inference.estimates import Rates, within
+from llp_core.linearisation.blocks import block_diagonal, row_products
 
 _PAIRS_AT_ONCE = 500
 MOST_DRAWN_RATES = 5000

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from llp_core.inference.sums import BagSums
+from llp_core.linearisation.sums import BagSums
 
 
 def overlaps(sums: BagSums) -> sparse.csr_array:

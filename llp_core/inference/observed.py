@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 
 from llp_core.arrays import NUMPY, Matrix, dense
 from llp_core.data.totals import Totals
-from llp_core.inference.blocks import block_diagonal, cross, diagonals, row_products, row_slices
+from llp_core.linearisation.blocks import block_diagonal, cross, diagonals, row_products, row_slices
 from llp_core.selection.sampling import held_fractions
 
 _NOISE_FLOOR = 1e-4

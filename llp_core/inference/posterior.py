@@ -14,7 +14,11 @@ import numpy as np
 from scipy import linalg, sparse
 
 from llp_core.arrays import Matrix, dense, fastest, scale_columns
-from llp_core.inference.blocks import (
+from llp_core.inference.fit import Fit
+from llp_core.inference.layers import overlaps, split_into_layers
+from llp_core.inference.observed import Observed
+from llp_core.inference.within import FRACTION_DEVIATION, FRACTION_MEAN, MakeUpEffect
+from llp_core.linearisation.blocks import (
     block_diagonal,
     cross,
     inverses,
@@ -22,11 +26,7 @@ from llp_core.inference.blocks import (
     positions,
     side_by_side,
 )
-from llp_core.inference.fit import Fit
-from llp_core.inference.layers import overlaps, split_into_layers
-from llp_core.inference.observed import Observed
-from llp_core.inference.sums import BagSums
-from llp_core.inference.within import FRACTION_DEVIATION, FRACTION_MEAN, MakeUpEffect
+from llp_core.linearisation.sums import BagSums
 from llp_core.selection.sampling import reliabilities
 
 MOST_JOINT_TOTALS = 3000

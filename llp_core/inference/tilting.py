@@ -9,7 +9,7 @@ from llp_core.arrays import one_hot
 from llp_core.data.parts import Lazily, Part, Parts, Shelf
 from llp_core.data.totals import Totals
 from llp_core.inference.observed import Observed
-from llp_core.inference.sums import Chunk
+from llp_core.linearisation.sums import Chunk
 from llp_core.objectives.batch import Counts
 from llp_core.objectives.tilts import Dual, TiltedRows
 

@@ -15,7 +15,10 @@ import numpy as np
 from scipy import sparse
 
 from llp_core.arrays import Matrix, dense, fastest, scale_columns
-from llp_core.inference.blocks import (
+from llp_core.inference.fit import most_effects
+from llp_core.inference.observed import CLEAR_EVIDENCE, candidate_variances
+from llp_core.inference.posterior import Beliefs, Errors, Posterior
+from llp_core.linearisation.blocks import (
     block_diagonal,
     cross,
     diagonals,
@@ -25,10 +28,7 @@ from llp_core.inference.blocks import (
     row_slices,
     side_by_side,
 )
-from llp_core.inference.fit import most_effects
-from llp_core.inference.observed import CLEAR_EVIDENCE, candidate_variances
-from llp_core.inference.posterior import Beliefs, Errors, Posterior
-from llp_core.inference.sums import SubgroupSums
+from llp_core.linearisation.sums import SubgroupSums
 
 Relation = Literal["category", "number", "features", "other"]
 """What defines the subgroups: a categorical feature, a numeric one, several features, or any other column."""

@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from llp_core.inference.blocks import diagonals, pseudo_solve
-from llp_core.inference.sums import BagSums, GroupSums
+from llp_core.linearisation.blocks import diagonals, pseudo_solve
+from llp_core.linearisation.sums import BagSums, GroupSums
 
 FRACTION_MEAN, FRACTION_DEVIATION = 0.1, 0.3
 """The prior of the fraction, set on the real groups that docs/estimate.md names."""

@@ -10,17 +10,17 @@ from threadpoolctl import threadpool_limits
 from llp_core.arrays import NUMPY, Array
 from llp_core.data.parts import Lazily, Part
 from llp_core.data.problem import Problem, SplitProblem
+from llp_core.linearisation.curvature import is_factorable, preconditioner_of
 from llp_core.models.network import Network
 from llp_core.objectives.joint import JointLoss
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
 from llp_core.objectives.whole import split_loss
-from llp_core.optimisers.curvature import is_factorable, preconditioner_of
 from llp_core.optimisers.lbfgs import Precondition, Search, minimise
 from llp_core.optimisers.progress import Checkpoints, OnEpoch, Progress, Solution
 
 _TOLERANCE_PER_WEIGHT = 1e-3
-"""A large fit stops when its weights are, on average, 3% of their posterior deviation from the optimum."""
+"""In log likelihood, for a large fit. On the data of docs/accuracy.md, stopping there moves AUC by under 0.001."""
 _PATIENCE = 3
 """A rough preconditioner can make one step gain little, far from the optimum."""
 

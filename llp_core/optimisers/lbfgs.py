@@ -55,7 +55,11 @@ def minimise(
         if not np.isfinite(gain):
             raise SolverError("The gradient is not finite. Look for huge values among the features.")
         has_slowed = search.values[-1 - patience :][0] - search.values[-1] <= patience * tolerance
-        if gain < tolerance and has_slowed and (search.pairs or gain < tolerance * min(tolerance, _FIRST_STEP)):
+        if (
+            gain < tolerance
+            and has_slowed
+            and (search.pairs or gain < tolerance * min(tolerance, _FIRST_STEP))
+        ):
             return replace(search, converged=True)
         if len(search.values) - 1 in _REFRESH_AT and gain > 1000 * tolerance:
             search.anchor, precondition = search.point, preconditioner(search.point)

@@ -12,12 +12,12 @@ import numpy as np
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.families import Family
+from llp_core.linearisation.evidence import Linearised, Usage
 from llp_core.methods import JOINT
 from llp_core.models.network import Network
 from llp_core.objectives.losses import objective_of
 from llp_core.objectives.penalty import DEFAULT_PENALTY, Penalty
 from llp_core.optimisers.full_batch import fit_full_batch
-from llp_core.selection.linearised import Linearised, Usage
 
 _MOST_BAGS = 2000
 _MOST_CLASSES = 3
@@ -27,7 +27,7 @@ _ROUNDS, _ROUNDS_FOR_AMOUNTS, _UPDATES = 3, 5, 2
 # columns there are, the more of them stand out by luck alone, so the pull grows with their number.
 _POOLING, _POOLING_PER_COLUMN = 3.0, 0.2
 _LEAST_VARIANCE = 1e-4
-_SHIFTS = (1e-6, 4.0)
+_SHIFTS, _FIRST_DOUBT = (1e-6, 4.0), 0.1
 # Many exact reports on the same rows have a nearly singular covariance, so their tilts are slow to find.
 # Slack that grows with the reports bounds its condition number. Set on Adult's tables of pairs of columns.
 _FEW_REPORTS, _SLACK_PER_REPORT = 6, 1 / 30
@@ -61,11 +61,16 @@ class Choice:
     """Of the amount, for all of the above."""
     slack: float = 0.0
     """As `Totals.slack`. Minibatches need none."""
+    doubt: float = 0.0
+    """The variance of a hidden bag's mean logit, given all the totals.
+
+    The likeliest weights stop where a prediction just reaches its range. The typical ones lie well inside.
+    """
 
     def widen(self, totals: Totals, variances: np.ndarray) -> Totals:
-        """`totals` with the shifts and the slack as further noise, given the predicted counts' `variances`."""
+        """`totals` with the shifts, the doubt and the slack as further noise, given the predicted counts' `variances`."""
         shifts = self.shifts.take(totals.grouping, mode="clip")[:, None]
-        further = shifts * variances**2 + self.slack * variances
+        further = (shifts + self.doubt * (totals.low < totals.high)) * variances**2 + self.slack * variances
         return replace(totals, overdispersion=totals.overdispersion + further, slack=self.slack)
 
     def widened(self, problem: Problem) -> Problem:
@@ -96,7 +101,7 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
         np.arange(width) if problem.sources is None else problem.sources, return_inverse=True
     )[1]
     base, unit = Penalty.of(1.0, width, problem.ordered), given.unit
-    # Tuning inverts a matrix of bags by bags, so it takes a sample. A narrow model's penalties use all.
+    # Tuning factors a matrix of bags by bags, so it takes a sample. A narrow model's penalties use all.
     narrow = len(given) > _MOST_BAGS and width * max(problem.membership.nnz, width**2) <= _NARROW_WORK
     judging = tuning_bags(problem, _MOST_BAGS // (1 + narrow), seed)
     outputs = np.argsort(-given.rate)[:_MOST_CLASSES]
@@ -108,25 +113,34 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
     reports = min(len(tuned.shifts), problem.membership.nnz / problem.design.shape[0])
     slack = _SLACK_PER_REPORT * max(reports - _FEW_REPORTS, 0)
 
+    doubt = _FIRST_DOUBT
+
     def choice_at(network: Network) -> Choice:
-        return Choice(JOINT, base.times(1 / tuned.columns[sources]), tuned.shifts, network, {}, unit, slack)
+        return Choice(
+            JOINT, base.times(1 / tuned.columns[sources]), tuned.shifts, network, {}, unit, slack, doubt
+        )
 
     network = start.in_units(unit)
     for _ in range(_ROUNDS_FOR_AMOUNTS if family.is_amount else _ROUNDS):
         change = family.unit(tuned.dispersion)
         unit, network, squared = unit * change, network.in_units(change), family.logit_change(change)[1] ** 2
         tuned = _Variances(tuned.columns * (squared if strength is None else 1), tuned.shifts * squared)
+        doubt *= squared
         problem, choice = replace(problem, totals=given.in_units(unit)), choice_at(network)
         objective = objective_of(JOINT, problem.totals)
         network = fit_full_batch(
             choice.widened(problem), objective, choice.penalty, network, tolerance=0.1
         ).network
         judged = problem.take(judging)
-        views = [Linearised.at(judged, network, output, base) for output in outputs]
+        blur = choice.widened(judged).totals.overdispersion
+        views = [Linearised.at(judged, network, output, base, blur) for output in outputs]
         for _ in range(_UPDATES):
             tuned = _updated(
                 tuned, views, sources, judged.totals, pooled if strength is None and not narrow else None
             )
+        if (hidden := (judged.totals.low < judged.totals.high).any(axis=1)).any():
+            variances = tuned.columns[sources], tuned.shifts[judged.totals.grouping], tuned.dispersion
+            doubt = float(np.median([view.logit_variances(*variances)[hidden] for view in views]))
         if strength is None and narrow:
             whole = (Linearised.at(problem, network, output, base) for output in outputs)
             evidence = [view.evidence(tuned.shifts[given.grouping], tuned.dispersion) for view in whole]

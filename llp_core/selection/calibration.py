@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize
 
-from llp_core.arrays import NUMPY, dense
+from llp_core.arrays import dense
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.objectives.whole import separate_loss
@@ -54,24 +54,10 @@ def intercept_shift(scored: Problem) -> np.ndarray:
     doubt, or few among many rows, each class also gets the half row that keeps the constant predictor off 0.
     In a tiny table that half row would move the rate visibly from what exact totals say.
     """
-    totals, family = scored.totals, scored.totals.family
-    shift = np.zeros(totals.outputs)
-    for _ in range(100):
-        means = family.mean(NUMPY, scored.design + shift)
-        sums, variances = scored.total(means), scored.total(family.variance(means)) + 1e-12
-        counts, noise = totals.equivalent(sums)
-        trust = variances / (variances + noise + totals.overdispersion)
-        information = np.sum(trust * variances, axis=0)
+    totals = scored.totals
+
+    def doubt(information: np.ndarray, if_exact: np.ndarray) -> np.ndarray:
         rarity = np.exp(-information / 5) * np.interp(totals.sizes.sum(), (_FEW_ROWS, _MANY_ROWS), (0, 1))
-        doubt = np.maximum(1 - information / variances.sum(axis=0), rarity)
-        gradient, curvature = family.rate_prior(sums.sum(axis=0) / totals.sizes.sum())
-        missing = np.sum(trust * (counts - sums), axis=0) + doubt * gradient
-        if totals.outputs > 1:  # noisy counts need not add up; the larger classes give way
-            missing -= missing.sum() * sums.sum(axis=0) / sums.sum()
-        # Half steps where classes compete, since each one's own variance then understates the response.
-        step = missing / (information + doubt * curvature + 1e-9) / min(totals.outputs, 2)
-        step -= step.mean() if totals.outputs > 1 else 0
-        shift += np.clip(step, -1, 1)
-        if np.abs(step).max() < 1e-5:
-            break
-    return shift
+        return np.maximum(1 - information / if_exact, rarity)
+
+    return totals.level(totals.family, dense(scored.design), scored.total, doubt).shift

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from llp_core.arrays import NUMPY
 from llp_core.data.problem import Problem
 from llp_core.data.published import true_count
 from llp_core.data.totals import Totals
@@ -57,19 +56,14 @@ def rate_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray
     totals, sums = totals.in_units(totals.unit), sums / totals.unit
     if np.isinf(totals.family.support(np.ones(1))[0]).all():
         return _signed_ratio(totals, sums)
-    family, logits, shift = totals.family.marginal, totals.logits(sums), np.zeros(totals.outputs)
-    for _ in range(50):
-        means = family.mean(NUMPY, logits + shift)
-        moved, own = totals.sizes[:, None] * means, totals.sizes[:, None] * family.variance(means)
-        counts, noise = totals.equivalent(moved)
-        trust = own / (own + noise)
-        gradients, information = trust * (counts - moved), np.sum(trust * own, axis=0) + 1e-12
-        step = np.clip(gradients.sum(axis=0) / information, -1, 1)
-        if np.abs(step).max() < 1e-5:
-            break
-        shift = np.clip(shift + step, -_LARGEST_SHIFT, _LARGEST_SHIFT)
-    shift_error = np.sqrt(np.maximum(information, np.sum(gradients**2, axis=0))) / information
-    return moved.sum(axis=0) / sums.sum(axis=0), shift_error * own.sum(axis=0) / np.abs(moved.sum(axis=0))
+    level = totals.level(
+        totals.family.marginal,
+        totals.logits(sums),
+        totals.sizes[:, None].__mul__,
+        lambda *_: 0.0,
+        _LARGEST_SHIFT,
+    )
+    return level.total / sums.sum(axis=0), level.error / np.abs(level.total)
 
 
 def _signed_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,9 +10,9 @@ import numpy as np
 from llp_core.data.loading import load_bags, load_labelled, pilot_rows, rows_in_memory
 from llp_core.data.stored import StoredBags
 from llp_core.errors import InputError
+from llp_core.linearisation.curvature import is_factorable
 from llp_core.methods import METHODS
 from llp_core.models.network import Network
-from llp_core.optimisers.curvature import is_factorable
 from llp_core.optimisers.progress import Checkpoints, OnEpoch
 from llp_core.settings import ModelSettings, TrainSettings
 from llp_core.training import recipe

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from llp_core.errors import InputError
 from llp_core.inference.estimates import Rates
 from llp_core.inference.posterior import Posterior
-from llp_core.inference.sums import BagSums, Chunk
 from llp_core.inference.table import Question, draws_table, estimates_table, relation_of
+from llp_core.linearisation.sums import BagSums, Chunk
 from pipelines.estimate.checksums import BagChecksums
 from pipelines.estimate.gathering import Gathering, KeptRows, Subgroups
 from pipelines.estimate.page import estimates_page

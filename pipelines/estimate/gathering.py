@@ -20,7 +20,7 @@ from llp_core.data.problem import membership_of
 from llp_core.encoding.columns import Columns, Text
 from llp_core.errors import InputError
 from llp_core.inference.fit import Fit
-from llp_core.inference.sums import BagSums, Chunk, SubgroupSums
+from llp_core.linearisation.sums import BagSums, Chunk, SubgroupSums
 from llp_core.matrices import matrix_of, table_of
 from pipelines import progress
 from pipelines.estimate.checksums import BagChecksums

@@ -8,9 +8,9 @@ from llp_core.data.design import design_of
 from llp_core.data.features import FeatureSpace
 from llp_core.data.loading import bags_of
 from llp_core.data.problem import membership_of
-from llp_core.inference.blocks import row_slices
 from llp_core.inference.fit import MOST_EFFECTS, Fit
-from llp_core.inference.sums import BagSums
+from llp_core.linearisation.blocks import row_slices
+from llp_core.linearisation.sums import BagSums
 from llp_core.objectives.penalty import Penalty
 from pipelines.prepare.bag_table import totals_of
 from pipelines.prepare.output import Prepared

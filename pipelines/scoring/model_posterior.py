@@ -20,8 +20,8 @@ from llp_core.data.problem import membership_of
 from llp_core.data.totals import Totals
 from llp_core.inference.fit import Fit
 from llp_core.inference.posterior import Posterior
-from llp_core.inference.sums import BagSums
 from llp_core.inference.within import FRACTION_DEVIATION
+from llp_core.linearisation.sums import BagSums
 from llp_core.selection.intervals import LEVEL
 from pipelines.execution.phases import merge
 from pipelines.prepare.bag_table import totals_of

@@ -14,9 +14,9 @@ from llp_core.inference import tilting
 from llp_core.inference.estimates import Rates
 from llp_core.inference.fit import Fit
 from llp_core.inference.posterior import Posterior
-from llp_core.inference.sums import BagSums, SubgroupSums
 from llp_core.inference.uncertainty import uncertainty
 from llp_core.inference.within import FRACTION_DEVIATION
+from llp_core.linearisation.sums import BagSums, SubgroupSums
 from llp_core.models.network import Network
 from llp_core.objectives.penalty import Penalty
 

@@ -9,13 +9,13 @@ from scipy import sparse, special, stats
 from llp_core.data.design import design_of
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
+from llp_core.linearisation.evidence import Linearised
 from llp_core.models.network import Network
 from llp_core.objectives.penalty import Penalty
 from llp_core.selection import auto
 from llp_core.selection.auto import choose_linear
 from llp_core.selection.calibration import best_slope, intercept_shift
 from llp_core.selection.cautions import cautions, count_pinned_rows
-from llp_core.selection.linearised import Linearised
 from llp_core.settings import TrainSettings
 from llp_core.training.recipe import train
 from llp_core.training.sources import InMemory

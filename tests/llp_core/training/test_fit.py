@@ -234,7 +234,7 @@ def test_epochs_are_dropped_only_for_max_steps_or_where_auto_is_left_to_itself(
 def test_auto_recovers_the_model_from_a_small_pilot_and_three_epochs(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(loading, "_PILOT_ENTRIES", 1)
     monkeypatch.setattr(loading, "_PILOT_LABELS", 1500)
-    monkeypatch.setattr("llp_core.optimisers.curvature._MOST_FACTORED", 2)
+    monkeypatch.setattr("llp_core.linearisation.curvature._MOST_FACTORED", 2)
     planted = plant(rows=40_000, bags=4000, seed=seed)
     stored = store(planted, tmp_path)
     assert loading.pilot_rows(stored) < stored.rows / 2

@@ -6,10 +6,10 @@ from scipy import sparse, special, stats
 
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
+from llp_core.linearisation import curvature
 from llp_core.models.network import Network
 from llp_core.objectives.losses import objective_of
 from llp_core.objectives.penalty import Penalty
-from llp_core.optimisers import curvature
 from llp_core.optimisers.full_batch import fit_full_batch
 from tests.llp_core.planted import joint_loss
 

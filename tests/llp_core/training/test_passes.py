@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from llp_core.data import loading, parts, stored
 from llp_core.data.design import Design, design_of
-from llp_core.optimisers import curvature
+from llp_core.linearisation import curvature
 from llp_core.settings import ModelSettings, TrainSettings
 from llp_core.training.fit import fit
 from tests.llp_core.planted import plant, store
@@ -48,15 +48,15 @@ def test_passes_reach_the_model_of_a_fit_in_memory(tmp_path, monkeypatch, output
         planted.totals = planted.totals.simulated("laplace", noise, draws)
     held_out, train = np.arange(100 * reports) % 5 == 0, TrainSettings(method="joint", penalty=1)
     bags = replace(store(planted, tmp_path, held_out), bag_files=[[]] * reports)
-    expected = fit(bags, ModelSettings(), train).network.predict(planted.features, planted.space)
+    expected = fit(bags, ModelSettings(), train)
     as_if_large(monkeypatch, wide)
     fitted = fit(replace(bags, decoded={}), ModelSettings(), train)
     assert fitted.summary["optimiser"] == "full batch"
     assert not [warning for warning in fitted.warnings if "converged" in warning]
-    # The level is matched on a sample of the bags, so the centred scores are compared.
-    gaps = fitted.network.predict(planted.features, planted.space) - expected
-    assert np.abs(gaps - gaps.mean(axis=0)).mean() < 0.004
-    assert np.abs(gaps.mean(axis=0)).max() < 0.005
+    # A weight that is a tenth of its posterior deviation from the optimum costs 0.005 in log likelihood.
+    ours, theirs = (one.summary["history"][-1]["loss"] * np.sum(~held_out) for one in (fitted, expected))
+    assert ours == pytest.approx(theirs, abs=(0.02 if wide else 0.002) * fitted.network.vector().size)
+    assert planted.miss(fitted.network) == pytest.approx(planted.miss(expected.network), abs=0.02)
 
 
 @pytest.mark.parametrize("wide", [False, True])

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from llp_core.arrays import NUMPY, Matrix, fastest
 from llp_core.families import Family
-from llp_core.inference.blocks import per_output, positions, sum_blocks, times_blocks
+from llp_core.linearisation.blocks import per_output, positions, side_by_side, sum_blocks, times_blocks
 
 _LEAST_DERIVATIVE = 1e-12
 """Keeps two bags that share a row linked, however sure the model is of that row."""
@@ -163,20 +163,26 @@ class SubgroupSums(GroupSums):
         )
 
 
+def response_of(
+    groups: sparse.sparray, slopes: np.ndarray, design: Matrix, basis: sparse.csr_array
+) -> Matrix:
+    """J: the derivative of the groups' sums in effects u, where (weights, intercept) = `basis` u.
+
+    `slopes` are as `Chunk.slopes`.
+    """
+    outputs, used = slopes.shape[1], np.flatnonzero(np.diff(basis.indptr)[:-1])
+    if len(used) < design.shape[1]:
+        design, basis = design[:, used], basis[np.r_[used, -1]]
+    by_weight = times_blocks(groups, slopes) @ (design if outputs == 1 else per_output(design, outputs))
+    by_intercept = sum_blocks(groups, slopes).reshape(-1, outputs)
+    return fastest(side_by_side(fastest(by_weight), by_intercept) @ fastest(per_output(basis, outputs)))
+
+
 def _sum_groups(
     groups: sparse.sparray, chunk: Chunk, design: Matrix, basis: sparse.csr_array
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, Matrix, sparse.csr_array]:
-    outputs, groups = chunk.logits.shape[1], sparse.csr_array(groups)
-    weighted, slopes = times_blocks(groups, chunk.slopes), sum_blocks(groups, chunk.slopes)
-    used = np.flatnonzero(np.diff(basis.indptr)[:-1])
-    if len(used) < design.shape[1]:
-        design, basis = design[:, used], basis[np.r_[used, -1]]
-    by_weight = weighted @ (design if outputs == 1 else per_output(design, outputs))
-    by_intercept, basis = sparse.csr_array(slopes.reshape(-1, outputs)), per_output(basis, outputs)
-    response = fastest(fastest(by_weight) @ fastest(basis[:-outputs]) + by_intercept @ basis[-outputs:])
-    derivatives = slopes
-    if chunk.dispersions is not None:
-        weighted, derivatives = times_blocks(groups, chunk.derivatives), sum_blocks(groups, chunk.derivatives)
-    shared = weighted @ per_output(chunk.membership.T, outputs)
+    groups = sparse.csr_array(groups)
     sizes, predicted, pulls = (groups @ one for one in (chunk.weights, chunk.predicted, chunk.pulls))
-    return sizes, predicted, derivatives, slopes, pulls, response, shared
+    derivatives, slopes = (sum_blocks(groups, one) for one in (chunk.derivatives, chunk.slopes))
+    response = response_of(groups, chunk.slopes, design, basis)
+    return sizes, predicted, derivatives, slopes, pulls, response, chunk.shared_with_bags(groups)

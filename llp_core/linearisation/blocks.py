@@ -3,14 +3,15 @@
 Output k of group g stands at position g * outputs + k. With one output a block is a number.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
 
 from llp_core.arrays import Matrix, dense, fastest
 
-_DENSE_ENTRIES = 1 << 22
+_DENSE_ENTRIES, _BLOCK_ENTRIES, _FILLED_SHARE = 1 << 22, 1 << 24, 0.03
 
 
 def side_by_side(left: Matrix, right: Matrix) -> Matrix:
@@ -90,3 +91,22 @@ def cross(left: Matrix, right: Matrix) -> np.ndarray:
 def row_products(left: Matrix, right: Matrix) -> np.ndarray:
     """The diagonal of left right'."""
     return (left * right).sum(axis=1)
+
+
+def column_blocks(matrix: Matrix) -> Iterator[tuple[np.ndarray, Matrix]]:
+    """The columns that are not empty, some at a time. Well-filled ones come dense, for BLAS."""
+    columns = sparse.csc_array(matrix)
+    side, entries = columns.shape[0], np.diff(columns.indptr)
+    filled = entries > _FILLED_SHARE * side
+    for is_dense, chosen in (
+        (True, np.flatnonzero(filled)),
+        (False, np.flatnonzero(~filled & (entries > 0))),
+    ):
+        for first in range(0, len(chosen), _BLOCK_ENTRIES // side):
+            part = chosen[first : first + _BLOCK_ENTRIES // side]
+            yield part, columns[:, part].toarray() if is_dense else columns[:, part]
+
+
+def gram(blocks: Iterable[tuple[np.ndarray, Matrix]]) -> np.ndarray:
+    """M M', from the `column_blocks` of M."""
+    return reduce(np.add, (dense(block @ block.T) for _, block in blocks))

@@ -1,8 +1,7 @@
-"""How bag sums respond to a linear model's weights, and the preconditioner that follows from it."""
+"""The curvature of a linear model's loss, as a preconditioner for L-BFGS."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from functools import partial, reduce
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
@@ -12,6 +11,8 @@ from llp_core.data.parts import Part
 from llp_core.data.problem import Problem, SplitProblem
 from llp_core.data.totals import Totals
 from llp_core.families import Family
+from llp_core.linearisation.blocks import column_blocks, gram, row_products
+from llp_core.linearisation.sums import response_of
 from llp_core.methods import Method
 from llp_core.models.network import Network
 from llp_core.objectives.batch import NOISE_FLOOR
@@ -24,40 +25,12 @@ _SKETCHED_BAGS, _BLOCK, _PROBES = 2000, 500, 12
 _MOST_FACTORED = 2500
 """The side of the largest dense matrix that is worth factoring."""
 _INTERCEPT_SCALE = 10.0
-_DENSE_SHARE = 0.03
-_BLOCK_ENTRIES = 1 << 24
 _ROWS_AT_ONCE = 1 << 15
 _MOST_COUPLED_WEIGHTS, _MOST_COUPLED_ENTRIES = 1000, 1 << 22
 
 
-def jacobian_of(problem: Problem, variances: np.ndarray, root: sparse.csr_array) -> sparse.csr_array:
-    """[bags, width + 1]: the derivative of each bag's sum in u, where (weights, intercept) = `root` u."""
-    weighted = problem.weighted(variances)
-    jacobian = [sparse.csr_array(weighted @ problem.design), sparse.csr_array(weighted.sum(axis=1)[:, None])]
-    return sparse.hstack(jacobian, format="csr") @ root
-
-
 def root_with_intercept(penalty: Penalty) -> sparse.csr_array:
     return sparse.block_diag([penalty.root(), sparse.csr_array([[_INTERCEPT_SCALE]])], format="csr")
-
-
-def column_blocks(matrix: sparse.sparray) -> Iterator[tuple[np.ndarray, Matrix]]:
-    """The columns that are not empty, some at a time. Well-filled ones come dense, for BLAS."""
-    columns = sparse.csc_array(matrix)
-    side, entries = columns.shape[0], np.diff(columns.indptr)
-    filled = entries > _DENSE_SHARE * side
-    for is_dense, chosen in (
-        (True, np.flatnonzero(filled)),
-        (False, np.flatnonzero(~filled & (entries > 0))),
-    ):
-        for first in range(0, len(chosen), _BLOCK_ENTRIES // side):
-            part = chosen[first : first + _BLOCK_ENTRIES // side]
-            yield part, columns[:, part].toarray() if is_dense else columns[:, part]
-
-
-def gram(blocks: Iterable[tuple[np.ndarray, Matrix]]) -> np.ndarray:
-    """M M', from the `column_blocks` of M."""
-    return reduce(np.add, (dense(block @ block.T) for _, block in blocks))
 
 
 def is_factorable(bags: int, width: int) -> bool:
@@ -111,7 +84,7 @@ def _sketched(
 
     some = sample.take(np.arange(0, len(sample.totals), -(-len(sample.totals) // _SKETCHED_BAGS))).covered()
     jacobian = _weighed_jacobian(some, network.means(some.design), method, root)
-    seen = jacobian.power(2).sum(axis=0)
+    seen = row_products(jacobian.T, jacobian.T)
     scale = np.median((diagonal / (seen + 1e-300))[np.argsort(-seen)[: min(_BLOCK, np.count_nonzero(seen))]])
     block = np.argsort(-np.minimum(diagonal, scale * seen), kind="stable")[:_BLOCK]
     # The bags may miss most of a weight's curvature, which would make its steps too long.
@@ -133,21 +106,19 @@ def _by_rows(sample: Problem, network: Network, scale: float, root: sparse.csr_a
     """For a loss of single rows, in which the `sample` stands for `scale` times as many."""
     variances = _mean_variance(network.family, network.means(sample.design))
     deviations = np.sqrt(scale * sample.weighted(variances).sum(axis=0))
-    rows = replace(sample, membership=sparse.eye_array(len(variances), format="csr"), weights=None)
-    jacobian = jacobian_of(rows, deviations, root)
+    jacobian = response_of(sparse.eye_array(len(variances)), deviations[:, None, None], sample.design, root)
     if not is_factorable(*[jacobian.shape[1]] * 2):
-        diagonal = 1 + jacobian.power(2).sum(axis=0)[:, None]
+        diagonal = 1 + row_products(jacobian.T, jacobian.T)[:, None]
         return lambda gradient: root @ (root.T @ gradient / diagonal)
     inverse = _inverse(dense(jacobian.T @ jacobian))
     return lambda gradient: root @ inverse(root.T @ gradient)
 
 
-def _weighed_jacobian(
-    problem: Problem, means: np.ndarray, method: Method, root: sparse.csr_array
-) -> sparse.csr_array:
+def _weighed_jacobian(problem: Problem, means: np.ndarray, method: Method, root: sparse.csr_array) -> Matrix:
     variances = _mean_variance(problem.totals.family, means)
     curvature = _curvature(problem.totals, problem.total(means), problem.total(variances), method)
-    return sparse.diags_array(np.sqrt(curvature)) @ jacobian_of(problem, variances, root)
+    groups = sparse.diags_array(np.sqrt(curvature)) @ problem.membership
+    return response_of(groups, (problem.row_weights * variances[:, None])[:, None], problem.design, root)
 
 
 def _mean_variance(family: Family, means: np.ndarray) -> np.ndarray:

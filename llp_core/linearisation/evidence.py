@@ -13,12 +13,14 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import cg
 
-from llp_core.arrays import NUMPY, Matrix, dense, scale_columns
+from llp_core.arrays import NUMPY, Array, Matrix, dense, scale_columns
 from llp_core.data.problem import Problem
 from llp_core.errors import SolverError
+from llp_core.linearisation.blocks import column_blocks, gram
+from llp_core.linearisation.curvature import root_with_intercept
+from llp_core.linearisation.sums import BagSums, Chunk
 from llp_core.models.network import Network
 from llp_core.objectives.penalty import Penalty
-from llp_core.optimisers.curvature import column_blocks, gram, jacobian_of, root_with_intercept
 
 _NOISE_FLOOR = 0.1
 _FEW_BAGS, _DRAWS = 1000, 64
@@ -51,7 +53,7 @@ class WeightLikelihood:
 
 @dataclass(frozen=True)
 class Linearised:
-    jacobian: sparse.csr_array
+    jacobian: Matrix
     """[bags, width + 1], in weights that the base penalty makes standard normal."""
     targets: np.ndarray
     row_covariance: sparse.csr_array
@@ -59,21 +61,23 @@ class Linearised:
     noise: np.ndarray
 
     @staticmethod
-    def at(problem: Problem, network: Network, output: int, base: Penalty) -> Linearised:
-        """Of one class against the rest."""
+    def at(problem: Problem, network: Network, output: int, base: Penalty, blur: Array = 0.0) -> Linearised:
+        """Of one class against the rest. `blur` is as `Totals.equivalent` takes it."""
         totals, family = problem.totals, problem.totals.family
         logits = network.layers(problem.design)[-1]
-        every_class, learned = family.mean(NUMPY, logits), logits - network.offset(problem.design)
-        counts, noise = (part[:, output] for part in totals.equivalent(problem.total(every_class)))
-        variances, sums = family.variance(every_class[:, output]), problem.total(every_class[:, output])
+        means = family.mean(NUMPY, logits)
+        counts, noise = (part[:, output] for part in totals.equivalent(problem.total(means), blur))
         # The intercept has a wide prior about 0, but an amount's level can be anything.
-        level = family.link(totals.rate)[output] if family.is_amount else 0
-        return Linearised(
-            jacobian_of(problem, variances, root_with_intercept(base)),
-            counts - sums + problem.total(variances * (learned[:, output] - level)),
-            sparse.csr_array(problem.weighted(variances) @ problem.membership.T),
-            noise + totals.extra_variance[:, output] + _NOISE_FLOOR * ~totals.is_uncertain[:, output],
+        learned = (
+            logits - network.offset(problem.design) - (family.link(totals.rate) if family.is_amount else 0)
         )
+        own = family.marginal.link(means[:, [output]])
+        weights = (np.ones_like(own) * problem.row_weights)[:, 0]
+        offset = own - learned[:, [output]]
+        chunk = Chunk(family.marginal, own, problem.membership, np.zeros(0), weights, offset=offset)
+        sums = BagSums.of(chunk, problem.design, root_with_intercept(base))
+        noise = noise + totals.extra_variance[:, output] + _NOISE_FLOOR * ~totals.is_uncertain[:, output]
+        return Linearised(sums.response, counts + (sums.pulls - sums.predicted)[:, 0], sums.shared, noise)
 
     def signal(self, variances: np.ndarray) -> np.ndarray:
         """The covariance of J w, where the weights have `variances` [width]."""
@@ -114,10 +118,23 @@ class Linearised:
         kinds = (variances, by_weight[:-1].T), (shifts, by_bag.T), (dispersion, by_row)
         return tuple(Usage(variance**2 * real, variance * drawn) for variance, (real, drawn) in kinds)
 
+    def logit_variances(self, variances: np.ndarray, shifts: np.ndarray, dispersion: float) -> np.ndarray:
+        """[bags]: the posterior variance of each bag's mean logit, from fits to counts drawn from the model."""
+        random, signal, error = (
+            np.random.default_rng(0),
+            self.signal(variances),
+            self.error(shifts, dispersion),
+        )
+        weights = np.sqrt(np.r_[variances, 1])[:, None] * random.normal(size=(len(variances) + 1, _DRAWS))
+        sums = self.jacobian @ weights
+        counts = sums + np.sqrt(error.diagonal())[:, None] * random.normal(size=sums.shape)
+        misses = sums - signal @ linalg.cho_solve((_cholesky(signal + dense(error)), True), counts)
+        return np.mean(misses**2, axis=1) / self.row_covariance.diagonal() ** 2
+
     def evidence(self, shifts: np.ndarray, dispersion: float) -> WeightLikelihood:
         """What the counts say of the weights. Its cost grows with the width, and hardly with the bags."""
         error = self.error(shifts, dispersion)
-        scaling, jacobian = sparse.diags_array(1 / error.diagonal()), self.jacobian.toarray()
+        scaling, jacobian = sparse.diags_array(1 / error.diagonal()), dense(self.jacobian)
         solved = np.array([cg(error, column, rtol=1e-4, maxiter=50, M=scaling)[0] for column in jacobian.T])
         information = solved @ jacobian
         return WeightLikelihood((information + information.T) / 2, solved @ self.targets)
