@@ -68,7 +68,7 @@ def pilot_rows(stored: StoredBags) -> int:
 
 def load_bags(stored: StoredBags) -> Loaded:
     """Every training bag, over rows that stand once however many bags they are in."""
-    return _loaded(stored, list(stored.read(stored.row_files)))
+    return _loaded(stored, list(stored.row_parts))
 
 
 def load_labelled(stored: StoredBags) -> Loaded:
@@ -115,7 +115,7 @@ def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool 
             Rows(part.features.take(rows[drawn]), owners[drawn, None]),
         ]
 
-    loaded = _loaded(stored, list(chain.from_iterable(in_threads(chosen, stored.read(stored.row_files)))))
+    loaded = _loaded(stored, list(chain.from_iterable(in_threads(chosen, stored.row_parts))))
     held = loaded.membership @ (np.ones((len(loaded.features), 1)) * loaded.features.row_weights)
     thinned = (wanted < sizes)[loaded.bags]
     return replace(loaded, totals=loaded.totals.shared(np.where(thinned, held[:, 0], loaded.totals.sizes)))

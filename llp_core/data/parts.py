@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from tempfile import TemporaryFile
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from llp_core.arrays import Matrix
 from llp_core.team import ALONE, Team
 
 Item = TypeVar("Item")
-_SHELF_MEMORY = 64 << 20
+_SHELF_MEMORY = 32 << 20
 _MOST_THREADS = 16
 
 
@@ -88,36 +88,38 @@ def in_threads(work: Callable[..., Item], *columns: Sequence[Any]) -> Iterator[I
 
 
 class Shelf(Sequence[Item]):
-    """A list whose first 64 MB stay in memory. The rest goes to a temporary file."""
+    """A list whose first 32 MB of arrays stay in memory. The rest goes to a temporary file."""
 
     def __init__(self, items: Iterable[Item] = ()) -> None:
-        self._held: list[Item] = []
-        self._room, self._ends = _SHELF_MEMORY, [0]
+        self._room = _SHELF_MEMORY
+        self._file: IO[bytes] | None = None
+        self._entries: list[tuple[bytes, list[Any]]] = []
+        """Each item's pickle, and its arrays or their places in the file."""
         for item in items:
             self.append(item)
 
     def append(self, item: Item) -> None:
-        if self._room > 0:
-            buffers: list[pickle.PickleBuffer] = []
-            self._room -= len(pickle.dumps(item, 5, buffer_callback=buffers.append))
-            self._room -= sum(buffer.raw().nbytes for buffer in buffers)
-            self._held.append(item)
-            return
-        if len(self._ends) == 1:
-            self._file = TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-        pickle.dump(item, self._file, 5)
-        self._file.flush()
-        self._ends.append(self._file.tell())
+        buffers: list[pickle.PickleBuffer] = []
+        pickled = pickle.dumps(item, 5, buffer_callback=buffers.append)
+        self._room -= sum(buffer.raw().nbytes for buffer in buffers)
+        self._entries.append((pickled, buffers if self._room >= 0 else list(map(self._written, buffers))))
 
     def __len__(self) -> int:
-        return len(self._held) + len(self._ends) - 1
+        return len(self._entries)
 
     def __getitem__(self, place: Any) -> Any:
-        if place < len(self._held):
-            return self._held[place]
-        start, stop = (self._ends[place - len(self._held) + end] for end in (0, 1))
-        return pickle.loads(os.pread(self._file.fileno(), stop - start, start))
+        pickled, buffers = self._entries[place]
+        return pickle.loads(
+            pickled, buffers=(os.pread(*one) if isinstance(one, tuple) else one for one in buffers)
+        )
+
+    def _written(self, buffer: pickle.PickleBuffer) -> tuple[int, int, int]:
+        if self._file is None:
+            self._file = TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        start, size = self._file.tell(), self._file.write(buffer.raw())
+        self._file.flush()
+        return self._file.fileno(), size, start
 
 
 class Lazily(Sequence[Item]):

@@ -16,7 +16,7 @@ from llp_core.data.records import Rows, decode_rows
 from llp_core.data.totals import Totals
 from llp_core.team import ALONE, Team
 
-_ENTRIES_PER_PART, _DECODED_BYTES = 5_000_000, 320 << 20
+_ENTRIES_PER_PART = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,7 @@ class StoredBags:
     """A factor on every row's weight, which the `totals` include."""
     files: RecordFiles = field(default_factory=RecordFiles)
     team: Team = ALONE
-    decoded: dict[tuple[Piece, ...], Rows] = field(default_factory=dict)
-    """The first parts that were read, so that later passes need not decode them again."""
+    shelf: Shelf[Rows] | None = None
 
     @cached_property
     def training_totals(self) -> Totals:
@@ -82,10 +81,10 @@ class StoredBags:
         part_bytes = rows * sum(map(self.files.size, paths)) // stored + 1
         pieces = list(filter(self.files.span, self.files.share(paths, self.team, part_bytes)))
         if not pieces:
-            return [self._decoded((Piece(paths[0], 0, 1),)).take(slice(0))]
+            return [self._decoded([Piece(paths[0], 0, 1)]).take(slice(0))]
         ends = np.cumsum([piece.stop - piece.start for piece in pieces])
         cuts = [0, *np.flatnonzero(np.diff(ends // part_bytes)) + 1, len(pieces)]
-        return Lazily(self._decoded, [tuple(pieces[start:stop]) for start, stop in pairwise(cuts)])
+        return Lazily(self._decoded, [pieces[start:stop] for start, stop in pairwise(cuts)])
 
     def split(self) -> SplitProblem:
         """The training bags, numbered among themselves."""
@@ -95,7 +94,7 @@ class StoredBags:
             membership = membership_of(places[rows.bags], len(self.training_totals), np.int8)
             return Part(membership, rows.features.row_weights)
 
-        rows = self.read(self.row_files)
+        rows = self.row_parts
         parts = Parts(Shelf(in_threads(part_of, rows)), self.overlap > 1, self.team)
         return SplitProblem(
             parts, Lazily(lambda one: Design(one.features, self.space), rows), self.training_totals
@@ -104,13 +103,19 @@ class StoredBags:
     def with_every_bag(self) -> "StoredBags":
         return replace(self, held_out=np.zeros_like(self.held_out))
 
-    def _decoded(self, pieces: tuple[Piece, ...]) -> Rows:
-        if (rows := self.decoded.get(pieces)) is None:
-            rows = decode_rows([record for one in pieces for record in self.files.records(one)], self.space)
-            row_bytes = self.space.row_bytes + 4 * self.overlap + 4
-            if (len(self.decoded) + 1) * len(rows.features) * row_bytes <= _DECODED_BYTES:
-                self.decoded[pieces] = rows
-        if self.row_weight == 1:
-            return rows
+    def shelved(self) -> "StoredBags":
+        """For many passes: this member's rows are decoded once, and kept in a temporary file."""
+        return replace(self, shelf=Shelf(in_threads(lambda rows: rows, self.read(self.row_files))))
+
+    @property
+    def row_parts(self) -> Sequence[Rows]:
+        """This member's share of the `row_files`, each row at its weight here."""
+        rows = self.read(self.row_files) if self.shelf is None else self.shelf
+        return rows if self.row_weight == 1 else Lazily(self._reweighted, rows)
+
+    def _decoded(self, pieces: Sequence[Piece]) -> Rows:
+        return decode_rows([record for piece in pieces for record in self.files.records(piece)], self.space)
+
+    def _reweighted(self, rows: Rows) -> Rows:
         weights = np.full((len(rows.features), 1), self.row_weight) * rows.features.row_weights
         return replace(rows, features=replace(rows.features, weights=weights[:, 0]))

@@ -38,7 +38,7 @@ def is_factorable(bags: int, width: int) -> bool:
 
 
 def preconditioner_of(
-    sample: Problem, whole: SplitProblem, network: Network, method: Method, penalty: Penalty
+    sample: Problem, whole: SplitProblem, network: Network, method: Method, penalty: Penalty, rough: bool
 ) -> Solve:
     """Roughly the inverse Hessian of a linear model's loss on the `whole` problem.
 
@@ -48,10 +48,10 @@ def preconditioner_of(
     root = root_with_intercept(
         penalty if penalty.strength > 0.01 else Penalty.of(0.01, len(penalty.ridge), ())
     )
-    bags, width = len(whole.totals), sample.design.shape[1]
+    bags = len(whole.totals)
     if method.by_row and not method.needs_row_labels:  # labelled rows are bags of one
         return _by_rows(sample, network, whole.totals.sizes.sum() / sample.totals.sizes.sum(), root)
-    if len(sample.totals) < bags or not is_factorable(bags, width):
+    if rough or len(sample.totals) < bags:
         return _sketched(sample, whole, network, method, root)
     means = network.means(sample.design)
     if method.is_likelihood and not method.by_row and _can_couple_classes(sample):

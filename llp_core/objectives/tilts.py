@@ -20,7 +20,7 @@ from llp_core.objectives.stand_ins import StandIns, StandInsAt
 
 _FEW_BAGS, _MOST_FACTORED_BAGS = 500, 2500
 _DAMPING = 0.05
-"""Where noise is this share of every count's variance, iterating is cheaper than factoring."""
+"""Where noise is this share of every count's variance, or the tolerance is as loose, iterating is cheaper than factoring."""
 _MOST_BLOCK_CLASSES, _MOST_BLOCK_ENTRIES = 64, 1 << 23
 _CACHED_ENTRIES = 1 << 20
 _WORTH_A_PRODUCT = 20_000
@@ -117,8 +117,10 @@ class Dual:
         if not binary and has_few_classes(*target.shape):
             inverses = np.linalg.inv(self._blocks)
             return iterate(lambda step: np.einsum("bkl,bl->bk", inverses, step), passes)[0]
-        is_damped = len(target) > _FEW_BAGS and np.min(self.counts.noise / diagonal) > _DAMPING
-        if not binary or is_damped or len(target) > _MOST_FACTORED_BAGS:
+        is_quick = (
+            len(target) > _FEW_BAGS and max(np.min(self.counts.noise / diagonal), tolerance) >= _DAMPING
+        )
+        if not binary or is_quick or len(target) > _MOST_FACTORED_BAGS:
             return iterate(lambda step: step / diagonal, passes)[0]
         if rows.inverse is not None:
             solution, finished = iterate(rows.inverse, min(passes, _STALE_PASSES))

@@ -37,18 +37,19 @@ def fit_full_batch(
     seed: int = 0,
     steps: int = 300,
     tolerance: float = 1e-3,
+    rough: bool = False,
 ) -> Solution:
     """Minimise the loss plus the penalty until a step gains less than `tolerance` in log likelihood.
 
     If the `whole` problem is given, that is fitted, and `problem` is a sample of its bags that shows the
-    curvature.
+    curvature. A `rough` fit of a linear model factors no large matrix, and stops sooner. A large one is rough.
     """
     problem, method = problem.covered(), objective.method
     split = whole or problem.split(whole=not method.takes_parts)
     parts, bags, team = split.parts, len(split.totals), split.parts.team
-    is_large = start.is_linear and not is_factorable(bags, problem.design.shape[1])
-    loss = split_loss(problem, split, objective, seed, tolerance / 10, rough=is_large)
-    if is_large:
+    rough = rough or (start.is_linear and not is_factorable(bags, problem.design.shape[1]))
+    loss = split_loss(problem, split, objective, seed, tolerance / 10, rough)
+    if rough:
         tolerance = max(tolerance, _TOLERANCE_PER_WEIGHT * min(bags, problem.design.shape[1]))
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -69,7 +70,7 @@ def fit_full_batch(
     def preconditioner(point: np.ndarray) -> Precondition:
         if not start.is_linear:
             return lambda gradient: gradient / (problem.design.shape[0] * np.mean(problem.row_weights))
-        solve = preconditioner_of(problem, split, start.with_vector(point), method, penalty)
+        solve = preconditioner_of(problem, split, start.with_vector(point), method, penalty, rough)
         return lambda gradient: team.from_chief(solve(gradient.reshape(-1, split.totals.outputs)).ravel())[0]
 
     def on_step(search: Search) -> None:
@@ -91,6 +92,6 @@ def fit_full_batch(
             loss.guesses = saved["guesses"]
     # BLAS's idle threads spin, on the cores that the parts need.
     with threadpool_limits(1) if len(parts.parts) > 1 else nullcontext():
-        search = minimise(evaluate, first, preconditioner, steps, tolerance, on_step, _PATIENCE * is_large)
+        search = minimise(evaluate, first, preconditioner, steps, tolerance, on_step, _PATIENCE * rough)
     rows = parts.sum(lambda part: [np.int64(part.membership.shape[1])])[0]
     return Solution.of(start.with_vector(search.point), search, bags, int(rows))

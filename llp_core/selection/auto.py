@@ -19,7 +19,7 @@ from llp_core.objectives.losses import objective_of
 from llp_core.objectives.penalty import DEFAULT_PENALTY, Penalty
 from llp_core.optimisers.full_batch import fit_full_batch
 
-_MOST_BAGS = 2000
+_MOST_BAGS, _ROUGH_SIZE = 2000, 1000
 _MOST_CLASSES = 3
 _NARROW_WORK, _NARROW_UPDATES = 60_000_000, 10
 _ROUNDS, _ROUNDS_FOR_AMOUNTS, _UPDATES = 3, 5, 2
@@ -129,7 +129,12 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
         problem, choice = replace(problem, totals=given.in_units(unit)), choice_at(network)
         objective = objective_of(JOINT, problem.totals)
         network = fit_full_batch(
-            choice.widened(problem), objective, choice.penalty, network, tolerance=0.1
+            choice.widened(problem),
+            objective,
+            choice.penalty,
+            network,
+            tolerance=0.1,
+            rough=min(len(given), width) > _ROUGH_SIZE,
         ).network
         judged = problem.take(judging)
         blur = choice.widened(judged).totals.overdispersion

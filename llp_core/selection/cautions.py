@@ -1,18 +1,12 @@
 """Warnings that the totals tell too little, or give too much away."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 from scipy import sparse, stats
 from scipy.sparse.linalg import LinearOperator, cg
 
+from llp_core.data.parts import Part, Parts, in_threads
 from llp_core.data.totals import Totals
 from llp_core.selection.errors import rate_ratio
-from llp_core.team import ALONE, Team
-
-Memberships = Callable[[], Iterable[sparse.sparray]]
-"""Yields the membership [bags, rows] of one chunk of rows after another, the same each time."""
 
 _FEW_BAGS = 50
 _FEW_SHOWN, _SMALL_SHARE, _SHOWN_AMOUNTS = 15, 0.25, 0.2
@@ -21,8 +15,8 @@ _MANY_BAGS = 10_000
 _MOST_PAIRS = 10_000_000
 
 
-def cautions(totals: Totals, memberships: Memberships | None, team: Team = ALONE) -> list[str]:
-    """`memberships` is needed only where bags overlap. It yields this member's share of the rows."""
+def cautions(totals: Totals, parts: Parts | None) -> list[str]:
+    """`parts` are needed only where bags overlap."""
     found, bags = [], len(totals)
     if bags < _FEW_BAGS:
         found.append(
@@ -55,7 +49,7 @@ def cautions(totals: Totals, memberships: Memberships | None, team: Team = ALONE
             "The totals differ no more than the stated noise would make them, so the model's effects may be "
             "wrong. Ask for larger groups, or for less noise."
         )
-    if memberships and (pinned := count_pinned_rows(totals, memberships, team)):
+    if parts and (pinned := count_pinned_rows(totals, parts)):
         found.append(
             f"Adding and subtracting the exact counts of overlapping bags gives away the label of {pinned:,} "
             "of the rows. If the labels are private, the reports need noise or coarser groups."
@@ -91,7 +85,7 @@ def _look_random(totals: Totals) -> bool:
     return can_tell and stats.chi2.sf(spread, len(totals) - 1) > 0.01
 
 
-def count_pinned_rows(totals: Totals, memberships: Memberships, team: Team = ALONE) -> int:
+def count_pinned_rows(totals: Totals, parts: Parts) -> int:
     """Rows whose label is a linear combination of exact counts, besides those in a bag of one class.
 
     Such a row is 0 in every vector that the bags' sums cannot see, so two random ones of those find them.
@@ -99,37 +93,46 @@ def count_pinned_rows(totals: Totals, memberships: Memberships, team: Team = ALO
     """
     exact = (totals.noise == 0) & (totals.low == totals.high).all(axis=1)
     pure = exact & (totals.histograms.max(axis=1) == totals.sizes) & (not totals.family.is_amount)
-    mixed = np.flatnonzero(exact & ~pure)
-
-    def probed() -> Iterator[tuple[sparse.csr_array, np.ndarray]]:
-        random = np.random.default_rng(team.index)
-        for membership in memberships():
-            unknown = sparse.csr_array(membership[:, membership.T @ pure == 0])[mixed]
-            yield unknown, random.normal(size=(unknown.shape[1], 2))
-
-    if not len(mixed):
+    if not (is_mixed := exact & ~pure).any():
         return 0
+    bags, team = len(totals), parts.team
+
+    def probed(part: Part, number: int) -> tuple[sparse.csc_array, np.ndarray]:
+        """The mixed bags of the rows that no pure bag gives away, and the random vectors."""
+        rows = sparse.csc_array(part.membership, dtype=float, copy=True)
+        is_unknown = part.spread(1.0 * pure) == 0
+        rows.data *= is_mixed[rows.indices] & np.repeat(is_unknown, np.diff(rows.indptr))
+        rows.eliminate_zeros()
+        return rows, np.random.default_rng([team.index, number]).normal(size=(rows.shape[1], 2))
+
+    def overlaps_of(part: Part, number: int) -> tuple[sparse.csr_array, np.ndarray]:
+        rows, probes = probed(part, number)
+        return sparse.triu(rows.tocsr() @ rows.T, format="csr"), rows @ probes
+
     # How many rows two bags share. It is symmetric and the largest thing in training, so only half is kept.
-    half, seen = sparse.csr_array((len(mixed), len(mixed))), np.zeros((len(mixed), 2))
-    for membership, probes in probed():
-        shared = sparse.triu(membership @ membership.T, format="csr")
-        shared.indices, shared.indptr = sparse.safely_cast_index_arrays(shared, np.int32)
-        half, seen = half + shared, seen + membership @ probes
+    half, seen, numbers = sparse.csr_array((bags, bags)), np.zeros((bags, 2)), range(len(parts.parts))
+    for shared, sums in in_threads(overlaps_of, parts.parts, numbers):
+        half, seen = half + shared, seen + sums
         if half.nnz > _MOST_PAIRS:
             break
     if team.sum(np.int64(half.nnz)) > _MOST_PAIRS:
         return 0
     first, *others = (
-        sparse.csr_array(tuple(parts), half.shape)
-        for parts in team.gather_arrays([half.data, half.indices, half.indptr])
+        sparse.csr_array(tuple(arrays), half.shape)
+        for arrays in team.gather_arrays([half.data, half.indices, half.indptr])
     )
     half, seen = sum(others, first), team.sum(seen)
     sizes = half.diagonal()
     overlaps = LinearOperator(half.shape, lambda mix: half @ mix + mix @ half - sizes * mix)
     scaling = sparse.diags_array(1 / np.maximum(sizes, 1))
     steps = min(2000, 200 * _MOST_PAIRS // max(half.nnz, 1))
-    with ThreadPoolExecutor() as pool:
-        solved = pool.map(lambda sums: cg(overlaps, sums, rtol=1e-10, maxiter=steps, M=scaling)[0], seen.T)
-        mix = np.column_stack(list(solved))
-    pinned = sum((np.abs(probes - bags.T @ mix).max(axis=1) < 1e-5).sum() for bags, probes in probed())
-    return int(team.sum(np.int64(pinned)))
+    solved = in_threads(
+        lambda sums: cg(overlaps, sums, rtol=1e-10, maxiter=steps, M=scaling)[0], list(seen.T)
+    )
+    mix = np.column_stack(list(solved))
+
+    def count(part: Part, number: int) -> list[np.ndarray]:
+        rows, probes = probed(part, number)
+        return [np.sum((np.abs(probes - rows.T @ mix).max(axis=1) < 1e-5) & (np.diff(rows.indptr) > 0))]
+
+    return int(parts.sum(count, numbers)[0])

@@ -45,9 +45,12 @@ def fit(
         raise InputError(f"There are no {'labelled rows' if labelled else 'bags'} left to train on.")
     stored = replace(stored, totals=stored.totals.hiding(stored.held_out))
     start = replace(_start(stored, model, initial, seed), skip=skip)
-    source: TrainingBags = Streamed(stored, train, weights, seed, checkpoints, on_epoch)
+    source: TrainingBags
     if in_memory := fits_in_memory(stored, start.is_linear, train):
         source = InMemory((load_labelled if labelled else load_bags)(stored).problem(), weights, seed)
+    else:
+        stored = stored if takes_minibatches(stored, start.is_linear, train) else stored.shelved()
+        source = Streamed(stored, train, weights, seed, checkpoints, on_epoch)
     fitted = recipe.train(source, start, train, seed)
     network = fitted.network.astype(np.float32)
     if on_epoch and in_memory:

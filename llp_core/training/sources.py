@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
 
-from llp_core.data.loading import bags_of, load_bags, pilot_rows, rows_in_memory, sample_bags
-from llp_core.data.problem import Problem, membership_of
+from llp_core.data.loading import load_bags, pilot_rows, rows_in_memory, sample_bags
+from llp_core.data.problem import Problem
 from llp_core.data.stored import StoredBags
 from llp_core.data.totals import Totals
 from llp_core.models.network import Network
@@ -28,7 +26,6 @@ from llp_core.settings import TrainSettings
 _SAMPLED_BAGS = 50_000
 _CALIBRATION_ROWS, _CALIBRATION_BYTES = 500_000, 64_000_000
 _MOST_STAGES = 7
-_PARTS_AT_ONCE = 8
 
 
 class TrainingBags(Protocol):
@@ -81,7 +78,7 @@ class InMemory:
         return self.problem.ordered
 
     def cautions(self) -> list[str]:
-        return cautions(self.totals, (lambda: [self.problem.membership]) if self.problem.overlap else None)
+        return cautions(self.totals, self.problem.split().parts if self.problem.overlap else None)
 
     def sample(self, rows: int | None = None) -> Problem:
         return self._merged
@@ -147,15 +144,8 @@ class Streamed:
         return self.stored.space.ordered
 
     def cautions(self) -> list[str]:
-        stored = self.stored
-
-        def chunks() -> Iterator[sparse.sparray]:
-            parts = map(bags_of, stored.read(stored.row_files))
-            while several := list(islice(parts, _PARTS_AT_ONCE)):
-                bags = np.concatenate(several)
-                yield membership_of(bags, len(stored.totals))[np.flatnonzero(~stored.held_out)]
-
-        return cautions(self.totals, chunks if stored.overlap > 1 else None, stored.team)
+        _release_freed_memory()
+        return cautions(self.totals, self.stored.split().parts if self.stored.overlap > 1 else None)
 
     def sample(self, rows: int | None = None) -> Problem:
         most = rows_in_memory(self.stored)
@@ -192,6 +182,7 @@ class Streamed:
     def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution:
         stored, objective = self.stored, objective_of(choice.method, self.totals, self.weights)
         penalty, start, watching = choice.penalty, choice.network, (self.checkpoints, self.on_epoch)
+        _release_freed_memory()
         if start.is_linear and self.settings.takes_passes:
             whole = stored.split()
             totals = choice.widen(whole.totals, whole.sums(start.layers)[1])
@@ -203,8 +194,6 @@ class Streamed:
         if choice.shifts.any():
             variances = stored.with_every_bag().split().sums(start.layers)[1]
             stored = replace(stored, totals=replace(choice, slack=0).widen(stored.totals, variances))
-        stored.decoded.clear()
-        _release_freed_memory()
         solution = fit_streaming(
             stored, objective, penalty, start, self.settings, self.seed, stopping, *watching
         )

@@ -80,7 +80,8 @@ class ClusterProxies:
             found.fit(points, sample_weight=sample.weights)
         centres = found.cluster_centers_[np.unique(found.labels_)]
         kernel = np.insert(centres.T, len(slots), 0, axis=0)  # a row of zeros for every other slot
-        return ClusterProxies(slots, Network.linear(kernel, -np.sum(centres**2, axis=1) / 2), len(centres))
+        nearness = Network.linear(kernel, -np.sum(centres**2, axis=1) / 2).astype(np.float32)
+        return ClusterProxies(slots, nearness, len(centres))
 
     def assign(
         self, columns: Columns, hashes: np.ndarray, features: Features, space: FeatureSpace

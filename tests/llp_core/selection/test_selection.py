@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse, special, stats
 
 from llp_core.data.design import design_of
+from llp_core.data.parts import Part, Parts
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
 from llp_core.linearisation.evidence import Linearised
@@ -83,14 +84,16 @@ def test_pinned_rows_are_those_in_the_row_space(seed, bags):
     totals = Totals.exact(membership.sum(axis=1), np.ones((len(membership), 1)))
     leverage = np.diag(np.linalg.pinv(membership, 1e-9) @ membership)
     chunks = [sparse.csr_array(part) for part in np.hsplit(membership, [4])]
-    assert count_pinned_rows(totals, lambda: chunks) == np.sum(leverage > 1 - 1e-9)
+    assert count_pinned_rows(totals, Parts(list(map(Part, chunks)), True)) == np.sum(leverage > 1 - 1e-9)
 
 
 def test_differencing_warns_unless_there_is_noise():
     membership = sparse.csr_array([[1.0, 1, 1, 1], [1, 1, 1, 0]])
     totals = Totals.exact(np.array([4, 3]), np.array([[2.0], [1.0]]))
-    assert "label of 1 of the rows" in cautions(totals, lambda: [membership])[-1]
-    assert "label of" not in " ".join(cautions(totals.with_noise("gaussian", 1), lambda: [membership]))
+    assert "label of 1 of the rows" in cautions(totals, Parts([Part(membership)], True))[-1]
+    assert "label of" not in " ".join(
+        cautions(totals.with_noise("gaussian", 1), Parts([Part(membership)], True))
+    )
 
 
 def test_random_bags_warn_and_natural_ones_do_not():

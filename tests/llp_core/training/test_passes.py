@@ -20,7 +20,6 @@ def as_if_large(monkeypatch, wide=True):
     """Nothing is kept in memory, and each part has one record."""
     monkeypatch.setattr(loading, "_MOST_ROWS", 2000)
     monkeypatch.setattr(stored, "_ENTRIES_PER_PART", 1)
-    monkeypatch.setattr(stored, "_DECODED_BYTES", 0)
     monkeypatch.setattr(parts, "_SHELF_MEMORY", 1)
     if wide:
         monkeypatch.setattr(curvature, "_MOST_FACTORED", 5)
@@ -50,7 +49,7 @@ def test_passes_reach_the_model_of_a_fit_in_memory(tmp_path, monkeypatch, output
     bags = replace(store(planted, tmp_path, held_out), bag_files=[[]] * reports)
     expected = fit(bags, ModelSettings(), train)
     as_if_large(monkeypatch, wide)
-    fitted = fit(replace(bags, decoded={}), ModelSettings(), train)
+    fitted = fit(bags, ModelSettings(), train)
     assert fitted.summary["optimiser"] == "full batch"
     assert not [warning for warning in fitted.warnings if "converged" in warning]
     # A weight that is a tenth of its posterior deviation from the optimum costs 0.005 in log likelihood.
