@@ -12,7 +12,7 @@ from scipy import sparse
 from llp_core.arrays import Matrix, one_hot
 from llp_core.data.features import Features, FeatureSpace
 
-_CACHED_ENTRIES = 1 << 19
+_CACHED_ENTRIES, _ROWS_AT_ONCE, _PLAIN_COLUMNS = 1 << 19, 1 << 16, 64
 _ones = lru_cache(maxsize=4)(np.ones)
 
 
@@ -56,3 +56,13 @@ class Design:
         step = max(_CACHED_ENTRIES, 4 * slots) // max(ids.shape[1], 1)
         for rows in (slice(first, first + step) for first in range(0, len(ids) or 1, step)):
             yield rows, one_hot(ids[rows], slots, _ones(1 << ids[rows].size.bit_length(), dtype))
+
+
+def matrix_rows(design: Matrix | Design, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Matrix]]:
+    """These `rows` of a design, written out in one or more runs that are small enough to hold."""
+    entries = 1 + design.space.item_table.shape[1] // _PLAIN_COLUMNS if isinstance(design, Design) else 1
+    for run in np.array_split(rows, 1 + len(rows) * entries // _ROWS_AT_ONCE):
+        yield (
+            run,
+            design_of(design.features.take(run), design.space) if isinstance(design, Design) else design[run],
+        )

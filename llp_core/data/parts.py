@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import pickle
 import weakref
@@ -9,10 +10,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import reduce
 from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from llp_core.arrays import Matrix
 from llp_core.team import ALONE, Team
@@ -29,6 +32,11 @@ class Part(NamedTuple):
     """[bags, rows]"""
     weights: np.ndarray | float = 1.0
     """[rows, 1]"""
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        """[rows, 1], even where all weigh 1."""
+        return np.broadcast_to(self.weights, (self.membership.shape[1], 1))
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """Each bag's weighted sum of `values` [rows, columns]."""
@@ -51,7 +59,7 @@ class Parts:
     def map(self, work: Callable[..., Item], *columns: Sequence[Any]) -> Sequence[Item]:
         return self.map_and_sum(lambda *arguments: (work(*arguments), []), *columns)[0]
 
-    def sum(self, work: Callable[..., Sequence[Any]], *columns: Sequence[Any]) -> list[np.ndarray]:
+    def sum(self, work: Callable[..., Sequence[Any]], *columns: Sequence[Any]) -> list[Any]:
         """Of each array that `work` returns, over the parts of the whole team."""
         return self.map_and_sum(lambda *arguments: (None, work(*arguments)), *columns)[1]
 
@@ -63,8 +71,17 @@ class Parts:
         sums: list[np.ndarray] = []
         for item, terms in in_threads(work, self.parts, *columns):
             kept.append(item)
-            sums = [*map(np.add, sums, terms)] if sums else list(terms)
-        return kept, list(map(self.team.sum, sums))
+            sums = [*map(operator.add, sums, terms)] if sums else list(terms)
+        return kept, [team_sum(self.team, one) for one in sums]
+
+
+def team_sum(team: Team, array: Any) -> Any:
+    """As `team.sum`, of a sparse matrix too."""
+    if team.size == 1 or not sparse.issparse(array):
+        return team.sum(array)
+    own = sparse.csr_array(array)
+    members = team.gather_arrays([own.data, own.indices, own.indptr])
+    return reduce(operator.add, (sparse.csr_array(tuple(arrays), own.shape) for arrays in members))
 
 
 def in_threads(work: Callable[..., Item], *columns: Sequence[Any]) -> Iterator[Item]:

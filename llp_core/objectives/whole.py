@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from llp_core.data.parts import Part, Parts
-from llp_core.data.problem import Problem, SplitProblem
+from llp_core.data.problem import SplitProblem
 from llp_core.data.totals import Totals
 from llp_core.methods import COUNT
 from llp_core.objectives.batch import Batch, Counts
@@ -26,15 +26,14 @@ _EXACT_BAGS_AT_ONCE = 2048
 
 
 def split_loss(
-    problem: Problem,
-    split: SplitProblem,
+    problem: SplitProblem,
     objective: Objective,
     seed: int,
     tolerance: float = 1e-4,
     rough: bool = False,
 ) -> SplitLoss:
-    """The objective summed over all bags. `split` has one part, unless the method takes more."""
-    method, parts, totals = objective.method, split.parts, split.totals
+    """The objective summed over all bags. `problem` has one part, unless the method takes more."""
+    method, parts, totals = objective.method, problem.parts, problem.totals
     if method.joint:
         return JointLoss(parts, totals, tolerance, rough)
     if method.is_likelihood and not method.by_row:
@@ -68,21 +67,22 @@ def balanced_tuples(distribution: np.ndarray, random: np.random.Generator) -> np
     return np.column_stack([random.permutation(np.resize(bags, count)) for bags in members])
 
 
-def separate_loss(problem: Problem, exact: bool) -> SplitLoss:
-    """The likelihood of each bag apart, on its own copy of its rows. It takes the logits as one part.
+def separate_loss(problem: SplitProblem, exact: bool) -> SplitLoss:
+    """The likelihood of each bag apart, on its own copy of its rows. The `problem` has one part.
 
     The `exact` form for small bags takes many numbers a row, so those bags go apart, some at a time.
     """
+    (part,) = problem.parts.parts
+    membership = sparse.csr_array(part.membership)
     small = exact_bags(problem.totals) & exact
     groups = np.array_split(np.flatnonzero(small), 1 + small.sum() // _EXACT_BAGS_AT_ONCE)
     losses: list[tuple[np.ndarray, SplitLoss]] = []
     for bags in filter(len, (*groups, np.flatnonzero(~small))):
-        some = problem.take(bags)
-        rows, starts = some.membership.indices, some.membership.indptr
+        totals, rows, starts = problem.totals.take(bags), membership[bags].indices, membership[bags].indptr
         copies = sparse.csr_array((np.ones(len(rows)), np.arange(len(rows)), starts))
-        parts = Parts([Part(copies, 1.0 if problem.weights is None else problem.weights[rows, None])], False)
-        exactly = _summed(parts, some.totals, objective_of(COUNT, some.totals))
-        losses.append((rows, exactly if small[bags[0]] else JointLoss(parts, some.totals)))
+        parts = Parts([Part(copies, part.row_weights[rows])], False)
+        exactly = _summed(parts, totals, objective_of(COUNT, totals))
+        losses.append((rows, exactly if small[bags[0]] else JointLoss(parts, totals)))
 
     def loss(logits: Sequence[np.ndarray]) -> tuple[float, Sequence[np.ndarray]]:
         value, gradient = 0.0, np.zeros_like(logits[0])

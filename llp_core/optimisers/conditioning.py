@@ -49,8 +49,7 @@ def stand_alone(stored: StoredBags, network: Network, together: bool) -> Counts:
             changes = rows.family.covariance_times(
                 NUMPY, means[members], part.spread(tilts)[members] - tilts[bags]
             )
-            weights = np.broadcast_to(part.weights, (len(means), 1))[members]
-            return NUMPY.segment_sum(weights * changes, bags, len(totals))
+            return NUMPY.segment_sum(part.row_weights[members] * changes, bags, len(totals))
 
         explained = dual.summed(by_others)
     counts = Counts.of(stored.totals)

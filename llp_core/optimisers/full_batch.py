@@ -26,11 +26,10 @@ _PATIENCE = 3
 
 
 def fit_full_batch(
-    problem: Problem,
+    problem: Problem | SplitProblem,
     objective: Objective,
     penalty: Penalty,
     start: Network,
-    whole: SplitProblem | None = None,
     checkpoints: Checkpoints | None = None,
     on_epoch: OnEpoch | None = None,
     *,
@@ -41,16 +40,16 @@ def fit_full_batch(
 ) -> Solution:
     """Minimise the loss plus the penalty until a step gains less than `tolerance` in log likelihood.
 
-    If the `whole` problem is given, that is fitted, and `problem` is a sample of its bags that shows the
-    curvature. A `rough` fit of a linear model factors no large matrix, and stops sooner. A large one is rough.
+    A `rough` fit of a linear model factors no large matrix, and stops sooner. A large fit is always rough.
     """
-    problem, method = problem.covered(), objective.method
-    split = whole or problem.split(whole=not method.takes_parts)
+    method, width, is_stored = objective.method, start.shapes[0][0], isinstance(problem, SplitProblem)
+    split = problem.covered().split(whole=not method.takes_parts) if isinstance(problem, Problem) else problem
     parts, bags, team = split.parts, len(split.totals), split.parts.team
-    rough = rough or (start.is_linear and not is_factorable(bags, problem.design.shape[1]))
-    loss = split_loss(problem, split, objective, seed, tolerance / 10, rough)
+    rough = rough or is_stored or (start.is_linear and not is_factorable(bags, width))
+    loss = split_loss(split, objective, seed, tolerance / 10, rough)
     if rough:
-        tolerance = max(tolerance, _TOLERANCE_PER_WEIGHT * min(bags, problem.design.shape[1]))
+        tolerance = max(tolerance, _TOLERANCE_PER_WEIGHT * min(bags, width) * split.totals.outputs)
+    rows, weight = parts.sum(lambda part: [np.int64(part.membership.shape[1]), np.sum(part.row_weights)])
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
         network = start.with_vector(point)
@@ -69,15 +68,15 @@ def fit_full_batch(
 
     def preconditioner(point: np.ndarray) -> Precondition:
         if not start.is_linear:
-            return lambda gradient: gradient / (problem.design.shape[0] * np.mean(problem.row_weights))
-        solve = preconditioner_of(problem, split, start.with_vector(point), method, penalty, rough)
+            return lambda gradient: gradient / weight
+        solve = preconditioner_of(split, start.with_vector(point), method, penalty, rough)
         return lambda gradient: team.from_chief(solve(gradient.reshape(-1, split.totals.outputs)).ravel())[0]
 
     def on_step(search: Search) -> None:
         arrays = {
             "search": [search.point, search.gradient, search.anchor, np.array(search.values), *search.pairs]
         }
-        if whole and isinstance(loss, JointLoss):  # a checkpoint holds the guesses, but no factor
+        if is_stored and isinstance(loss, JointLoss):  # a checkpoint holds the guesses, but no factor
             arrays["guesses"], loss.rows.inverse = loss.guesses, None
         if checkpoints:
             checkpoints.save(Progress(arrays=arrays).to_bytes())
@@ -93,5 +92,4 @@ def fit_full_batch(
     # BLAS's idle threads spin, on the cores that the parts need.
     with threadpool_limits(1) if len(parts.parts) > 1 else nullcontext():
         search = minimise(evaluate, first, preconditioner, steps, tolerance, on_step, _PATIENCE * rough)
-    rows = parts.sum(lambda part: [np.int64(part.membership.shape[1])])[0]
     return Solution.of(start.with_vector(search.point), search, bags, int(rows))

@@ -21,7 +21,7 @@ def best_slope(scored: Problem) -> float:
     """
     logits, bags = dense(scored.design), len(scored.totals)
     mean = np.average(logits, axis=0, weights=scored.weights)
-    loss, centred = separate_loss(scored, exact=False), logits - mean
+    loss, centred = separate_loss(scored.split(whole=True), exact=False), logits - mean
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
         value, (gradient,) = loss([point[0] * centred + point[1:]])

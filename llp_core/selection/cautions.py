@@ -1,18 +1,17 @@
 """Warnings that the totals tell too little, or give too much away."""
 
 import numpy as np
-from scipy import sparse, stats
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy import stats
 
-from llp_core.data.parts import Part, Parts, in_threads
+from llp_core.data.parts import Parts
 from llp_core.data.totals import Totals
 from llp_core.selection.errors import rate_ratio
+from llp_core.selection.pinned import count_pinned_rows
 
 _FEW_BAGS = 50
 _FEW_SHOWN, _SMALL_SHARE, _SHOWN_AMOUNTS = 15, 0.25, 0.2
 _LOST = 3.0
 _MANY_BAGS = 10_000
-_MOST_PAIRS = 10_000_000
 
 
 def cautions(totals: Totals, parts: Parts | None) -> list[str]:
@@ -83,56 +82,3 @@ def _look_random(totals: Totals) -> bool:
     can_tell = totals.sizes.max() > 1 and expected.mean(axis=0).min() > 1 and not totals.is_uncertain.any()
     can_tell &= bool(np.all(totals.scale >= 1))  # totals of more rows than we hold are less spread by chance
     return can_tell and stats.chi2.sf(spread, len(totals) - 1) > 0.01
-
-
-def count_pinned_rows(totals: Totals, parts: Parts) -> int:
-    """Rows whose label is a linear combination of exact counts, besides those in a bag of one class.
-
-    Such a row is 0 in every vector that the bags' sums cannot see, so two random ones of those find them.
-    Bags that overlap in more than ten million pairs are not checked.
-    """
-    exact = (totals.noise == 0) & (totals.low == totals.high).all(axis=1)
-    pure = exact & (totals.histograms.max(axis=1) == totals.sizes) & (not totals.family.is_amount)
-    if not (is_mixed := exact & ~pure).any():
-        return 0
-    bags, team = len(totals), parts.team
-
-    def probed(part: Part, number: int) -> tuple[sparse.csc_array, np.ndarray]:
-        """The mixed bags of the rows that no pure bag gives away, and the random vectors."""
-        rows = sparse.csc_array(part.membership, dtype=float, copy=True)
-        is_unknown = part.spread(1.0 * pure) == 0
-        rows.data *= is_mixed[rows.indices] & np.repeat(is_unknown, np.diff(rows.indptr))
-        rows.eliminate_zeros()
-        return rows, np.random.default_rng([team.index, number]).normal(size=(rows.shape[1], 2))
-
-    def overlaps_of(part: Part, number: int) -> tuple[sparse.csr_array, np.ndarray]:
-        rows, probes = probed(part, number)
-        return sparse.triu(rows.tocsr() @ rows.T, format="csr"), rows @ probes
-
-    # How many rows two bags share. It is symmetric and the largest thing in training, so only half is kept.
-    half, seen, numbers = sparse.csr_array((bags, bags)), np.zeros((bags, 2)), range(len(parts.parts))
-    for shared, sums in in_threads(overlaps_of, parts.parts, numbers):
-        half, seen = half + shared, seen + sums
-        if half.nnz > _MOST_PAIRS:
-            break
-    if team.sum(np.int64(half.nnz)) > _MOST_PAIRS:
-        return 0
-    first, *others = (
-        sparse.csr_array(tuple(arrays), half.shape)
-        for arrays in team.gather_arrays([half.data, half.indices, half.indptr])
-    )
-    half, seen = sum(others, first), team.sum(seen)
-    sizes = half.diagonal()
-    overlaps = LinearOperator(half.shape, lambda mix: half @ mix + mix @ half - sizes * mix)
-    scaling = sparse.diags_array(1 / np.maximum(sizes, 1))
-    steps = min(2000, 200 * _MOST_PAIRS // max(half.nnz, 1))
-    solved = in_threads(
-        lambda sums: cg(overlaps, sums, rtol=1e-10, maxiter=steps, M=scaling)[0], list(seen.T)
-    )
-    mix = np.column_stack(list(solved))
-
-    def count(part: Part, number: int) -> list[np.ndarray]:
-        rows, probes = probed(part, number)
-        return [np.sum((np.abs(probes - rows.T @ mix).max(axis=1) < 1e-5) & (np.diff(rows.indptr) > 0))]
-
-    return int(parts.sum(count, numbers)[0])

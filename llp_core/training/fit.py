@@ -17,7 +17,7 @@ from llp_core.optimisers.progress import Checkpoints, OnEpoch
 from llp_core.settings import ModelSettings, TrainSettings
 from llp_core.training import recipe
 from llp_core.training.recipe import Fitted
-from llp_core.training.sources import InMemory, Streamed, TrainingBags
+from llp_core.training.sources import InMemory, Streamed, TrainingBags, takes_passes
 
 
 def fit(
@@ -61,7 +61,7 @@ def fit(
 
 def takes_minibatches(stored: StoredBags, is_linear: bool, train: TrainSettings) -> bool:
     """Only such a fit needs TensorFlow, and the bags' own records."""
-    return not (fits_in_memory(stored, is_linear, train) or (is_linear and train.takes_passes))
+    return not (fits_in_memory(stored, is_linear, train) or (is_linear and takes_passes(stored, train)))
 
 
 def fits_in_memory(stored: StoredBags, is_linear: bool, train: TrainSettings) -> bool:

@@ -26,6 +26,8 @@ from llp_core.settings import TrainSettings
 _SAMPLED_BAGS = 50_000
 _CALIBRATION_ROWS, _CALIBRATION_BYTES = 500_000, 64_000_000
 _MOST_STAGES = 7
+_MOST_CLASSES_IN_PASSES = 8
+"""The cost of a pass grows with the square of the classes, and that of a minibatch only with their number."""
 
 
 class TrainingBags(Protocol):
@@ -183,12 +185,11 @@ class Streamed:
         stored, objective = self.stored, objective_of(choice.method, self.totals, self.weights)
         penalty, start, watching = choice.penalty, choice.network, (self.checkpoints, self.on_epoch)
         _release_freed_memory()
-        if start.is_linear and self.settings.takes_passes:
+        if start.is_linear and takes_passes(stored, self.settings):
             whole = stored.split()
             totals = choice.widen(whole.totals, whole.sums(start.layers)[1])
             totals = replace(totals, overdispersion=stored.team.from_chief(totals.overdispersion)[0])
-            sample = choice.widened(self.pilot())
-            return fit_full_batch(sample, objective, penalty, start, replace(whole, totals=totals), *watching)
+            return fit_full_batch(replace(whole, totals=totals), objective, penalty, start, *watching)
         from llp_core.optimisers.streaming import fit_streaming  # loads TensorFlow
 
         if choice.shifts.any():
@@ -199,6 +200,11 @@ class Streamed:
         )
         _release_freed_memory()
         return solution
+
+
+def takes_passes(stored: StoredBags, settings: TrainSettings) -> bool:
+    """Whether a linear model is fitted by L-BFGS, even if its rows are too many for memory."""
+    return settings.takes_passes and stored.totals.outputs <= _MOST_CLASSES_IN_PASSES
 
 
 def _release_freed_memory() -> None:

@@ -47,7 +47,7 @@ def one_bag(rows, count):
 
 
 def loss_of(problem, method):
-    return on_one_part(split_loss(problem, problem.split(), objective_of(method, problem.totals, W), seed=0))
+    return on_one_part(split_loss(problem.split(), objective_of(method, problem.totals, W), seed=0))
 
 
 @pytest.mark.parametrize("flaw", ["exact", "gaussian", "laplace", "rounding", "random_rounding", "ranges"])

@@ -16,7 +16,8 @@ from llp_core.objectives.penalty import Penalty
 from llp_core.selection import auto
 from llp_core.selection.auto import choose_linear
 from llp_core.selection.calibration import best_slope, intercept_shift
-from llp_core.selection.cautions import cautions, count_pinned_rows
+from llp_core.selection.cautions import cautions
+from llp_core.selection.pinned import count_pinned_rows
 from llp_core.settings import TrainSettings
 from llp_core.training.recipe import train
 from llp_core.training.sources import InMemory
@@ -77,9 +78,9 @@ def test_calibration_softens_but_never_sharpens(factor, expected):
     assert special.expit(slope * logits + shift).sum() == pytest.approx(planted.labels.sum())
 
 
-@given(st.integers(0, 10_000), st.integers(2, 9))
-def test_pinned_rows_are_those_in_the_row_space(seed, bags):
-    membership = (np.random.default_rng(seed).random((bags, 9)) < 0.4) * 1.0
+@given(st.integers(0, 10_000), st.integers(2, 9), st.sampled_from([0.4, 0.85]))
+def test_pinned_rows_are_those_in_the_row_space(seed, bags, density):
+    membership = (np.random.default_rng(seed).random((bags, 9)) < density) * 1.0
     membership = membership[membership.sum(axis=1) > 1]
     totals = Totals.exact(membership.sum(axis=1), np.ones((len(membership), 1)))
     leverage = np.diag(np.linalg.pinv(membership, 1e-9) @ membership)

@@ -24,7 +24,7 @@ def test_coupling_the_classes_reaches_the_same_fit_in_far_fewer_steps(monkeypatc
     start, penalty = Network.initial(5, (), totals.rate, 0), Penalty.of(1.0, 5, ())
 
     coupled = fit_full_batch(problem, objective_of("joint", totals), penalty, start)
-    monkeypatch.setattr(curvature, "_can_couple_classes", lambda problem: False)
+    monkeypatch.setattr(curvature, "_can_couple_classes", lambda *_: False)
     apart = fit_full_batch(problem, objective_of("joint", totals), penalty, start)
     found = [special.softmax(one.network.layers(np.eye(5))[-1], axis=1) for one in (coupled, apart)]
     assert found[0] == pytest.approx(found[1], abs=0.01)
