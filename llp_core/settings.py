@@ -17,7 +17,7 @@ from llp_core.tables import AMOUNT_FAMILIES
 
 
 def _name_in(table: Mapping[str, object]) -> Any:
-    """As a `Literal` of the table's names, whatever has been added to it by the time of the check."""
+    """A check that a name is in the table, which may have gained entries since this module loaded."""
 
     def check(name: str) -> str:
         if name not in table:
@@ -136,6 +136,9 @@ class TrainSettings(Settings):
 
     @property
     def takes_passes(self) -> bool:
-        """Whether a linear model is fitted by L-BFGS on a large table too. Any setting of minibatches says no."""
+        """Whether a linear model is fitted by L-BFGS on a large table too.
+
+        Any setting of minibatches says no.
+        """
         changed = self.model_dump(exclude_defaults=True, exclude={"method", "penalty"})
         return METHODS[self.method].takes_parts and not changed

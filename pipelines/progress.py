@@ -46,7 +46,10 @@ def shown(console: Console | None) -> Iterator[None]:
 
 
 def begin(name: str, total: float, unit: str) -> None:
-    """A `total` of 0 is unknown. A step that runs in another process has no meter here, and its `advance` does nothing."""
+    """A `total` of 0 is unknown.
+
+    A step that runs in another process has no meter here, and its `advance` does nothing.
+    """
     with _lock:
         task = _bars.add_task(name, total=total or None, rate="", visible=False) if _bars else TaskID(0)
         _meters[name] = _Meter(total, unit, task, time.monotonic())

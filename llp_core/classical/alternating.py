@@ -3,7 +3,7 @@
 import numpy as np
 
 from llp_core.classical.base import ClassicalClassifier, check_choice, check_positive, counted_labels
-from llp_core.classical.laplacian import laplacian_objective
+from llp_core.classical.laplacian import LaplacianMeanMap, laplacian_objective
 from llp_core.classical.mean_map import mean_map_objective
 from llp_core.classical.objective import Linear, MeanOperatorLoss
 from llp_core.data.problem import Problem
@@ -35,6 +35,8 @@ def alternate(problem: Problem, model: Linear, penalty: float) -> Linear:
 class AlternatingMeanMap(ClassicalClassifier):
     """Starts from Mean Map (`mm`) or LMM (`lmm`), then alternates between labelling rows and refitting."""
 
+    is_binary = True
+
     def __init__(
         self, start: str = "mm", penalty: float = 10.0, smoothing: float = 0.1, scale: float = 1.0
     ) -> None:
@@ -44,11 +46,11 @@ class AlternatingMeanMap(ClassicalClassifier):
         self.scale = scale
 
     @property
-    def _method(self) -> str:
-        check_choice("start", self.start, "mm", "lmm")
-        return f"amm_{self.start}"
+    def most_bags(self) -> float:  # type: ignore[override]
+        return LaplacianMeanMap.most_bags if self.start == "lmm" else np.inf
 
     def _learn(self, problem: Problem, rng: np.random.Generator) -> Linear:
+        check_choice("start", self.start, "mm", "lmm")
         check_positive(penalty=self.penalty, smoothing=self.smoothing, scale=self.scale)
         if self.start == "mm":
             first = mean_map_objective(problem)

@@ -11,7 +11,6 @@ import numpy as np
 from scipy import sparse
 
 from llp_core.arrays import Matrix
-from llp_core.classical.catalogue import check_size
 from llp_core.classical.kernel import GaussianFeatures
 from llp_core.classical.objective import Linear
 from llp_core.data.problem import Problem
@@ -19,6 +18,9 @@ from llp_core.data.totals import Totals
 from llp_core.errors import InputError
 from llp_core.estimators.base import BagClassifier
 from llp_core.objectives.mean_map import mean_map_mixing, proportions
+
+_KERNEL_ROWS = 200_000
+"""Kernel features take 4 kB a row."""
 
 
 def pooled_prior(totals: Totals) -> np.ndarray:
@@ -65,15 +67,31 @@ class ClassicalClassifier(BagClassifier):
 
     kernel: str = "linear"
     width: float = 1.0
-    """Of the Gaussian kernel, as a multiple of the median distance between rows."""
+    """The Gaussian kernel's width, as a multiple of the median distance between rows."""
     prior: Sequence[float] | None = None
     """The classes' proportions among the rows to be scored. Unset: their proportions in the bags."""
     random_state: int = 0
 
-    @property
-    @abstractmethod
-    def _method(self) -> str:
-        """The name under which the catalogue holds its limits."""
+    is_binary = False
+    most_rows: float = 2_000_000
+    most_bags: float = np.inf
+
+    def check_size(self, *, rows: int, bags: int, classes: int) -> None:
+        """Refuses input that is past the method's limits. `rows` counts a row once for each of its bags."""
+        name, most_rows = (
+            type(self).__name__,
+            min(self.most_rows, _KERNEL_ROWS if self.kernel == "rbf" else np.inf),
+        )
+        if self.is_binary and classes > 2:
+            raise InputError(
+                f"{name} takes two classes, and these bags have {classes}. Use mean_map or joint."
+            )
+        for what, count, limit in (("rows in bags", rows, most_rows), ("bags", bags, self.most_bags)):
+            if count > limit:
+                raise InputError(
+                    f"{name} works in memory on at most {limit:,} {what}, and there are {count:,}. "
+                    "Use mean_map, genbags or joint in the pipeline, which stream any number."
+                )
 
     @abstractmethod
     def _learn(self, problem: Problem, rng: np.random.Generator) -> Any:
@@ -83,7 +101,7 @@ class ClassicalClassifier(BagClassifier):
         check_choice("kernel", self.kernel, "linear", "rbf")
         check_positive(width=self.width)
         classes = len(self.classes_)
-        check_size(self._method, rows=problem.membership.nnz, bags=len(problem.totals), classes=classes)
+        self.check_size(rows=problem.membership.nnz, bags=len(problem.totals), classes=classes)
         pooled = pooled_prior(problem.totals)
         self.prior_ = pooled if self.prior is None else _checked_prior(self.prior, classes)
         self.shift_ = as_logits(self.prior_) - as_logits(pooled)
@@ -103,7 +121,7 @@ class ClassicalClassifier(BagClassifier):
 class Majority(ClassicalClassifier):
     """Gives every row the prior, and so predicts the commonest class."""
 
-    _method = "majority"
+    most_rows = np.inf
 
     def __init__(self, prior: Sequence[float] | None = None) -> None:
         self.prior = prior

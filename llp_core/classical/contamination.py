@@ -41,6 +41,8 @@ class MutualContamination(ClassicalClassifier):
         kernel: `linear`, or `rbf` for a Gaussian kernel of `width` median distances.
     """
 
+    is_binary = True
+
     def __init__(
         self, penalty: float | None = None, kernel: str = "linear", width: float = 0.5, random_state: int = 0
     ) -> None:
@@ -48,10 +50,6 @@ class MutualContamination(ClassicalClassifier):
         self.kernel = kernel
         self.width = width
         self.random_state = random_state
-
-    @property
-    def _method(self) -> str:
-        return "lmmcm_rbf" if self.kernel == "rbf" else "lmmcm"
 
     def _learn(self, problem: Problem, rng: np.random.Generator) -> Linear:
         check_positive(penalty=self.penalty)

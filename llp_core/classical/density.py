@@ -41,7 +41,7 @@ class Densities:
 
 
 def likeliest_bandwidth(design: Matrix) -> float:
-    """By the leave-one-out likelihood of the rows. A row's exact copies are left out with it."""
+    """The bandwidth with the best leave-one-out likelihood. A row's exact copies are left out with it."""
     unit = median_distance(design)
     squares = euclidean_distances(design, squared=True) / unit**2
     squares[squares < 1e-10] = np.inf
@@ -55,7 +55,7 @@ def likeliest_bandwidth(design: Matrix) -> float:
 class KernelDensityClassifier(ClassicalClassifier):
     """Estimates each bag's density with a Gaussian kernel, and solves for the classes' densities."""
 
-    _method = "kde"
+    most_rows = 50_000
 
     def __init__(
         self, bandwidth: float | None = None, prior: Sequence[float] | None = None, random_state: int = 0

@@ -34,7 +34,8 @@ def laplacian_objective(problem: Problem, smoothing: float, scale: float) -> Mea
 class LaplacianMeanMap(ClassicalClassifier):
     """Mean Map with class means for each bag, which `smoothing` ties between bags of similar mean."""
 
-    _method = "lmm"
+    is_binary = True
+    most_bags = 3000  # the fit factors a dense matrix of twice the bags
 
     def __init__(self, penalty: float = 10.0, smoothing: float = 0.1, scale: float = 1.0) -> None:
         self.penalty = penalty

@@ -50,7 +50,7 @@ class LabelSampler(ClassicalClassifier):
     More than two classes are sampled one against the rest.
     """
 
-    _method = "mcmc"
+    most_rows = 50_000
     kernel = "rbf"
 
     def __init__(

@@ -48,10 +48,6 @@ class MeanMap(ClassicalClassifier):
         self.prior = prior
         self.random_state = random_state
 
-    @property
-    def _method(self) -> str:
-        return f"mean_map_{self.kernel}"
-
     def _learn(self, problem: Problem, rng: np.random.Generator) -> Linear:
         check_choice("norm", self.norm, "l2", "l1")
         check_positive(penalty=self.penalty)

@@ -17,7 +17,10 @@ _FOLDS = 3
 def choose_penalty(
     problem: Problem, pose: Callable[[Problem], MeanOperatorLoss], norm: Norm, rng: np.random.Generator
 ) -> float:
-    """By cross-validation over rows. Each part of a bag keeps the bag's proportions: no label is needed."""
+    """The penalty with the least cross-validated loss.
+
+    Each part of a bag keeps the bag's proportions: no label is needed.
+    """
     # Dealing the rows out bag by bag gives every part an equal fraction of every bag.
     rows = problem.design.shape[0]
     bags, members = problem.membership.nonzero()

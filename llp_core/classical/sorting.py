@@ -24,7 +24,7 @@ class DiscriminativeSorting(ClassicalClassifier):
     The threshold makes the proportion of positive rows equal the prior. The scores are not calibrated.
     """
 
-    _method = "sorting"
+    is_binary = True
 
     def __init__(
         self,

@@ -55,7 +55,10 @@ class FeatureSpace:
         return self.id_columns - ids, self.value_columns - values, len(self.side) or self.item_columns
 
     def restore(self, stored: Features, take: Any = np.take, join: Any = np.concatenate) -> Features:
-        """With the side tables' columns after the rows' own. TensorFlow's `gather` and `concat` serve too."""
+        """Puts the side tables' columns after the stored ones.
+
+        TensorFlow's `gather` and `concat` serve too.
+        """
 
         def whole(own: Any, kind: int) -> Any:
             tables = [(place, table[kind]) for place, table in enumerate(self.side) if table[kind].size]

@@ -72,7 +72,7 @@ def load_bags(stored: StoredBags) -> Loaded:
 
 
 def load_labelled(stored: StoredBags) -> Loaded:
-    """The supervised baseline's rows, each as a bag of its own."""
+    """The supervised baseline's rows, each as a bag of one row."""
     parts = _gathered(stored.team, list(stored.read(stored.labelled_files)))
     labels = np.concatenate([part.labels for part in parts])
     features, outputs = _features(parts), stored.totals.outputs
@@ -84,7 +84,7 @@ def load_labelled(stored: StoredBags) -> Loaded:
 
 
 def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool = False) -> Loaded:
-    """About so many `rows` of training bags: the first of each distribution, which stand in random order.
+    """A sample of about `rows` rows: the first bags of each distribution, which stand in random order.
 
     A bag that would crowd the others out is thinned. Every bag has its own copy of its rows, unless
     `share_rows` asks for the true overlaps.

@@ -60,7 +60,7 @@ class Parts:
         return self.map_and_sum(lambda *arguments: (work(*arguments), []), *columns)[0]
 
     def sum(self, work: Callable[..., Sequence[Any]], *columns: Sequence[Any]) -> list[Any]:
-        """Of each array that `work` returns, over the parts of the whole team."""
+        """The sum of each array that `work` returns, over the parts of the whole team."""
         return self.map_and_sum(lambda *arguments: (None, work(*arguments)), *columns)[1]
 
     def map_and_sum(
@@ -76,7 +76,7 @@ class Parts:
 
 
 def team_sum(team: Team, array: Any) -> Any:
-    """As `team.sum`, of a sparse matrix too."""
+    """The sum over the team's members of an array or a sparse matrix."""
     if team.size == 1 or not sparse.issparse(array):
         return team.sum(array)
     own = sparse.csr_array(array)
@@ -85,7 +85,10 @@ def team_sum(team: Team, array: Any) -> Any:
 
 
 def in_threads(work: Callable[..., Item], *columns: Sequence[Any]) -> Iterator[Item]:
-    """As `map`. Each thread fetches its own entries of the `columns`, and few results wait at a time."""
+    """`map` in threads.
+
+    Each thread fetches its own entries of the `columns`, and few results wait at a time.
+    """
 
     def run(place: int) -> Item:
         return work(*(column[place] for column in columns))

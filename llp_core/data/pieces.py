@@ -31,7 +31,7 @@ class Piece(NamedTuple):
 
 
 class RecordFiles:
-    """Files on a local disk. A subclass reads from another place by its own `size` and `fetch`."""
+    """Files on a local disk. A subclass overrides `size` and `fetch` to read from another place."""
 
     def __init__(self) -> None:
         self._record_starts: dict[tuple[str, int], int] = {}

@@ -37,7 +37,7 @@ class SplitProblem:
     totals: Totals
 
     def scored(self, layers: Layers) -> SplitProblem:
-        """With the rows' logits as the designs."""
+        """The same problem, with the rows' logits as the designs."""
         return replace(self, designs=self.parts.map(lambda _, design: layers(design)[-1], self.designs))
 
     def sums(self, layers: Layers) -> list[np.ndarray]:
@@ -96,7 +96,7 @@ class Problem:
         )
 
     def scored(self, layers: Layers) -> Problem:
-        """With the rows' logits as the design."""
+        """The same problem, with the rows' logits as the design."""
         return replace(self, design=layers(self.design)[-1], ordered=(), sources=None)
 
     def split(self, whole: bool = False) -> SplitProblem:
@@ -113,7 +113,7 @@ class Problem:
         return SplitProblem(Parts(parts, self.overlap), designs, self.totals)
 
     def merged(self) -> Problem:
-        """With rows that are alike, in their features and their bags, as one weighted row."""
+        """Merges rows with the same features and the same bags into one weighted row."""
         random = np.random.default_rng(0)
         # Random projections tell rows apart, with no need to compare them.
         keys = [matrix @ random.normal(size=matrix.shape[1]) for matrix in (self.design, self.membership.T)]
@@ -124,7 +124,7 @@ class Problem:
         return replace(self, design=self.design[rows], membership=self.membership[:, rows], weights=weights)
 
     def covered(self) -> Problem:
-        """Without the rows that are in no bag."""
+        """Drops the rows that are in no bag."""
         rows = np.flatnonzero(self.membership.sum(axis=0))
         if len(rows) == self.design.shape[0]:
             return self

@@ -53,7 +53,10 @@ class PublishedCounts(NamedTuple):
         return PublishedCounts(*(column[chosen] for column in self))
 
     def blurred(self, variance: np.ndarray) -> PublishedCounts:
-        """With more `variance`. A bounded law becomes Gaussian where that variance is larger than its own."""
+        """Adds `variance` to the noise.
+
+        A bounded law becomes Gaussian where the added variance is the larger.
+        """
         noise = self.noise + variance
         law = np.where(where_law(self.law, "is_bounded") & (variance > self.noise), GAUSSIAN, self.law)
         sharp = (self.low < self.high) & (noise < _SHARP_RANGE * self.scale**2)

@@ -41,7 +41,7 @@ class StoredBags:
     bag_rows: np.ndarray | None = None
     """Where rows have weights: the number of rows in each bag, whose size is the sum of their weights."""
     unit: float = 1.0
-    """Of the `totals`, in which the labelled rows' amounts are to be taken too."""
+    """The unit of the `totals`. The labelled rows' amounts must be divided by it too."""
     set_aside: Sequence[int] | np.ndarray = ()
     """The held-out bags that have records all the same."""
     row_weight: float = 1.0
@@ -67,7 +67,7 @@ class StoredBags:
         return replace(self, totals=self.totals.in_units(unit), unit=self.unit * unit)
 
     def setting_aside(self, bags: np.ndarray) -> "StoredBags":
-        """With these bags held out too. Their records stay in the files, but get no weight."""
+        """Holds out these bags too. Their records stay in the files, but get no weight."""
         held_out = self.held_out | np.isin(np.arange(len(self.totals)), bags)
         return replace(self, totals=self.totals.hiding(held_out), held_out=held_out, set_aside=bags)
 

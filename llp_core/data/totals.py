@@ -24,7 +24,7 @@ class Level(NamedTuple):
 
     shift: np.ndarray
     total: np.ndarray
-    """Of the shifted predictions, over all the bags."""
+    """The sum of the shifted predictions over all the bags."""
     error: np.ndarray
     """The standard error of that total."""
 
@@ -146,8 +146,8 @@ class Totals:
         Args:
             family: The totals' own, or its marginal to take each class alone.
             total: From values in the shape of `logits` to their sums in each bag.
-            prior_weight: Of `Family.rate_prior`, given the information on the shift, and that of exact totals.
-            limit: The largest shift.
+            prior_weight: Of `Family.rate_prior`, given the information on the shift, and that of exact
+            totals. limit: The largest shift.
         """
         shift, classes_compete = np.zeros(self.outputs), type(family) is not type(family.marginal)
         for _ in range(100):
@@ -173,7 +173,7 @@ class Totals:
 
     @property
     def row_variance(self) -> float:
-        """Of one row's label at the overall rate, averaged over the outputs."""
+        """The variance of one row's label at the overall rate, averaged over the outputs."""
         return float(np.mean(self.family.variance(self.rate)))
 
     @property
@@ -190,7 +190,10 @@ class Totals:
 
     @cached_property
     def published(self) -> PublishedCounts:
-        """[bags, outputs]: each count with its own law. Rounding, for one, leaves a range exact."""
+        """[bags, outputs]: each count with the law that applies to it.
+
+        Rounding, for one, leaves a range exact.
+        """
         by_bag = self.sizes * 1.0, self.noise, self.law, self.scale
         sizes, noise, law, scale = (np.broadcast_to(column[:, None], self.low.shape) for column in by_bag)
         is_blurred = where_law(self.law, "blurs_ranges") & (self.noise > 0)
@@ -231,7 +234,7 @@ class Totals:
         return np.where(as_published, self.low, counts), np.where(as_published, published.noise, noise)
 
     def with_noise(self, law: str | np.ndarray, width: float | np.ndarray, terms: Any = 1) -> Totals:
-        """With a further source of error in each figure. Each argument is one value, or one for each bag.
+        """Adds a source of error to each figure. Each argument is one value, or one for each bag.
 
         Variances add up. The larger source gives the law, but a sum of bounded errors is taken as Gaussian.
 
@@ -250,13 +253,13 @@ class Totals:
         return replace(self, noise=self.noise + added, law=names)
 
     def simulated(self, law: str, width: float, draws: np.ndarray) -> Totals:
-        """As a publisher with this `law` would give the totals. `draws` [bags, outputs] are uniform."""
+        """The totals as a publisher with this `law` would give them. `draws` [bags, outputs] are uniform."""
         is_range, (low, high) = self.low < self.high, LAWS[law].simulate(self.counts, width, draws)
         low, high = np.where(is_range, self.low, low), np.where(is_range, self.high, high)
         return replace(self, low=low, high=high).with_noise(law, width)
 
     def hiding(self, bags: np.ndarray) -> Totals:
-        """With the counts of the masked `bags` replaced by what the others' rate would give."""
+        """Replaces the counts of the masked `bags` by what the other bags' rate would give."""
         guess = self.sizes[:, None] * self.take(~bags).rate
         hidden = bags[:, None]
         return replace(self, low=np.where(hidden, guess, self.low), high=np.where(hidden, guess, self.high))
@@ -270,7 +273,7 @@ class Totals:
         return self if unit == 1 else self.times(np.array([1 / unit]))
 
     def times(self, factors: np.ndarray) -> Totals:
-        """With each bag's counts and their noise multiplied."""
+        """Multiplies each bag's counts and their noise by its factor."""
         return replace(
             self,
             low=self.low * factors[:, None],

@@ -158,7 +158,7 @@ class Keys(_Frozen):
         return Keys(**stated | {"packed": base64.b64encode(file.getvalue()).decode()})
 
     def emptied(self) -> Keys:
-        """With only the line for missing keys, which keeps the table's width."""
+        """A copy that holds only the line for missing keys, which keeps the table's width."""
         return Keys(columns=self.columns, keys=[], is_private=True).holding(
             *(part[-1:] for part in self.lines)
         )
@@ -187,7 +187,10 @@ class Encoding(_Frozen):
     def with_side_tables(
         self, tables: Sequence[tuple[Keys, Encoding, Columns]]
     ) -> tuple[Encoding, np.ndarray]:
-        """And the item table. Each table's columns end with a missing row, for the keys that it lacks."""
+        """The encoding with these side tables, and the item table.
+
+        Each table's columns end with a missing row, for the keys that it lacks.
+        """
         whole = Encoding(slotted=list(self.slotted), standardised=list(self.standardised))
         items, item_table = None, FeatureSpace().item_table
         # Private tables come first, so that without their keys their columns count among the rows' own.
@@ -255,13 +258,13 @@ class Encoding(_Frozen):
 
     @property
     def own(self) -> Encoding:
-        """Without the side tables."""
+        """The encoding without its side tables."""
         ids, values, _ = self._shape.stored_columns
         return Encoding(slotted=self.slotted[:ids], standardised=self.standardised[:values])
 
     @property
     def scales(self) -> list[Standardised]:
-        """Of the positions that follow the slots."""
+        """The scales of the inputs that follow the slots."""
         return self.standardised + (self.items.scales if self.items else [])
 
     @property

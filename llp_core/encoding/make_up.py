@@ -25,7 +25,10 @@ class MakeUp:
 
     sums: pa.Table
     MOST_FEATURES: ClassVar = 100
-    """From one column: a value gets a feature if at least one row in so many has it."""
+    """The most features from one column.
+
+    A value gets one if its share of the rows is at least the inverse.
+    """
 
     @staticmethod
     def of(groups: Text, columns: Columns, names: Sequence[str], weights: np.ndarray | None) -> MakeUp:

@@ -34,7 +34,7 @@ _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 
 
 def input_names(columns: Iterable[str]) -> dict[str, str]:
-    """The signature's name for each column: its own, as far as TensorFlow allows.
+    """The signature's name for each column, which is the column's name where TensorFlow allows that.
 
     TensorFlow turns each input into a Python parameter, and into a graph node named in lower case. Both
     must be legal and distinct.

@@ -83,7 +83,7 @@ class Arguments:
         )
 
     def without_totals(self) -> Arguments:
-        """Of those `for_later`, the names of columns alone."""
+        """Keeps only the names of columns, among the arguments from `for_later`."""
         return replace(self, figures=PerBag(self.figures.name, _BY_ROW), reports=None)
 
     def for_score(self, y: Any, table: Any, fitted: Arguments, classes: Any) -> Arguments:
@@ -112,7 +112,7 @@ class Arguments:
         return replace(recalled, bags=y) if y_is == "bags" else recalled.with_y(y, table)
 
     def features_of(self, table: Any) -> Any:
-        """Without the columns that are named as weights or labels."""
+        """The table without the columns that are named as weights or labels."""
         named = [name for name in (self.labels, self.sample_weight) if isinstance(name, str)]
         return table.drop(columns=named, errors="ignore") if named and is_frame(table) else table
 

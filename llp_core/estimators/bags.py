@@ -21,7 +21,7 @@ class PerBag:
     """The arguments of `fit` that have an entry for each bag."""
 
     name: str
-    """Of the argument that gave the `values`."""
+    """The name of the argument that gave the `values`."""
     values: Any
     is_mean: bool = False
     upper: Any = None
@@ -101,7 +101,7 @@ def read_membership(bags: Any, rows: int) -> tuple[sparse.csr_array, pd.Index]:
 
 
 def among_rows(membership: sparse.csr_array, rows: np.ndarray) -> sparse.csr_array:
-    """With the rows that the mask leaves out in no bag."""
+    """The membership after taking the rows outside the mask out of every bag."""
     kept = sparse.csr_array(scale_columns(membership, 1.0 * rows), copy=True)
     kept.eliminate_zeros()
     return kept
@@ -170,7 +170,7 @@ def _by_bag(name: str, values: Any, ids: pd.Index) -> np.ndarray:
 
 
 def _numbers(name: str, values: Any, ids: pd.Index, open_end: float) -> np.ndarray:
-    """They must be finite, or else be `open_end`."""
+    """The `values` as numbers, which must be finite or equal `open_end`."""
     array = _by_bag(name, values, ids)
     try:
         array = array.astype(np.float64)

@@ -55,7 +55,7 @@ class BagEstimator(BaseEstimator, ABC):
     def _fit(self, problem: Problem) -> None: ...
 
     def _remember(self, problem: Problem, table: Any) -> None:
-        """After `_fit`, for an estimator that answers questions about its own rows."""
+        """Called after `_fit`, so that an estimator can keep what questions about the training rows need."""
 
     def _base_sums(self, X: Any, sum_up: Callable[[np.ndarray], np.ndarray]) -> np.ndarray | None:
         """What a base model predicts for the bags, if there is one."""

@@ -39,9 +39,9 @@ class TableEncoder:
     """
 
     names: pd.Index
-    """Of the table's columns. Those of an array are `x0`, `x1` and so on."""
+    """The names of the table's columns. Those of an array are `x0`, `x1` and so on."""
     dense: Encoding
-    """Of all but the columns that stay sparse."""
+    """The encoding of all but the columns that stay sparse."""
     sparse_scales: list[Standardised] = field(default_factory=list)
     item_table: np.ndarray = field(default_factory=lambda: FeatureSpace().item_table)
 
@@ -139,7 +139,7 @@ def _check_base_scores(scores: np.ndarray, name: str, link: str) -> None:
 
 
 def _numbers(table: Any) -> Any:
-    """As float64, in an array or a sparse array by columns. Missing numbers are NaN."""
+    """The table as float64, in an array or a sparse array by columns. Missing numbers are NaN."""
     try:
         if isinstance(table, pd.DataFrame):
             table = table.to_numpy(np.float64, na_value=np.nan)

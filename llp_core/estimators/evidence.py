@@ -1,4 +1,4 @@
-"""What a fitted estimator knows of its own rows and totals, and the little of it that a pickle keeps."""
+"""What a fitted estimator knows of the training rows and totals, and the part that a pickle keeps."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Evidence:
     problem: Problem
     fitted: Fitted
     table: Any = None
-    """As it was given."""
+    """The table that `fit` was given."""
 
     @cached_property
     def fit(self) -> Fit:
@@ -120,7 +120,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Recollection:
-    """It holds nothing of any single row or bag."""
+    """What a pickle keeps: nothing about any single row or bag."""
 
     beliefs: Beliefs
     signature: np.ndarray

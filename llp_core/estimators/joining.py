@@ -45,7 +45,7 @@ class ReportedBags:
     membership: sparse.csr_array
     totals: Totals
     ids: pd.Index
-    """With no name twice, even among several reports."""
+    """The bags' names, which are distinct even among several reports."""
     is_unsized: np.ndarray
     """Whether the bag's size is not stated, so that the rows at hand must be all of it."""
     legend: Legend

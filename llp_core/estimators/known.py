@@ -108,7 +108,7 @@ def _reported(
 
 
 def _key_columns(bags: Any, table: Any) -> pd.DataFrame:
-    """Those that a report may be joined on."""
+    """The columns that a report may be joined on."""
     source = table if bags is None else bags
     if isinstance(source, pd.Series) and source.name is not None:
         return source.to_frame()

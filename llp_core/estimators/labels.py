@@ -56,7 +56,7 @@ def _spelled(values: pd.Series) -> Any:
 def with_labels(
     membership: sparse.csr_array, totals: Totals, labels: np.ndarray, weights: np.ndarray
 ) -> tuple[sparse.csr_array, Totals]:
-    """Each labelled row leaves its bags and takes its label from their totals, to be a bag of its own."""
+    """Each labelled row becomes a bag of one row, and its label is taken out of its former bags' totals."""
     known = ~np.isnan(labels[:, 0]) & (weights > 0)
     own = np.nan_to_num(labels) * weights[:, None]
     rest = among_rows(membership, ~known)

@@ -46,7 +46,10 @@ class LinearTerms(BagEstimator):
 
     @property
     def coef_(self) -> pd.Series | pd.DataFrame:
-        """Of a linear model, by feature name and per unit of a number. With many classes, a row each."""
+        """A linear model's coefficients, by feature name and per unit of a number.
+
+        With many classes, a row each.
+        """
         return self._terms()[0]
 
     @property
@@ -210,7 +213,7 @@ class NetworkEstimator(LinearTerms):
     def _rates(
         self, X: Any, by: Any, sample_weight: Any, own_rows: bool | None, totals: dict[str, Any]
     ) -> tuple[Rates, pd.DataFrame]:
-        """And each subgroup's keys."""
+        """The subgroups' rates, and their keys."""
         design, keys, table = self._encode(X), subgroup_keys(X, by), as_table(X)
         evidence, rows = (
             (None, np.zeros(0, int))

@@ -160,7 +160,7 @@ def _with_defaults(report: Any, shared: PerBag, name: str) -> Report:
 
 
 def _with_columns(report: Report, rows: pd.DataFrame, name: str, is_mean: bool, is_amount: bool) -> Report:
-    """With the keys, the size and a list of the figures' columns all stated."""
+    """A copy of the report that states its keys, its size and a list of its figures' columns."""
     table, units = report.table, [unit for unit in UNITS if getattr(report, unit) is not None]
     if len(units) > 1:
         raise InputError(f"{name} sets {' and '.join(units)}. Give only one of them.")

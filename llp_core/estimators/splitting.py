@@ -42,7 +42,7 @@ class BagKFold(BaseCrossValidator):
         return self.n_splits
 
     def split_bags(self, bags: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Training and test positions among so many `bags`."""
+        """Training and test positions, given the number of `bags`."""
         if not 2 <= self.n_splits <= bags:
             raise InputError(f"n_splits is {self.n_splits}. It must be from 2 to the number of bags, {bags}.")
         folds = np.random.default_rng(self.random_state).permutation(bags) % self.n_splits

@@ -37,14 +37,14 @@ class Family(ABC):
 
     @abstractmethod
     def variance(self, means: Array) -> Array:
-        """Of a label with these means."""
+        """The variance of a label with these means."""
 
     @abstractmethod
     def variance_derivative(self, means: Array) -> Array: ...
 
     @abstractmethod
     def log_ways(self, totals: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """The part of log P(total of so many like rows) that depends on the total but not on the logit."""
+        """The part of log P(total of `sizes` like rows) that depends on the total but not on the logit."""
 
     @abstractmethod
     def support(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

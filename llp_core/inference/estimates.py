@@ -21,7 +21,10 @@ from llp_core.linearisation.sums import Chunk, SubgroupSums
 FRAGILE_GAP = 0.15
 """The distance from the neighbourhood estimate that matters, in logits at the overall rate."""
 _CLEAR_GAP = 1.645
-"""And in standard errors. It does not follow the level, so that no choice of that can hide a flag."""
+"""The same distance in standard errors.
+
+It does not follow the level, so that no choice of that can hide a flag.
+"""
 _LEAST_BAGS = 20
 """With fewer totals, an amount's standard deviation is uncertain by more than a sixth."""
 
@@ -106,7 +109,7 @@ class Rates:
         return np.sqrt(self.uncertainty.variance) / self.subgroups.sizes[:, None]
 
     def in_population(self) -> Rates:
-        """Of the population that the rows are drawn from."""
+        """The rates in the population that the rows are drawn from."""
         subgroups, sizes = self.subgroups, self.subgroups.sizes[:, None]
         if self.fit.totals.family.is_amount:
             if 0 < len(self.fit.totals) < _LEAST_BAGS:

@@ -40,7 +40,7 @@ class Fit:
     dispersion: np.ndarray | None = None
     """[width + 1]: the weights and the intercept of the log of a row's dispersion. Unset: it is 1."""
     scatter: np.ndarray | None = None
-    """As `Sampling.scatter`, where the rows are a sample of their bags."""
+    """`Sampling.scatter`, where the rows are a sample of their bags."""
 
     @staticmethod
     def of(
@@ -53,7 +53,9 @@ class Fit:
         rows: int = 0,
         limit: int = MOST_EFFECTS,
     ) -> Fit:
-        """A very wide model keeps the effects that move the logits most, in a `sample` of so many `rows`.
+        """A very wide model keeps the effects that move the logits of `sample` most.
+
+        `rows` counts all the rows.
 
         `summary` is what training recorded.
         """
@@ -95,7 +97,7 @@ class Fit:
         membership: sparse.sparray | None = None,
         subgroups: np.ndarray | None = None,
     ) -> Chunk:
-        """Unless given, the rows weigh 1, are in no bag, and are all in one subgroup."""
+        """The rows as this fit sees them. By default they weigh 1, are in no bag, and form one subgroup."""
         rows = design.shape[0]
         return Chunk(
             self.totals.family,

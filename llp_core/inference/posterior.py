@@ -77,7 +77,7 @@ class Beliefs:
     """What the totals taught of the model. It tells nothing of any single bag, so it can be handed on."""
 
     fit: Fit
-    """With no totals."""
+    """The fit, with its totals removed."""
     make_up: MakeUpEffect
     mean: np.ndarray
     """[outputs]: the prediction for the average row."""
@@ -99,7 +99,7 @@ class Posterior:
     sums: BagSums
     observed: Observed
     links: sparse.csr_array
-    """As `overlaps` gives them."""
+    """The pairs of bags that share a row."""
     layers: list[np.ndarray]
     errors: list[Errors]
     """One for all the totals, or one for each layer where they are too many and overlap. Largest first."""
@@ -164,12 +164,15 @@ class Posterior:
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        """Of the effects. The basis turns the features' part, [effects * outputs], into the weights'."""
+        """The effects' posterior covariance.
+
+        The basis turns the features' part, [effects * outputs], into the weights'.
+        """
         return linalg.inv(self.precision)
 
     @cached_property
     def gradient(self) -> np.ndarray:
-        """Of the log posterior at the fit, with the features' prior centred there."""
+        """The gradient of the log posterior at the fit, with the features' prior centred there."""
         gradient = self.response.T @ self.weighed_residuals
         gradient[-1] += FRACTION_MEAN / FRACTION_DEVIATION
         return gradient

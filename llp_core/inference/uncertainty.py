@@ -34,7 +34,7 @@ Relation = Literal["category", "number", "features", "other"]
 """What defines the subgroups: a categorical feature, a numeric one, several features, or any other column."""
 
 _ASSUMED_DEVIATION = {"category": 0.0, "number": 0.0, "features": 0.2, "other": 0.5}
-"""Of the subgroups' own effects, in logits, unless the totals clearly say otherwise."""
+"""The standard deviation of a subgroup's effect, in logits, unless the totals clearly say otherwise."""
 _MOST_LAYERS = 8
 
 Factors = list[tuple[Matrix, Matrix]]
@@ -42,7 +42,7 @@ Factors = list[tuple[Matrix, Matrix]]
 
 
 class Uncertainty(NamedTuple):
-    """Of the subgroups' totals. Each array is [subgroups, outputs]."""
+    """The uncertainty of the subgroups' totals. Each array is [subgroups, outputs]."""
 
     variance: np.ndarray
     correction: np.ndarray
@@ -83,7 +83,7 @@ def uncertainty_of_other_rows(beliefs: Beliefs, subgroups: SubgroupSums, relatio
 def uncertainty(
     posterior: Posterior, subgroups: SubgroupSums, relation: Relation, is_whole: np.ndarray
 ) -> Uncertainty:
-    """Of the rows that the totals count.
+    """The uncertainty for rows that the totals count.
 
     A subgroup that `is_whole` bags has its own totals, which speak for it with no tuned penalty in between.
     """
@@ -101,7 +101,7 @@ def uncertainty(
 
 @dataclass(frozen=True)
 class _Effects:
-    """Those of the posterior, then the subgroups' own where those are few enough to be learned."""
+    """The posterior's effects, followed by one for each subgroup if the subgroups are few enough."""
 
     response: Matrix
     weighed_response: Matrix
@@ -111,7 +111,7 @@ class _Effects:
     steps: np.ndarray
     """[2, effects]: from the fit to the estimate, under the tuned penalty and without it."""
     unlearned_variance: float
-    """Of the subgroups' own effects, if they are not among these."""
+    """The variance of the subgroups' effects, if those are not among the learned ones."""
 
 
 def _effects(posterior: Posterior, subgroups: SubgroupSums, relation: Relation) -> _Effects:
@@ -219,7 +219,7 @@ class _Given:
 
 
 def _diagonal_blocks(left: Matrix, right: Matrix, outputs: int) -> np.ndarray:
-    """Of left right'."""
+    """The diagonal blocks of left right'."""
     lefts, rights = ([matrix[output::outputs] for output in range(outputs)] for matrix in (left, right))
     return np.transpose([[row_products(one, other) for other in rights] for one in lefts], (2, 0, 1))
 

@@ -70,7 +70,7 @@ def pseudo_solve(blocks: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 
 def positions(groups: np.ndarray, outputs: int) -> np.ndarray:
-    """Of all the outputs of these groups."""
+    """The positions of all the outputs of these groups."""
     return (groups[:, None] * outputs + np.arange(outputs)).ravel()
 
 

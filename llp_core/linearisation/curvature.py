@@ -1,6 +1,7 @@
 """The curvature of a linear model's loss, as a preconditioner for L-BFGS.
 
-It is the Gauss-Newton matrix J' diag(curvature) J + penalty, in weights that the penalty makes standard normal.
+It is the Gauss-Newton matrix J' diag(curvature) J + penalty, in weights that the penalty makes standard
+normal.
 """
 
 from collections.abc import Callable
@@ -115,7 +116,7 @@ class _Curvature:
         return self.problem.parts.sum(of_part, self.problem.designs)[0]
 
     def jacobian(self, bags: np.ndarray) -> Matrix:
-        """Of these bags' sums, each times its scale."""
+        """The Jacobian of these bags' sums, each times its scale."""
 
         def of_rows(part: Part, design: Matrix) -> sparse.csr_array:
             slopes = self.slopes(part, design)[:, None]
@@ -165,7 +166,7 @@ class _Curvature:
         return (1 / (1 + information)).__mul__ if is_wide else _inverse(information)
 
     def by_classes(self) -> Solve:
-        """With each class's own curvature and the terms between classes.
+        """Takes a curvature for each class, and the terms between classes.
 
         One curvature for all classes takes many times the steps where some are far rarer than others.
         """
@@ -185,7 +186,7 @@ class _Curvature:
 
 
 def _inverse_gram(jacobian: Matrix) -> Solve:
-    """Of I + J'J, by way of the smaller side of J."""
+    """Multiplies by the inverse of I + J'J, which is factored on the smaller side of J."""
     if jacobian.shape[0] >= jacobian.shape[1]:
         return _inverse(gram(column_blocks(jacobian.T)))
     inverse = _inverse(gram(column_blocks(jacobian)))
@@ -193,14 +194,14 @@ def _inverse_gram(jacobian: Matrix) -> Solve:
 
 
 def _inverse(information: np.ndarray) -> Solve:
-    """Of the identity plus `information`."""
+    """Multiplies by the inverse of the identity plus `information`."""
     information[np.diag_indices_from(information)] += 1 + 1e-12 * information.max()
     factor = linalg.cho_factor(information, overwrite_a=True, check_finite=False)
     return partial(linalg.cho_solve, factor, check_finite=False)
 
 
 def _inputs_by_bag(design: Matrix, membership: Matrix) -> sparse.csr_array:
-    """[bags * (width + 1), rows]: for each bag, the inputs of its own rows and then a constant."""
+    """[bags * (width + 1), rows]: for each bag, the inputs of its rows and then a constant."""
     (rows, width), members = design.shape, sparse.coo_array(membership)
     inputs = sparse.hstack([sparse.csr_array(design), np.ones((rows, 1))], "csr")[members.col].tocoo()
     places = members.row[inputs.row] * (width + 1) + inputs.col, members.col[inputs.row]

@@ -42,7 +42,7 @@ class WeightLikelihood:
     gradient: np.ndarray
 
     def usage(self, variances: np.ndarray) -> Usage:
-        """As `Linearised.usage` gives it for the weights."""
+        """The weights' `Usage`, where their prior has these `variances`."""
         deviations = np.sqrt(np.r_[variances, 1])
         covariance = np.linalg.inv(
             np.eye(len(deviations)) + self.information * deviations * deviations[:, None]
@@ -62,7 +62,7 @@ class Linearised:
 
     @staticmethod
     def at(problem: Problem, network: Network, output: int, base: Penalty, blur: Array = 0.0) -> Linearised:
-        """Of one class against the rest. `blur` is as `Totals.equivalent` takes it."""
+        """Linearises one class against the rest. `blur` is as `Totals.equivalent` takes it."""
         totals, family = problem.totals, problem.totals.family
         logits = network.layers(problem.design)[-1]
         means = family.mean(NUMPY, logits)
@@ -97,7 +97,7 @@ class Linearised:
         return dispersion * rows + sparse.diags_array(self.noise + shifts * rows.diagonal() ** 2)
 
     def usage(self, variances: np.ndarray, shifts: np.ndarray, dispersion: float = 1.0) -> tuple[Usage, ...]:
-        """Of the weights, of the bags' shifts, and of the rows' own errors.
+        """The `Usage` of the weights, of the bags' shifts, and of the rows' errors.
 
         The marginal likelihood is greatest where each variance equals squares / determined (MacKay's rule).
         The number determined follows from the squares that counts drawn from the model itself would give.
@@ -119,7 +119,7 @@ class Linearised:
         return tuple(Usage(variance**2 * real, variance * drawn) for variance, (real, drawn) in kinds)
 
     def logit_variances(self, variances: np.ndarray, shifts: np.ndarray, dispersion: float) -> np.ndarray:
-        """[bags]: the posterior variance of each bag's mean logit, from fits to counts drawn from the model."""
+        """[bags]: the posterior variance of each bag's mean logit, from fits to simulated counts."""
         random, signal, error = (
             np.random.default_rng(0),
             self.signal(variances),

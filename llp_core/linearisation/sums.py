@@ -133,7 +133,7 @@ class SubgroupSums(GroupSums):
         return SubgroupSums(*_sum_groups(indicators, chunk, design, basis), members, squares)
 
     def renumbered(self, numbers: np.ndarray, subgroups: int) -> SubgroupSums:
-        """With subgroup i as `numbers[i]` of so many, so that chunks can each number their own."""
+        """Gives subgroup i the number `numbers[i]`, so that chunks with other numberings can merge."""
         move = sparse.csr_array((np.ones(len(self)), (numbers, np.arange(len(self)))), (subgroups, len(self)))
         move_blocks = per_output(move, self.outputs)
         return SubgroupSums(

@@ -1,19 +1,22 @@
 """The model table. A model's parameters are read only inside this package."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from llp_core.tables import NamedEntries
 
 
 @dataclass(frozen=True)
 class ModelType:
-    network: str
-    """`Network` or a subclass, as `module:Class`, so that checking a config imports no numerical library."""
+    """A stack of dense layers. `activate` takes `xp` and a hidden layer's units, in NumPy or TensorFlow."""
+
     description: str
-    has_hidden_layers: bool = True
+    activate: Callable[[Any, Any], Any] = lambda xp, units: xp.relu(units)
+    activation_derivative: Callable[[Any], Any] = lambda units: units > 0
 
 
 MODELS = NamedEntries[ModelType](__name__)
 LINEAR, MLP = "linear", "mlp"
-MODELS.add(LINEAR, ModelType("llp_core.models.network:Network", "a linear model", has_hidden_layers=False))
-MODELS.add(MLP, ModelType("llp_core.models.network:Network", "an MLP"))
+MODELS.add(LINEAR, ModelType("a linear model"))
+MODELS.add(MLP, ModelType("an MLP"))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from pkgutil import resolve_name
 from typing import IO, Any, Self
 
 import numpy as np
@@ -19,10 +18,7 @@ from llp_core.models import LINEAR, MLP, MODELS
 
 @dataclass(frozen=True)
 class Network:
-    """The first kernel has a row for each input: [width, units]. With one layer, the units are the logits.
-
-    A subclass changes what comes between the layers: `activate` and its `activation_derivative`.
-    """
+    """The first kernel has a row for each input: [width, units]. With one layer, the units are the logits."""
 
     kernels: tuple[Array, ...]
     biases: tuple[Array, ...]
@@ -37,25 +33,19 @@ class Network:
     base_level: float = 0.0
     """The bias at which the base model alone fits the training totals best."""
 
-    def activate(self, xp: Any, units: Array) -> Array:
-        return xp.relu(units)
-
-    def activation_derivative(self, units: np.ndarray) -> np.ndarray:
-        return units > 0
-
     @staticmethod
     def initial(
         width: int, hidden: tuple[int, ...], rate: np.ndarray, seed: int, type: str = MLP, link: str = LOGIT
     ) -> Network:
         """A start that predicts about `rate` [outputs] for every row."""
-        hidden = hidden if MODELS[type].has_hidden_layers else ()
+        hidden = () if type == LINEAR else hidden
         random = np.random.default_rng(seed)
         shapes = pairwise((width, *hidden, len(rate)))
         kernels = [random.normal(0, np.sqrt(2 / sum(shape)) if hidden else 0, shape) for shape in shapes]
         biases = (*(np.zeros(units) for units in hidden), family_of(len(rate), link).link(rate))
         if link != LOGIT:  # random weights would have a scale, and the amount has any
             kernels[-1] *= 0
-        return resolve_name(MODELS[type].network)(tuple(kernels), biases, type if hidden else LINEAR, link)
+        return Network(tuple(kernels), biases, type if hidden else LINEAR, link)
 
     def linear_start(self, rate: np.ndarray) -> Network:
         """A linear model of the same inputs that has learned nothing but the level."""
@@ -90,7 +80,7 @@ class Network:
         """Each layer's units before activation; the last are the logits. `product` is inputs @ kernel."""
         layers = [product(self.kernels[0]) + self.biases[0]]
         for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
-            layers.append(self.activate(xp, layers[-1]) @ kernel + bias)
+            layers.append(MODELS[self.type].activate(xp, layers[-1]) @ kernel + bias)
         if self.skip is not None:
             layers[-1] = layers[-1] + product(xp.constant(self.skip))
         return layers
@@ -118,12 +108,12 @@ class Network:
         """From a gradient in the logits [rows, outputs] to that in each of the `layers`."""
         gradients = [gradient]
         for kernel, units in zip(self.kernels[:0:-1], layers[-2::-1], strict=True):
-            gradients.insert(0, gradients[0] @ kernel.T * self.activation_derivative(units))
+            gradients.insert(0, gradients[0] @ kernel.T * MODELS[self.type].activation_derivative(units))
         return gradients
 
     def gradient(self, design: Matrix | Design, layers: list[np.ndarray], by_logit: np.ndarray) -> Self:
         """In the parameters, as a network of the same shape."""
-        inputs = [design, *(self.activate(NUMPY, units) for units in layers[:-1])]
+        inputs = [design, *(MODELS[self.type].activate(NUMPY, units) for units in layers[:-1])]
         by_layer = self.backward(layers, by_logit)
         kernels = [(gradient.T @ given).T for given, gradient in zip(inputs, by_layer, strict=True)]
         return self.with_parameters([*kernels, *(gradient.sum(axis=0) for gradient in by_layer)])
@@ -200,4 +190,4 @@ class Network:
             name = str(stored.get("type", LINEAR if len(arrays) == 2 else MLP))  # version 1 named none
             link, skip = str(stored.get("link", LOGIT)), stored.get("skip")
             level = float(stored.get("base_level", 0))
-        return resolve_name(MODELS[name].network)((), (), name, link, skip, level).with_parameters(arrays)
+        return Network((), (), name, link, skip, level).with_parameters(arrays)

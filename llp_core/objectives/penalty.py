@@ -44,7 +44,7 @@ class Penalty:
         return Penalty(self.strength * typical, self.ridge * factors, self.tension * factors, self.ordered)
 
     def within(self, weakest: float, strongest: float) -> Penalty:
-        """With each input's strength clipped to this range."""
+        """Clips each input's strength to this range."""
         plain = Penalty.of(1.0, len(self.ridge), self.ordered)
         return plain.times(np.clip(self.ridge / plain.ridge, weakest, strongest))
 

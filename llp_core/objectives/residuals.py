@@ -135,7 +135,7 @@ def centred_square(totals: Totals, _: object) -> Objective:
 
 
 def _cross_entropy(batch: Batch, logits: Array, targets: Array) -> tuple[Array, Array]:
-    """Of each row against its bag's `targets`."""
+    """The cross-entropy of each row against its bag's `targets`."""
     xp, targets, weight = batch.xp, batch.spread(batch.weight * targets), batch.spread(batch.weight)
     cost = xp.sum(batch.row_weights * weight * batch.family.cumulant(xp, logits))
     cost -= xp.sum(batch.row_weights * targets * logits)

@@ -20,11 +20,11 @@ from llp_core.objectives.stand_ins import StandIns, StandInsAt
 
 _FEW_BAGS, _MOST_FACTORED_BAGS = 500, 2500
 _DAMPING = 0.05
-"""Where noise is this share of every count's variance, or the tolerance is as loose, iterating is cheaper than factoring."""
+"""Iterating is cheaper than factoring at this tolerance, or where noise is this share of every variance."""
 _MOST_BLOCK_CLASSES, _MOST_BLOCK_ENTRIES = 64, 1 << 23
 _CACHED_ENTRIES = 1 << 20
 _WORTH_A_PRODUCT = 20_000
-"""A bag with this many multiplications gets a matrix product of its own."""
+"""A bag that needs this many multiplications gets a separate matrix product."""
 _STALE_PASSES = 8
 _LONGEST_STEP = 4.0
 
@@ -55,7 +55,7 @@ class Dual:
     means: Sequence[np.ndarray]
     """The tilted predictions, for each part."""
     cumulant: np.ndarray
-    """Of the tilted rows, summed."""
+    """The sum of the tilted rows' cumulants."""
     sums: np.ndarray
     variances: np.ndarray
 

@@ -68,7 +68,9 @@ def balanced_tuples(distribution: np.ndarray, random: np.random.Generator) -> np
 
 
 def separate_loss(problem: SplitProblem, exact: bool) -> SplitLoss:
-    """The likelihood of each bag apart, on its own copy of its rows. The `problem` has one part.
+    """The likelihood that takes the bags as independent, each with a copy of its rows.
+
+    The `problem` has one part.
 
     The `exact` form for small bags takes many numbers a row, so those bags go apart, some at a time.
     """

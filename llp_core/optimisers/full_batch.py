@@ -20,7 +20,10 @@ from llp_core.optimisers.lbfgs import Precondition, Search, minimise
 from llp_core.optimisers.progress import Checkpoints, OnEpoch, Progress, Solution
 
 _TOLERANCE_PER_WEIGHT = 1e-3
-"""In log likelihood, for a large fit. On the data of docs/accuracy.md, stopping there moves AUC by under 0.001."""
+"""In log likelihood, for a large fit.
+
+On the data of docs/accuracy.md, stopping there moves AUC by under 0.001.
+"""
 _PATIENCE = 3
 """A rough preconditioner can make one step gain little, far from the optimum."""
 

@@ -39,7 +39,7 @@ def minimise(
     on_step: Callable[[Search], None] = lambda search: None,
     patience: int = 0,
 ) -> Search:
-    """Stop when a step is expected to gain less than `tolerance`, as the last `patience` steps did on average.
+    """Stops once the next step, and the last `patience` steps on average, gain less than `tolerance`.
 
     `evaluate` gives a value and its gradient; `preconditioner` an approximate inverse Hessian at a point.
     """

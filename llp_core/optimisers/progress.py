@@ -15,11 +15,11 @@ from llp_core.optimisers.lbfgs import Search
 from llp_core.team import Team
 
 OnEpoch = Callable[[int, int, Callable[[], Network]], None]
-"""Takes the epoch that has ended, from 1; the number of epochs, or 0 if unknown; and a way to get the model as it stands."""
+"""Takes the epoch that has ended, from 1; the number of epochs, or 0 if unknown; and a getter of the model."""
 
 
 class Epoch(TypedDict, total=False):
-    """Of minibatches, or one step of L-BFGS."""
+    """The record of an epoch of minibatches, or of one step of L-BFGS."""
 
     epoch: int
     loss: float

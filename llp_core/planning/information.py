@@ -37,7 +37,7 @@ class Design:
     features: np.ndarray
     """[rows, directions], centred, since any report tells the overall rate."""
     variances: np.ndarray
-    """Of each row's label, times its weight."""
+    """The variance of each row's label, times its weight."""
     second_moment: np.ndarray
     fraction: float
 
@@ -56,7 +56,7 @@ class Design:
         return Design(features, variances, second_moment.astype(np.float64), sample.fraction)
 
     def information(self, lines: Lines) -> np.ndarray:
-        """F. A sample stands as a table of its own size, with the noise scaled down to match.
+        """F. A sample is taken as a whole table, with the noise scaled down to match.
 
         Scaling its sums up instead would take the sample's chance differences between lines for real ones.
         """

@@ -24,7 +24,7 @@ class PlanningRows:
     """The columns that the model will see. One that is both text and numbers counts as numbers."""
     weights: np.ndarray
     variances: np.ndarray
-    """Of each row's label."""
+    """The variance of each row's label."""
     fraction: float = 1.0
 
 
@@ -39,7 +39,7 @@ class Lines:
 
 
 def label_variance(rate: float) -> float:
-    """Of a typical row, where no model has been fitted yet."""
+    """The variance of a typical row's label, where no model has been fitted yet."""
     if not 0 < rate < 1:
         raise InputError(f"rate is {rate}. Give the share of rows that are positive, above 0 and below 1.")
     return _UNEXPLAINED * rate * (1 - rate)

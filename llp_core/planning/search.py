@@ -107,7 +107,7 @@ class _Search:
         return gain
 
     def best_beside(self, chosen: Sequence[Grouping]) -> Grouping | None:
-        """Of every column, the pairs of the best columns, and the most promising pairs with a third."""
+        """Tries every column, the pairs of the best columns, and the most promising pairs with a third."""
         fixed = {key.column: key for keys in (self.named_bands, *chosen) for key in keys if key.cuts}
         refused: set[Grouping] = set()
         score = partial(self._best_bands, gain_of=self.gain_beside(chosen), fixed=fixed, refused=refused)

@@ -51,7 +51,7 @@ def margin(groups: pa.Table, totals: Totals, lines: pa.Table, legend: Legend, ke
 
 
 def _variance(totals: Totals, legend: Legend) -> np.ndarray:
-    """Of each total about the truth for our rows: from noise, from rounding, and from holding a sample."""
+    """The variance of each total about the truth for our rows, from noise, rounding and sampling."""
     row_variance: np.ndarray | float = legend.row_variance
     if not legend.report.is_amount:
         proportions = np.clip((totals.counts + 0.5) / (totals.sizes[:, None] + 1), 0, 1)

@@ -232,7 +232,7 @@ def _check_amounts(lines: pa.Table, legend: Legend) -> None:
 
 
 def weight_doubts(sizes: np.ndarray, groups: np.ndarray | None, setting: str) -> list[str]:
-    """`sizes` are sums of weights, each in so many `groups`."""
+    """`sizes` are sums of weights, and `groups` counts the groups of each size."""
     if np.average(np.abs(sizes - 1) < 0.03, weights=groups) < 0.9:
         return []
     return [

@@ -40,7 +40,7 @@ def shown(key: str) -> str:
 
 
 def dates_like(ours: pa.Array, theirs: Text) -> Text:
-    """`theirs` with `20260301` for `2026-03-01`, or the reverse, where most of `ours` are written so.
+    """Respells the dates of `theirs` as `20260301` or as `2026-03-01`, to match most of `ours`.
 
     Eight digits may as well be an id, so they are a date only beside a column of dates.
     """

@@ -25,11 +25,11 @@ class Legend:
     keys: tuple[str, ...] | None
     """The rows' names for its keys. None if its bags may overlap or leave rows out."""
     report: ReportSettings
-    """With `absent` and `zeros_hidden` settled."""
+    """The report's settings, with `absent` and `zeros_hidden` settled."""
     classes: tuple[str, ...]
     """The job's classes, in whose order the columns stand. `report.rest` has no column."""
     row_variance: float = 0.0
-    """Of one row's amount, as far as the report shows it. It says how far a sample may stray."""
+    """The variance of one row's amount, as far as the report shows it. It says how far a sample may stray."""
     wording: Mapping[str, str] = field(default_factory=dict)
     """How messages name the settings that are not stated as in a config."""
 

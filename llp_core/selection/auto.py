@@ -58,9 +58,9 @@ class Choice:
     """A good start for the final fit."""
     summary: Tuning
     unit: float = 1.0
-    """Of the amount, for all of the above."""
+    """The amount's unit, in which all of the above are given."""
     slack: float = 0.0
-    """As `Totals.slack`. Minibatches need none."""
+    """`Totals.slack` for L-BFGS. Minibatches need none."""
     doubt: float = 0.0
     """The variance of a hidden bag's mean logit, given all the totals.
 
@@ -68,7 +68,7 @@ class Choice:
     """
 
     def widen(self, totals: Totals, variances: np.ndarray) -> Totals:
-        """`totals` with the shifts, the doubt and the slack as further noise, given the predicted counts' `variances`."""
+        """Adds the shifts, the doubt and the slack as noise, given the predicted counts' `variances`."""
         shifts = self.shifts.take(totals.grouping, mode="clip")[:, None]
         further = (shifts + self.doubt * (totals.low < totals.high)) * variances**2 + self.slack * variances
         return replace(totals, overdispersion=totals.overdispersion + further, slack=self.slack)
@@ -88,7 +88,7 @@ class _Variances:
     """The prior variance of each column's weights: one over its penalty."""
     shifts: np.ndarray
     dispersion: float = 1.0
-    """Of the rows, in the present unit."""
+    """The rows' dispersion, in the present unit."""
 
 
 def choose_linear(problem: Problem, start: Network, strength: float | None, seed: int) -> Choice:

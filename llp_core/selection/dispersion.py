@@ -11,7 +11,7 @@ _MOST_INPUTS = 8
 _FALSE_ALARMS = 0.25
 """Generous: on planted revenue a false alarm cost no coverage, while a miss cost all of it."""
 _PRIOR_DEVIATION = 3.0
-"""Of an input's effect on the log of the variance."""
+"""The prior standard deviation of an input's effect on the log of the variance."""
 
 
 def fit_dispersion(problem: Problem, network: Network) -> list[float]:
@@ -46,7 +46,7 @@ def fit_dispersion(problem: Problem, network: Network) -> list[float]:
 
 
 def _telling_inputs(make_up: sparse.csc_array, residuals: np.ndarray) -> np.ndarray:
-    """Those whose means in the bags, `make_up` [bags, width], go with the ranks of the `residuals`."""
+    """The inputs whose means in the bags, `make_up` [bags, width], go with the ranks of the `residuals`."""
     bags = len(residuals)
     ranks = stats.chi2.ppf(stats.rankdata(residuals) / (bags + 1), 1)  # the scores of Klotz's test of scale
     ranks = (ranks - ranks.mean()) / (ranks.std() or 1)

@@ -1,4 +1,4 @@
-"""Intervals for figures that were measured on held-out rows or bags, of which there are only so many."""
+"""Intervals for figures that were measured on a limited number of held-out rows or bags."""
 
 import numpy as np
 from scipy import special

@@ -25,13 +25,13 @@ _FEWEST_JUDGING_BAGS = 5
 
 
 def judging_bags(bags: int, seed: int) -> np.ndarray:
-    """A mask of a fifth of so many `bags`, or of none if those would be too few to judge by."""
+    """A mask of a fifth of the bags, or of none if a fifth would be too few to judge by."""
     fifth = bags // 5
     return np.random.default_rng(seed).permutation(bags) < fifth * (fifth >= _FEWEST_JUDGING_BAGS)
 
 
 def improved(problem: Problem, objective: Objective, penalty: Penalty, network: Network) -> Solution:
-    """By a few steps. A network is stopped, not run to a minimum."""
+    """The network after a few more steps. A network is stopped, not run to a minimum."""
     return fit_full_batch(problem, objective, penalty, network, steps=_STEPS, tolerance=0.05)
 
 

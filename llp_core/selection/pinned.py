@@ -19,8 +19,8 @@ _FEW_BAGS_PER_ROW = 6
 def count_pinned_rows(totals: Totals, parts: Parts) -> int:
     """Rows in a bag of one class are not counted.
 
-    A pinned row is 0 in every vector that the bags' sums cannot see, so a few random such vectors find them all.
-    Bags that overlap in more than ten million pairs are not checked. Where the overlaps are many and
+    A pinned row is 0 in every vector that the bags' sums cannot see, so a few random such vectors find them
+    all. Bags that overlap in more than ten million pairs are not checked. Where the overlaps are many and
     tangled, the search stops early, and the count is too low.
     """
     exact = (totals.noise == 0) & (totals.low == totals.high).all(axis=1)

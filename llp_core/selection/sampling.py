@@ -87,7 +87,7 @@ class Sampling:
 
 
 def _scatter(problem: Problem) -> float:
-    """By an analysis of variance, pooled over the encoded features."""
+    """The scatter, from an analysis of variance that is pooled over the encoded features."""
     sizes, design = problem.totals.sizes, sparse.csr_array(problem.design)
     rows, bags = sizes.sum(), len(sizes)
     if bags < 2 or rows <= bags:

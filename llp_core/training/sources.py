@@ -42,10 +42,10 @@ class TrainingBags(Protocol):
     def cautions(self) -> list[str]: ...
 
     def sample(self, rows: int | None = None) -> Problem:
-        """To tune on: all the bags if they are in memory, or else as many as fit, in about so many `rows`."""
+        """Bags to tune on: all of them if they are in memory, or else a sample of about `rows` rows."""
 
     def pilot(self) -> Problem:
-        """As `sample`, but no more than tuning a linear model is worth."""
+        """A `sample` that is no larger than tuning a linear model needs."""
 
     def scored(self, network: Network) -> Problem:
         """To calibrate on: bags whose design is their rows' logits."""
@@ -59,7 +59,7 @@ class TrainingBags(Protocol):
     def in_units(self, unit: float) -> TrainingBags: ...
 
     def reweighted(self, change: Callable[[Totals], Totals], weight: float) -> TrainingBags:
-        """With each row counted `weight` times, and the totals changed to suit."""
+        """Counts each row `weight` times, and applies `change` to the totals."""
 
     def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution: ...
 

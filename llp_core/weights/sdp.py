@@ -29,7 +29,7 @@ class Weights:
     """Whether some W, balanced if that was asked for, gives M(W) = I. None where it was not tried."""
     status: str
     eigenvalues: np.ndarray
-    """Of M(W), ascending. They are all 1 where the bags are isotropic, which is the aim."""
+    """The eigenvalues of M(W), ascending. They are all 1 where the bags are isotropic, which is the aim."""
     plain_eigenvalues: np.ndarray
     """The same for single bags from a uniformly chosen distribution, scaled to a mean of one."""
     sample_size_bound: float

@@ -171,7 +171,7 @@ class StoredClassifier(_Stored, LLPClassifier):
 
 
 class StoredRegressor(_Stored, LLPRegressor):
-    """Of a run whose label is an amount."""
+    """The model of a run whose label is an amount."""
 
 
 def _record(path: str) -> Any:

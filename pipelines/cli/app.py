@@ -52,7 +52,7 @@ app.command()(init.schema)
 
 
 def _log_options_first(arguments: list[str]) -> list[str]:
-    """They belong to `genbags` itself, but people also write them after the command."""
+    """Moves the log options to the front, since people also write them after the command."""
     first, rest, remaining = [], [], iter(arguments)
     for argument in remaining:
         if argument == "--log-format":

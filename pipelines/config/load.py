@@ -183,7 +183,7 @@ _PLAIN_WORDS = {
 
 
 class _Leaf(BaseModel):
-    """Stands for a value with no keys of its own."""
+    """Marks a value that has no keys below it."""
 
 
 def _section_in(annotation: Any) -> Any:

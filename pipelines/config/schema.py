@@ -191,7 +191,7 @@ class Config(RowSettings):
 
     @property
     def reads_labels(self) -> bool:
-        """Those of the training rows."""
+        """Whether `prepare` reads the labels of the training rows."""
         return self.trains_on_labels or not self.reports
 
     @property

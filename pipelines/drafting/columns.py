@@ -104,7 +104,7 @@ def guess_kind(column: Column, is_whole: bool) -> tuple[Kind, str]:
 
 
 def time_parts(column: Column) -> list[str]:
-    """Those that recur in later data, and so can be learned from."""
+    """The parts of a time that recur in later data, and so can be learned from."""
     has_hours = column.numbers is not None or column.share_matching(r":\d\d") > 0.5
     return ["month", "weekday", "hour"] if has_hours else ["month", "weekday"]
 

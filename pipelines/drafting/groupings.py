@@ -45,7 +45,7 @@ def _refined(groups: np.ndarray, column: Column) -> np.ndarray:
 
 
 def _bag_sizes(groups: np.ndarray) -> np.ndarray:
-    """Of the groups that are large enough, or none if they leave out too many rows."""
+    """The sizes of the groups that are large enough, or none if those leave out too many rows."""
     sizes = np.bincount(groups)
     bags = sizes[sizes >= BAG_ROWS]
     return bags if bags.sum() >= _LEAST_COVERAGE * len(groups) else bags[:0]

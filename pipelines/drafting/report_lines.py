@@ -130,7 +130,7 @@ class ReportLines:
         return replace(table, sample=sample, is_table=True, filled=tuple(merged), totals_lines=totals)
 
     def skipped_figures(self, name: str) -> list[float]:
-        """Of the totals lines."""
+        """The figures of the totals lines in this column."""
         if not self.totals_lines:
             return []
         decimal, cells = self.sample.layout.decimal, self.totals_lines.columns[name]
@@ -146,7 +146,7 @@ class ReportLines:
         return dict(zip(named, keys, strict=True))
 
     def find_keys(self, given: Mapping[str, Any]) -> dict[str, str]:
-        """By name, and then by values until no two lines share a key."""
+        """Pairs columns by name, and then by their values until no two lines share a key."""
         taken = [given.get(role) for role in (*UNITS, "size", "class_column")] + list(
             given.get("sum_over", ())
         )

@@ -157,7 +157,7 @@ def _top(file: InputFile, source: Source) -> tuple[list[Piece], bool]:
 
 
 def _first_line_is_a_row(sample: Sample) -> bool:
-    """It is if it has no word above numbers, and some number above numbers or cell that stands again."""
+    """True if the line has no word above a column of numbers, and has a number there or a repeated cell."""
     if list(sample.columns) == [str(place) for place in range(len(sample.columns))]:
         return False  # pandas numbers the columns like this
     if sample.key == "report" and not any(re.fullmatch(_FIGURE_BUT_NO_YEAR, name) for name in sample.columns):

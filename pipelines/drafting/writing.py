@@ -45,7 +45,7 @@ def comment(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Without line breaks and escape codes, by which a user's data could drive the terminal."""
+    """Removes line breaks and escape codes, by which a user's data could drive the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 

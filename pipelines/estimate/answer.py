@@ -114,7 +114,7 @@ def _answer(
 
 
 def _sorted(subgroups: Subgroups) -> Subgroups:
-    """By each column in turn: numbers by their value, then text."""
+    """Sorts the subgroups by each column in turn: numbers by their value, then text."""
     keys = []
     for column in subgroups.values.columns:
         numbers = pc.if_else(pc.match_substring_regex(column, _NUMBER), column, None).cast(pa.float64())

@@ -45,7 +45,10 @@ def estimate(
     figure: str | None = None,
     draws: int | None = None,
 ) -> Answer | None:
-    """Without `rows`, of the run's own, given every total. Returns None if the job was only built."""
+    """Estimates `rows`, or if there are none the run's training rows, given every total.
+
+    Returns None if the job was only built.
+    """
     _check_endings(str(out), figure)
     beam_options_from(beam_arguments)
     folder, out, by = files.absolute(run), files.absolute(out), tuple(dict.fromkeys(by))

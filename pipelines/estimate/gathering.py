@@ -184,7 +184,7 @@ class _Summed(NamedTuple):
 def _sum_up(
     columns: Columns, weights: np.ndarray | None, bags: np.ndarray, gathering: Gathering
 ) -> Iterator[_Summed]:
-    """Of the rows that have any weight, in parts whose design is small. `bags` is padded with -1."""
+    """The sums of the rows that have any weight, in parts whose design is small. `bags` is padded with -1."""
     scorer, fit, space = gathering.scorer, gathering.fit, gathering.scorer.space
     features = replace(scorer.encoding.encode(columns), weights=weights)
     kept = np.arange(columns.rows) if weights is None else np.flatnonzero(weights)

@@ -28,7 +28,7 @@ class _Options(PipelineOptions):
         return views[cls]
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has values of its own, so it must not keep these views."""
+        """A copy holds separate values, so it must not keep these views."""
         return {name: value for name, value in super().__getstate__().items() if name != "_views"}
 
 

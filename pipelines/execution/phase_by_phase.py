@@ -1,4 +1,4 @@
-"""A job's phases one after another, each as a Beam pipeline of its own, for a Dask cluster.
+"""A job's phases one after another, each as a separate Beam pipeline, for a Dask cluster.
 
 Beam's DaskRunner silently drops side inputs, reshuffles and branches, but it runs `Create | Map` well. So
 Dask schedules the tasks of a phase, and moves those of a lost worker. Their arguments and outputs pass

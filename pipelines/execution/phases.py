@@ -58,7 +58,7 @@ class Phase:
     """None for a phase that calls its function once, with the arguments alone."""
     arguments: tuple[Any, ...]
     after: tuple[Outputs, ...] = ()
-    """Phases that must have ended, although it reads nothing of theirs."""
+    """Phases that must have ended first, although this one reads none of their outputs."""
     writes_sums: bool = False
     """Its outputs are accumulators, which wait in files until they are merged."""
 
@@ -130,7 +130,9 @@ class Phases:
 
 
 def merge(first: Any, second: Any) -> Any:
-    """Of two accumulators with a `merge` method, two lists, or two tuples of such things. None adds nothing.
+    """Merges two accumulators with a `merge` method, two lists, or two tuples of such things.
+
+    None adds nothing.
 
     >>> merge((None, [1]), (None, [2, 3]))
     (None, [1, 2, 3])

@@ -24,7 +24,10 @@ from pipelines.storage.spill import PARTITION, Spill, read_table, write_spill
 _TASK_BYTES = 32 << 20
 _LEAST_READ_ON_DISK, _LEAST_READ_ON_STORE = 64 << 10, 1 << 20
 _PLAIN_TEXT, _UNPACKING = (".csv", ".tsv", ".txt"), 4
-"""Any other file is taken to be compressed so many times. A wrong guess costs time, and changes no result."""
+"""Any other file is taken to unpack to four times its size.
+
+A wrong guess costs time, and changes no result.
+"""
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class SegmentBatch:
 
 
 def plan_pass(spills: Sequence[Spill], remaining: int) -> Iterator[SegmentBatch | list[Spill]]:
-    """Also yields the shuffles that need no pass, as they are."""
+    """Yields batches of segments to cut finer, and also the spills that need no pass."""
     by_range: defaultdict[tuple[str, range], list[tuple[str, int, int]]] = defaultdict(list)
     coarse = {spill.shuffle for spill in spills if spill.is_coarse}
     if ready := [spill for spill in spills if spill.shuffle not in coarse]:

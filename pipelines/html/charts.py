@@ -92,7 +92,10 @@ def proportions(axes: Axes, observed: np.ndarray, by_chance: np.ndarray) -> None
 
 @chart
 def means(axes: Axes, observed: np.ndarray) -> None:
-    """Of an amount. The outermost bags are drawn at the ends, so that a few do not squeeze the rest."""
+    """A chart of the bags' mean amounts.
+
+    The outermost bags are drawn at the ends, so that a few do not squeeze the rest.
+    """
     axes.hist(np.clip(observed, *np.quantile(observed, [0.005, 0.995], method="nearest")), _BINS, color=BLUE)
     axes.set(xlabel="Mean amount in the bag", ylabel="Bags")
     axes.xaxis.set_major_formatter(_NUMBERS)

@@ -20,7 +20,7 @@ _OPEN_WIDTH = 1e12
 
 
 def label_variances(subject: Subject, columns: Columns, rate: float) -> np.ndarray:
-    """Of each row's label: by the run's model if there is one, and else by the guessed overall `rate`."""
+    """The variance of each row's label, by the run's model or else by the guessed overall `rate`."""
     if not subject.run or not files.exists((model := StoredModel.of_run(subject.run)).path):
         return np.full(columns.rows, label_variance(rate))
     scorer = model.load()

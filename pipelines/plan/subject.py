@@ -43,7 +43,7 @@ class Subject:
     features: list[str]
     held: list[list[str]]
     names: list[str]
-    """Of all the columns."""
+    """The names of all the columns."""
 
 
 def find_subject(target: str, asked: Asked, overrides: Sequence[str]) -> Subject:

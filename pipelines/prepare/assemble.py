@@ -61,12 +61,12 @@ class Routes:
 
     @cached_property
     def bags(self) -> np.ndarray:
-        """Of each record."""
+        """The bag of each record."""
         return np.repeat(np.arange(len(self.spans)), self.spans)
 
     @cached_property
     def shards(self) -> np.ndarray:
-        """Of each record. A shard holds as much of one distribution as a worker can assemble."""
+        """The shard of each record. A shard holds as much of one distribution as a worker can assemble."""
         distribution, row_bytes = self.distributions[self.bags], self.space.row_bytes + _WORKING_BYTES_PER_ROW
         cost = self.bag_rows[self.bags] // self.spans[self.bags] * row_bytes
         before = np.cumsum(cost) - cost

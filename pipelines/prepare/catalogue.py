@@ -52,7 +52,7 @@ class Catalogue:
     groupings: list[dict[str, Any]]
     warnings: list[str]
     labelled_rows: float
-    """Those that train the model under `label.train`."""
+    """The number of rows whose labels train the model under `label.train`."""
 
 
 def catalogue_bags(

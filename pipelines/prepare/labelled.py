@@ -1,4 +1,4 @@
-"""`label.train`: each labelled row is a bag of its own, in one more grouping after those of the config."""
+"""`label.train`: each labelled row is a bag of one row, in one more grouping after those of the config."""
 
 from collections.abc import Sequence
 

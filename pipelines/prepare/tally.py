@@ -23,7 +23,7 @@ class Tally:
     """Counts of a block's training rows, partitioned by hash so that no worker sees every value or bag."""
 
     spills: list[Spill]
-    """Of the values, and of each grouping's groups."""
+    """The counts of the values, and then of each grouping's groups."""
     sample: str
     side_keys: list[str]
     """For each side table, a table of the rows that have each key."""
@@ -160,5 +160,5 @@ def _label_totals(
 
 
 def _sums(codes: np.ndarray, weights: np.ndarray | None, count: int) -> np.ndarray:
-    """Of one type in every block: NumPy gives integers where there is nothing to add."""
+    """Sums by code, of one type in every block. NumPy alone gives integers where there is nothing to add."""
     return np.bincount(codes, weights, count).astype(np.int64 if weights is None else np.float64, copy=False)

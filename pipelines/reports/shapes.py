@@ -130,7 +130,7 @@ def _classes_as_columns(
 
 
 def telling_columns(hashes: np.ndarray, others: dict[str, Text]) -> list[str]:
-    """A few of the `others` that give each line a hash of its own, or none. Words come before numbers."""
+    """A few of the `others` that give each line a distinct hash, or none. Words come before numbers."""
     chosen: list[str] = []
     left = sorted(
         others,

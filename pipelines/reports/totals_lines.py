@@ -69,7 +69,10 @@ class TotalsLines:
         return self._mismatches() + self._unsure
 
     def _mismatches(self) -> list[str]:
-        """Of several totals lines for the same lines of data, one that fits is enough."""
+        """A warning if a totals line does not add up.
+
+        Where several cover the same lines, one that fits is enough.
+        """
         checked = self.mask & (self.sheet["extra_cells"] >= 0) & _any(self._open) & ~self._sums_of_all
         if not checked.any():
             return []
@@ -190,7 +193,10 @@ class TotalsLines:
     def _by_the_rows(
         self, doubtful: np.ndarray, worded: np.ndarray, data: np.ndarray, held: np.ndarray
     ) -> np.ndarray:
-        """Some rows may lack a key, or be of a brand named Total. A far larger line is not theirs."""
+        """Which `doubtful` lines are totals.
+
+        Rows may lack a key, or have a brand named Total, but their line is not far larger than their number.
+        """
         covered, measure = self._sums.covered(doubtful, data, self._open), self._sums.measure[doubtful]
         whole = covered.size if self.report.size else covered.low[:, -1]
         is_outside = is_outside_of(self.sheet, data)[doubtful] & (covered.lines > 0)

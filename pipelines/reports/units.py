@@ -33,7 +33,7 @@ class StatedUnit(NamedTuple):
     value: str
     is_rate: bool
     scale: float
-    """As `report.scale`. For a rate it is the figure for all the rows, so 100 for a percentage."""
+    """The value for `report.scale`. For a rate it is the figure for all the rows, so 100 for a percentage."""
 
     def setting(self) -> str:
         if self.is_rate and self.scale == 100:

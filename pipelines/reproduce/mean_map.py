@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import StratifiedKFold
 
-from llp_core.classical import CLASSICAL
+from llp_core.classical.catalogue import CLASSICAL
 from pipelines.reproduce.datasets import DATASETS
 from pipelines.reproduce.table import Experiment, Score, run_all
 
@@ -105,7 +105,7 @@ def _run_fold(
     counts = pd.crosstab(bags, labels[bagged])
     scores = []
     for method, entry in _METHODS.items():
-        if CLASSICAL[entry].binary and len(prior) > 2:
+        if CLASSICAL[entry]().is_binary and len(prior) > 2:
             continue
         model = CLASSICAL[entry]().set_params(prior=prior).fit(rows.iloc[bagged], bags, counts)
         scores.append(

@@ -50,7 +50,7 @@ class ScenarioFold:
     weights_matrix: np.ndarray
     test: np.ndarray
     kernel_features: tuple[np.ndarray, np.ndarray]
-    """Of the training rows and of the test rows."""
+    """The kernel features of the training rows and of the test rows."""
     seed: int
 
 
@@ -156,5 +156,8 @@ def _supervised_fits(train: np.ndarray, labels: np.ndarray, test: np.ndarray) ->
 
 
 def _auc(labels: np.ndarray, scores: np.ndarray) -> float:
-    """By ranks: over the 26,000 fits of a table, scikit-learn's input checks would cost a minute."""
+    """The AUC from ranks.
+
+    Over the 26,000 fits of a table, scikit-learn's input checks would cost a minute.
+    """
     return (stats.rankdata(scores)[labels].mean() - (labels.sum() + 1) / 2) / (~labels).sum()

@@ -46,7 +46,7 @@ class _Current:
     stored: StoredModel
     scorer: Scorer
     config: Config | None
-    """Of its run, unless that was deleted."""
+    """The config of the model's run, unless the run was deleted."""
 
 
 def retrain(

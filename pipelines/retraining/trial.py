@@ -46,7 +46,7 @@ class Trial:
     unseen: list[dict[str, float]]
     """For each model and column, the fraction of rows whose value was rare or unseen in its training."""
     base_sums: np.ndarray | None = None
-    """Of the candidate's base model at its best level, if it has one."""
+    """The predicted sums of the candidate's base model at its best level, if there is a base model."""
 
     def error(self, model: int) -> BagError:
         """On held-out bags. The constant is the window's own rate: learning that alone must earn nothing."""

@@ -13,7 +13,7 @@ _STRETCH, _STRETCHES, _FILES = 1 << 20, 16, 32
 
 
 def checksum(found: Sequence[tuple[str, int]]) -> str:
-    """Of files given by path and size, at a cost that their size and number do not change.
+    """A checksum of files given by path and size, at a cost that their size and number do not change.
 
     Up to 32 files of up to 16 MB are read whole. Past that, files and stretches of them are evenly sampled.
     """
@@ -25,7 +25,7 @@ def checksum(found: Sequence[tuple[str, int]]) -> str:
 
 
 def any_differ(pairs: Iterable[tuple[str, str, int, float]]) -> bool:
-    """Of an earlier path, a present one, and their size and time: compares those where both files exist."""
+    """Compares the files that both exist, in tuples of an earlier path, a present one, a size and a time."""
     for earlier, present, size, modified in pairs:
         if earlier != present and _is_there(earlier, size, modified):
             stretches = ((start, start + 16 * _STRETCH) for start in range(0, size, 16 * _STRETCH))

@@ -77,7 +77,7 @@ class Run:
         self.record_checksums(stage, *outputs)
 
     def record_checksums(self, stage: str, *outputs: str) -> None:
-        """Of the named files, and of the run's own files in the named folders."""
+        """Records checksums of the named files, and of the files that genbags wrote in the named folders."""
         below = (
             file.path[len(self.folder) + 1 :] for name in outputs for file in files.under(self.path(name))
         )

@@ -14,7 +14,7 @@ from pipelines.config.schema import Config, RowSettings
 
 
 def current_settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
-    """Of a config, or a model's part of one. Before version 3, all times were cut in UTC."""
+    """Migrates a config, or a model's part of one. Before version 3, all times were cut in UTC."""
     if version >= 3:
         return settings
     derived = {
@@ -25,7 +25,10 @@ def current_settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
 
 
 def current_encoding(encoding: dict[str, Any]) -> dict[str, Any]:
-    """In version 1 the item table listed its own keys, and before version 3 keys were not hashed."""
+    """Migrates an encoding.
+
+    In version 1 the item table listed the keys, and before version 3 keys were not hashed.
+    """
     items, tables = encoding.get("items"), encoding.get("side_tables", [])
     if items and "ids" in items:
         items = dict(items)
@@ -42,7 +45,7 @@ def current_encoding(encoding: dict[str, Any]) -> dict[str, Any]:
 
 
 def current_description(described: dict[str, Any]) -> dict[str, Any]:
-    """Of a stored model. Version 1 kept the whole config."""
+    """Migrates the description of a stored model. Version 1 kept the whole config."""
     if config := described.get("config"):
         checked = Config(**config)
         rows = checked.model_dump(mode="json", include=set(RowSettings.model_fields))

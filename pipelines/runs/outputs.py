@@ -176,7 +176,7 @@ def _check_unowned(path: str, subject: str, but: Iterable[str | None] = ()) -> N
 
 
 def _owner_of(path: str, but: Iterable[str | None] = ()) -> tuple[str, Kind] | None:
-    """The folder, other than those of `but`, that keeps a file of its own at `path`."""
+    """The folder, other than those of `but`, that owns the file at `path`."""
     allowed = {_resolved(folder) for folder in but if folder}
     spellings = (_resolved(path), _resolved_folder(path), os.path.normpath(path))
     for spelling in dict.fromkeys(spellings) if files.is_local(path) else [path]:
@@ -229,7 +229,7 @@ def _check_writable(path: str, subject: str) -> None:
 
 
 def _resolved(path: str) -> str:
-    """Without links and `..`, also where a folder on the way has yet to be made."""
+    """The path without links and `..`, even where a folder on the way has yet to be made."""
     return os.path.realpath(path) if files.is_local(path) else path
 
 

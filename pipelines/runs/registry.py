@@ -68,7 +68,7 @@ class Index(BaseModel):
 
     @property
     def latest_attempts(self) -> dict[str, Attempt]:
-        """By window."""
+        """The latest attempt for each window."""
         return {attempt.window: attempt for attempt in self.attempts}
 
 

@@ -87,7 +87,7 @@ class Scorer:
 
     @property
     def bare(self) -> Scorer:
-        """Without its run folder: the columns of the side tables that it does not hold are inputs."""
+        """The model as it works without its run folder: the columns of private side tables become inputs."""
         features = self.about.rows.features
         tables = tuple(table for table in features.side_tables if table.path != NO_PATH)
         rows = self.about.rows.model_copy(

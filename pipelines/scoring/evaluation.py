@@ -82,7 +82,7 @@ def held_out_rows(shard: Shard, folder: str, space: FeatureSpace) -> Labelled:
 
 
 def labelled_rows(config: Config, prepared: Prepared, scratch: str) -> Iterator[Labelled]:
-    """The rows that the job below scores, for a caller that scores them many times in its own process."""
+    """The rows that the job below scores, for a caller that scores them many times with no job."""
     encoding, space = prepared.encoding
     if file := EvaluationFile.of(config, encoding, scratch):
         yield from (file.read(task, encoding)[0] for task in plan_serially(file.inputs, file.source))

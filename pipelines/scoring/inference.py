@@ -26,7 +26,7 @@ _SAMPLE_ROWS = 10_000
 def fit_of(
     prepared: Prepared, scorer: Scorer, bags: np.ndarray | None = None, limit: int = MOST_EFFECTS
 ) -> Fit:
-    """With all the run's bags or only these `bags`, and at most `limit` effects."""
+    """The run's fit, with all its bags or only these `bags`, and at most `limit` effects."""
     training = files.read_json(files.join(prepared.folder, TRAINING))
     first = prepared.shards(ROWS)[0].decoded(prepared.folder, scorer.space)
     sample = design_of(first.features.take(slice(_SAMPLE_ROWS)), scorer.space)
@@ -41,7 +41,10 @@ def fit_of(
 
 
 def stored_bag_sums(shard: Shard, folder: str, scorer: Scorer, fit: Fit) -> Iterator[BagSums]:
-    """Of one file of the run's `rows`. Merged over all of them, they are what `Posterior.of` takes."""
+    """The sums of one file of the run's `rows`.
+
+    Merged over all of them, they are what `Posterior.of` takes.
+    """
     rows = shard.decoded(folder, scorer.space)
     for part in map(rows.take, design_slices(len(rows.features), scorer.space)):
         design, membership = (
@@ -58,9 +61,7 @@ def design_slices(rows: int, space: FeatureSpace) -> Iterator[slice]:
 
 def _penalty(scorer: Scorer, strength: float, by_column: list[float]) -> Penalty:
     """`auto` records a penalty for each one-hot column, for each plain number, and for the items' vectors."""
-    space = scorer.space
-    widths = [*np.diff(scorer.encoding.offsets), *[1] * space.value_columns]
-    widths += [space.item_table.shape[1]] * space.item_columns
-    if len(by_column) != len(widths):
+    space, sources = scorer.space, scorer.encoding.sources
+    if len(by_column) != sources[-1] + 1:
         return Penalty.of(strength, space.width, space.ordered)
-    return Penalty.of(1.0, space.width, space.ordered).times(np.repeat(by_column, widths))
+    return Penalty.of(1.0, space.width, space.ordered).times(np.take(by_column, sources))

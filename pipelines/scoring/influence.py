@@ -59,7 +59,7 @@ def influences(
     terms = {one.column: place for place, one in enumerate(encoding.standardised) if one.limits}
 
     def influence(column: str, spread: float, values: dict[str, Contrast]) -> Influence:
-        """With the highest and the lowest of the `values`' effects, if they show at two digits."""
+        """A column's influence, with its values' highest and lowest effects, if they show at two digits."""
         changes = np.array([weights @ by_input[inputs] for inputs, weights in values.values()])
 
         def effect(sign: int) -> Effect | None:

@@ -39,7 +39,7 @@ _MARGIN = special.ndtri((1 + LEVEL) / 2)
 class ModelPosterior:
     fit: Fit
     covariance: np.ndarray
-    """Of the effects of `fit.basis` for each output, and last of that of the bags' make-up."""
+    """The covariance of the effects of `fit.basis` for each output, and last of the make-up's effect."""
     within_change: float
     """How that last effect changes each learned weight, as a part of it."""
     rate: np.ndarray
@@ -110,7 +110,7 @@ class ModelPosterior:
 
 
 def _exact_rate(totals: Totals, rows: float) -> np.ndarray | None:
-    """If some report counts all of so many `rows` exactly."""
+    """The overall rate, if some report counts all the `rows` exactly."""
     is_exact = (totals.low == totals.high).all(axis=1) & (totals.scale == 1) & (totals.noise == 0)
     for grouping in np.unique(totals.grouping):
         bags = totals.grouping == grouping

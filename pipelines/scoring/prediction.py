@@ -123,7 +123,7 @@ def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[ScoredRo
 
 
 def is_rejects(path: str) -> bool:
-    """It lies among the user's own files, so only its header shows that it is ours."""
+    """Whether genbags wrote this file. It lies among the user's files, so only its header can tell."""
     header = csv_bytes(REJECTS.empty_table())
     return files.read(path, 0, len(header)) == header
 

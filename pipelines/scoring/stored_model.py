@@ -20,7 +20,7 @@ from pipelines.storage import files
 
 class StoredModel(NamedTuple):
     path: str
-    """Of the scorer's file."""
+    """The path of the scorer's file."""
     run: str | None = None
     """The run folder that trained it. Without one the model is bare."""
     as_trained: bool = False
@@ -61,7 +61,7 @@ class StoredModel(NamedTuple):
 
 
 def _joined_anew(encoding: Encoding, config: Config) -> Encoding:
-    """With each private side table read from the config's path, so that new people are known too."""
+    """Reads each private side table from the config's path again, so that new people are known too."""
     tables, listed = list(encoding.side_tables), dict(enumerate(config.features.side_tables))
     for place, keys in enumerate(tables):
         if not keys.is_private:

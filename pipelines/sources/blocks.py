@@ -53,9 +53,7 @@ def parse_block(raw: RawTable, task: Task, source: Source) -> Block:
     table, faults = raw.table, list(raw.faults)
 
     def checked(name: str, parsed: cells.Parsed[Value]) -> Value:
-        for cause, rows in parsed.unreadable.items():
-            values = cells.as_strings(table[name].filter(rows)).combine_chunks()
-            faults.append(Fault(raw.lines[rows], values, name, cause))
+        faults.extend(cells.faults_of(raw, name, parsed.unreadable))
         return parsed.value
 
     def text_of(name: str) -> Text:

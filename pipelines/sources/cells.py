@@ -1,5 +1,7 @@
 """Cells as weights, labels and times. Each parser also says which cells it cannot read."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +28,7 @@ from llp_core.encoding.times import (
     transitions,
 )
 from pipelines.config.sections import Derived, Label
+from pipelines.sources.source import Fault, RawTable
 
 UNLABELLED = -1
 _YES, _NO = ("1", "true", "yes", "y", "t"), ("0", "false", "no", "n", "f", "-1")
@@ -140,3 +143,11 @@ def _parse_seconds(
         has_clock = matches(as_strings(column).fill_null(""), HAS_CLOCK)
         offsets[text.per_row(groups.is_valid()) & ~has_clock] = np.nan
     return Parsed((text.per_row(seconds), offsets), {**parsed.unreadable, **cause})
+
+
+def faults_of(raw: RawTable, column: str, unreadable: Mapping[str, np.ndarray]) -> list[Fault]:
+    """`unreadable` has a mask of the rows for each cause."""
+    return [
+        Fault(raw.lines[rows], as_strings(raw.table[column].filter(rows)).combine_chunks(), column, cause)
+        for cause, rows in unreadable.items()
+    ]

@@ -20,7 +20,7 @@ def unchanged(inputs: Iterable[InputFile]) -> Iterator[None]:
 
 
 def files_of(pieces: Iterable[Piece]) -> list[InputFile]:
-    """Those that the pieces read directly, and not through an unpacked copy."""
+    """The files that the pieces read directly, and not through an unpacked copy."""
     return list(dict.fromkeys(piece.file for piece in pieces if piece.path == piece.file.path))
 
 

@@ -100,7 +100,7 @@ def layout_of(file: InputFile, source: Source) -> Layout:
 
 
 def pieces(file: InputFile, source: Source) -> Iterator[Piece]:
-    """Of the rows only the columns in use are kept. Any column of a report may be looked at later."""
+    """A file of rows keeps only the columns in use. Any column of a report may be looked at later."""
     with _decoder(file, source) as decoder:
         layout, first_row = parquet.layout_from(decoder.schema, file, source), 1
         names = [name for name in layout.names if name not in layout.nested]

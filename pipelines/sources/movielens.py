@@ -44,7 +44,10 @@ def preset(config: RowSettings, trains: bool) -> list[Join]:
 
 
 class Movies(Join):
-    """It lies beside the ratings. As in the paper, training leaves out the movies that have no vector."""
+    """The table of movies, which lies beside the ratings.
+
+    As in the paper, training leaves out the movies that have no vector.
+    """
 
     leaves_out = True
 

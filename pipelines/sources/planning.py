@@ -34,7 +34,7 @@ _READERS = {
 
 
 def layout_of(inputs: Iterable[InputFile], source: Source) -> Layout:
-    """Of the largest file. Reads only its top, and so reports a missing column before any work."""
+    """The layout of the largest file. Reads only its top, and so reports a missing column before any work."""
     file, source = recognised(max(inputs, key=lambda file: file.size), source)
     return _LAYOUTS[file.format](file, source)
 

@@ -67,7 +67,7 @@ def _unreadable(file: InputFile, kind: str) -> InputError:
 
 
 def with_folder_columns(raw: RawTable, task: Task, source: Source) -> RawTable:
-    """With the requested columns that the files lack, and that the names of their folders give."""
+    """Adds the requested columns that the files lack, and that the names of their folders give."""
     table = raw.table
     for name in source.request.file_columns.keys() - set(table.column_names):
         folders = [{plain_name(key): value for key, value in one.file.folders.items()} for one in task.pieces]

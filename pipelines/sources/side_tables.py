@@ -35,7 +35,7 @@ class SideLines:
     keys: pa.Array
     columns: Columns
     table: SideTable
-    """With each feature listed by its own name."""
+    """The side table's settings, with each feature listed by name and no pattern."""
 
     def renamed(self, clashing: set[str]) -> SideLines:
         """A name that another table uses too gets the key before it, as in `origin.city` and `dest.city`."""

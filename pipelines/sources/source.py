@@ -129,7 +129,7 @@ class Layout:
     gutters: tuple[tuple[int, int], ...] = ()
     """Where the spaces between aligned columns start and end."""
     types: tuple[str, ...] = ()
-    """Of the requested columns in Parquet; in JSON, the path to each of `names`."""
+    """In Parquet, the types of the requested columns. In JSON, the path to each of `names`."""
     nested: tuple[str, ...] = ()
     """The columns of lists or structs, which cannot be read."""
 

@@ -30,7 +30,7 @@ def refuse_logged_tables(paths: Iterable[str], key: str) -> None:
 
 
 def _folders_above(path: str) -> list[str]:
-    """Without the partitions, such as `day=2026-03-01`, which may be many and hold no log."""
+    """The folders above the files, less partitions such as `day=2026-03-01`, which hold no log."""
     parts = (os.path.realpath(path) if files.is_local(path) else path).split("/")
     first = 2 if files.is_local(path) else 3
     return ["/".join(parts[:end]) for end in range(first, len(parts)) if "=" not in parts[end - 1]]

@@ -83,7 +83,7 @@ def _filled_rows(sheet: Any, path: str, formulas: Callable[[], set[tuple[int, in
 
 
 def _fitting_sheets(sheets: list[Any], source: Source) -> list[Any]:
-    """Those whose tops have every requested column, or else the one that comes nearest to a table of them."""
+    """The sheets whose tops have every requested column, or else the one that comes nearest."""
     wanted = set(map(plain_name, source.request.file_columns))
 
     def fit(sheet: Any) -> tuple[int, int]:

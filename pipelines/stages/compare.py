@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from llp_core.classical import CLASSICAL
+from llp_core.classical.catalogue import CLASSICAL
 from llp_core.errors import InputError
 from llp_core.formats import FORMAT_VERSION
 from llp_core.methods import METHODS, needs_row_labels

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from llp_core.classical import CLASSICAL, check_size
+from llp_core.classical.catalogue import CLASSICAL
+from llp_core.data.design import design_of
 from llp_core.data.features import Features
+from llp_core.data.loading import load_bags
 from llp_core.data.stored import StoredBags
 from llp_core.models.network import Network
+from llp_core.training.fit import fit
 from pipelines.prepare.output import Prepared
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.records import MEASURES
@@ -42,8 +45,6 @@ class Fold:
             return self._trained(method, stored)
 
     def _trained(self, method: str, stored: StoredBags) -> dict[str, Any]:
-        from llp_core.training.fit import fit
-
         config, by_epoch = self.run.config.replace("train", method=method), []
 
         def on_rows(network: Network) -> dict[str, Any]:
@@ -74,17 +75,12 @@ class Fold:
         }
 
     def _classical(self, method: str, stored: StoredBags) -> Logits:
-        from llp_core.data.design import design_of
-        from llp_core.data.loading import load_bags
-
-        sizes = stored.totals.sizes[~stored.held_out]
-        check_size(method, rows=int(sizes.sum()), bags=len(sizes), classes=len(self.run.config.classes))
+        estimator, sizes = CLASSICAL[method](), stored.totals.sizes[~stored.held_out]
+        estimator.check_size(rows=int(sizes.sum()), bags=len(sizes), classes=len(self.run.config.classes))
         loaded = load_bags(stored)
         counts = np.clip(loaded.totals.histograms, 0, sizes[:, None])
         counts *= (sizes / np.maximum(counts.sum(axis=1), 1e-9))[:, None]  # these methods know no noise
-        estimator = CLASSICAL[method]().fit(
-            design_of(loaded.features, stored.space), loaded.membership, counts
-        )
+        estimator.fit(design_of(loaded.features, stored.space), loaded.membership, counts)
         return lambda features: estimator.decision_function(design_of(features, stored.space)).reshape(
             len(features), -1
         )

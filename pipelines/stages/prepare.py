@@ -80,7 +80,10 @@ def prepare(run: Run, force: bool = False, extras: Extras | None = None) -> Prep
 
 
 def add_bag_records(run: Run, prepared: Prepared, kind: str = BAGS) -> Prepared:
-    """Unless they are there already. They are made from the stored rows, so the input is not needed."""
+    """Writes the bags' records, unless they are there already.
+
+    They are made from the stored rows, so the input is not needed.
+    """
     if prepared.shards(kind):
         return prepared
     LOG.info("prepare: gathering the stored rows into %s/", kind)
@@ -118,7 +121,7 @@ def require_prepared(run: Run) -> Prepared:
 
 
 def _recorded(run: Run, prepared: Prepared) -> Prepared:
-    """The graph writes its own marker, so the manifest may learn only now that it finished."""
+    """Updates the manifest from the marker, which a job may have written after its driver ended."""
     settings = run.config.model_dump(exclude_unset=True)
     if (as_prepared := current_settings(settings, prepared.summary.get("format_version", 1))) != settings:
         run.config = Config.model_validate(as_prepared)
@@ -138,7 +141,10 @@ def _has(prepared: Prepared, row_labels: bool) -> bool:
 
 
 def _settings_fingerprint(config: Config) -> str:
-    """Of what shapes the bags. Defaults are left out, so that a new setting invalidates nothing."""
+    """A fingerprint of the settings that shape the bags.
+
+    Defaults are left out, so that a new setting invalidates nothing.
+    """
     sections = {
         "data",
         "derived",
@@ -159,7 +165,7 @@ def _without_folders(settings: Any) -> Any:
 
 
 def _inputs_fingerprints(run: Run, inputs: Inputs) -> dict[str, str]:
-    """Files that were moved keep theirs. Other files with the same names, sizes and times do not."""
+    """Moved files keep these fingerprints. Other files with the same names, sizes and times get new ones."""
     found: list[Any] = inputs.fingerprints()
     fingerprints = {
         "inputs": fingerprint(_without_folders(found)),

@@ -30,7 +30,7 @@ class Spill:
 
     @property
     def is_coarse(self) -> bool:
-        """Some segments hold several partitions. Each row then has its own in the column `PARTITION`."""
+        """Whether some segments hold several partitions. The column `PARTITION` then gives each row's."""
         return bool(self.bounds[-1] - self.bounds[0] >= len(self.bounds))
 
     def segments(self) -> Iterator[tuple[range, int, int]]:

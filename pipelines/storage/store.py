@@ -44,7 +44,7 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, path: str) -> None:
-        """It may be absent."""
+        """Deleting a file that is absent is no error."""
 
     @abstractmethod
     def read_version(self, path: str) -> tuple[bytes, str]:

@@ -28,7 +28,7 @@ def layout_of(file: InputFile, source: Source) -> Layout:
 
 
 def rough_pieces(file: InputFile, source: Source, most_bytes: int | None = None) -> Iterator[Piece]:
-    """Equal ranges of bytes. With `most_bytes`, the lines past about so many are left unread."""
+    """Equal ranges of bytes. The lines past about `most_bytes` are left unread."""
     path, size = file.path, file.size
     with _chunks(file, source) as (chunks, is_document):
         if not (head := next(chunks, b"")).strip():

@@ -21,7 +21,7 @@ from pipelines.storage import files
 
 _PARSED_LINES = 1 << 13
 _MOST_FAULTS = 1000
-"""In one block. Each costs several parses to find, and so many mean that the file is not what it seems."""
+"""The most faults in one block. Each costs several parses to find, and more mean that the file is misread."""
 
 
 def read(task: Task, source: Source) -> RawTable:

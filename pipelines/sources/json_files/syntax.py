@@ -44,7 +44,7 @@ def with_values_quoted(text: bytes, decimal: str) -> bytes:
 
 
 def _without_escapes(text: bytes) -> bytes:
-    """Of the same length, and with no quotes but those that open and close strings."""
+    """Text of the same length, with no quotes but those that open and close strings."""
     return text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
 
 

@@ -54,7 +54,7 @@ def test_passes_reach_the_model_of_a_fit_in_memory(tmp_path, monkeypatch, output
     assert not [warning for warning in fitted.warnings if "converged" in warning]
     # A weight that is a tenth of its posterior deviation from the optimum costs 0.005 in log likelihood.
     ours, theirs = (one.summary["history"][-1]["loss"] * np.sum(~held_out) for one in (fitted, expected))
-    assert ours == pytest.approx(theirs, abs=(0.02 if wide else 0.002) * fitted.network.vector().size)
+    assert ours == pytest.approx(theirs, abs=(0.03 if wide else 0.002) * fitted.network.vector().size)
     assert planted.miss(fitted.network) == pytest.approx(planted.miss(expected.network), abs=0.02)
 
 

@@ -11,6 +11,7 @@ import pytest
 from llp_core.data.pieces import RecordFiles
 from llp_core.data.tfrecord import write_records
 from llp_core.errors import InputError
+from llp_core.linearisation.curvature import _Curvature
 from llp_core.objectives.tilts import Dual
 from llp_core.optimisers.conditioning import stand_alone
 from llp_core.settings import ModelSettings, TrainSettings
@@ -69,7 +70,8 @@ def test_a_damaged_byte_is_noticed_in_some_piece(tmp_path, seed):
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_a_teams_fit_sums_and_tilts_are_those_of_one_trainer(tmp_path, monkeypatch, outputs, most_rows):
     monkeypatch.setattr("llp_core.data.loading._MOST_ROWS", most_rows)
-    monkeypatch.setattr(Dual._blocks, "lock", nullcontext())  # Python shares it between the members' threads
+    for cached in (Dual._blocks, _Curvature.sums, _Curvature.noise, _Curvature.scales):
+        monkeypatch.setattr(cached, "lock", nullcontext())  # Python shares it between the members' threads
     stored = store(plant(rows=20_000, bags=30, outputs=outputs), tmp_path)
 
     def work(team):

@@ -7,24 +7,17 @@ from sklearn.metrics import roc_auc_score
 
 from llp_core import LLPClassifier
 from llp_core.models import MODELS, ModelType
-from llp_core.models.network import Network
 from pipelines.stages.predict import predict
 from pipelines.stages.run import run_all
 from tests.pipelines.running import config_for, saved
 
 
-class Quadratic(Network):
-    def activate(self, xp, units):
-        return units * units
-
-    def activation_derivative(self, units):
-        return 2 * units
-
-
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
     monkeypatch.setattr(MODELS, "_entries", dict(MODELS))  # so that other tests do not see it
-    MODELS.add("quadratic", ModelType(f"{__name__}:Quadratic", "a sum of squares"))
+    MODELS.add(
+        "quadratic", ModelType("a sum of squares", lambda xp, units: units * units, lambda units: 2 * units)
+    )
 
 
 @pytest.fixture
@@ -58,5 +51,5 @@ def test_it_trains_through_the_python_api(ring):
     model = LLPClassifier(model="quadratic", hidden=(4,), numeric="scaled").fit(
         rows, ring.bag, ring.y.groupby(ring.bag).sum()
     )
-    assert isinstance(model.network_, Quadratic)
+    assert model.network_.type == "quadratic"
     assert roc_auc_score(ring.y, model.decision_function(rows)) > 0.97
