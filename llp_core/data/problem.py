@@ -36,6 +36,10 @@ class SplitProblem:
     designs: Sequence[Array]
     totals: Totals
 
+    @property
+    def rows(self) -> int:
+        return int(self.parts.sum(lambda part: [np.int64(part.membership.shape[1])])[0])
+
     def scored(self, layers: Layers) -> SplitProblem:
         """The same problem, with the rows' logits as the designs."""
         return replace(self, designs=self.parts.map(lambda _, design: layers(design)[-1], self.designs))

@@ -28,7 +28,7 @@ Solve = Callable[[np.ndarray], np.ndarray]
 
 _MOST_FACTORED = 2500
 """The side of the largest dense matrix that is worth factoring."""
-_SKETCHED_BAGS, _BLOCK, _PROBES = 1500, 500, 12
+_BLOCKS, _BAGS_PER_WEIGHT, _PROBES = (500, 2500), 4, 12
 _INTERCEPT_SCALE, _LEAST_VARIANCE = 10.0, 1e-4
 _MOST_COUPLED_WEIGHTS, _MOST_COUPLED_ENTRIES = 1000, 1 << 22
 _MOST_JACOBIAN_ENTRIES = 1 << 24
@@ -52,7 +52,7 @@ def preconditioner_of(
     curvature, weights = _Curvature(problem, network, method, root), (width + 1) * outputs
     if method.by_row:
         solve = curvature.by_rows()
-    elif rough and (min(bags, width) > _BLOCK or bags * width > _MOST_JACOBIAN_ENTRIES):
+    elif rough and (min(bags, width) > _BLOCKS[0] or bags * width > _MOST_JACOBIAN_ENTRIES):
         solve = curvature.sketched()
     elif method.is_likelihood and _can_couple_classes(bags, outputs, weights):
         solve = curvature.by_classes()
@@ -135,10 +135,12 @@ class _Curvature:
             return [np.vstack([(by_row.T @ design).T, by_row.sum(axis=0)])]
 
         diagonal = np.mean((self.root.T @ problem.parts.sum(probed, problem.designs)[0]) ** 2, axis=1)
-        some = np.arange(0, bags, -(-bags // _SKETCHED_BAGS))
+        # The more a pass over the rows costs, the larger the block that is worth a few passes less.
+        side = int(np.clip(np.sqrt(problem.rows) / 2, *_BLOCKS))
+        some = np.arange(0, bags, -(-bags // (_BAGS_PER_WEIGHT * side)))
         jacobian = np.sqrt(bags / len(some)) * self.jacobian(some)
         seen = row_products(jacobian.T, jacobian.T)
-        block = np.argsort(-np.minimum(diagonal, seen), kind="stable")[:_BLOCK]
+        block = np.argsort(-np.minimum(diagonal, seen), kind="stable")[:side]
         # The bags may miss most of a weight's curvature, and a few probes may fall far short of it.
         unseen, diagonal = np.maximum(diagonal / 4 - seen, 0)[block], np.clip(seen, diagonal, 3 * diagonal)
         values, axes = np.linalg.eigh(gram(column_blocks(jacobian[:, block].T)) + np.diag(unseen))

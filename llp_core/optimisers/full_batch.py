@@ -19,10 +19,12 @@ from llp_core.objectives.whole import split_loss
 from llp_core.optimisers.lbfgs import Precondition, Search, minimise
 from llp_core.optimisers.progress import Checkpoints, OnEpoch, Progress, Solution
 
-_TOLERANCE_PER_WEIGHT = 1e-3
-"""In log likelihood, for a large fit.
+_TOLERANCES_PER_WEIGHT = (2e6, 2e7), (1e-3, 1e-2)
+"""In log likelihood, by the number of rows, for a rough fit.
 
-On the data of docs/accuracy.md, stopping there moves AUC by under 0.001.
+With more rows a unit of it moves the scores less.
+
+On the data of docs/accuracy.md, stopping there changes the AUC by under 0.001.
 """
 _PATIENCE = 3
 """A rough preconditioner can make one step gain little, far from the optimum."""
@@ -50,9 +52,10 @@ def fit_full_batch(
     parts, bags, team = split.parts, len(split.totals), split.parts.team
     rough = rough or is_stored or (start.is_linear and not is_factorable(bags, width))
     loss = split_loss(split, objective, seed, tolerance / 10, rough)
+    rows, (weight,) = split.rows, parts.sum(lambda part: [np.sum(part.row_weights)])
     if rough:
-        tolerance = max(tolerance, _TOLERANCE_PER_WEIGHT * min(bags, width) * split.totals.outputs)
-    rows, weight = parts.sum(lambda part: [np.int64(part.membership.shape[1]), np.sum(part.row_weights)])
+        per_weight = np.interp(rows, *_TOLERANCES_PER_WEIGHT)
+        tolerance = max(tolerance, per_weight * min(bags, width) * split.totals.outputs)
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
         network = start.with_vector(point)
@@ -95,4 +98,4 @@ def fit_full_batch(
     # BLAS's idle threads spin, on the cores that the parts need.
     with threadpool_limits(1) if len(parts.parts) > 1 else nullcontext():
         search = minimise(evaluate, first, preconditioner, steps, tolerance, on_step, _PATIENCE * rough)
-    return Solution.of(start.with_vector(search.point), search, bags, int(rows))
+    return Solution.of(start.with_vector(search.point), search, bags, rows)

@@ -15,7 +15,7 @@ from llp_core.optimisers.lbfgs import Search
 from llp_core.team import Team
 
 OnEpoch = Callable[[int, int, Callable[[], Network]], None]
-"""Takes the epoch that has ended, from 1; the number of epochs, or 0 if unknown; and a getter of the model."""
+"""Takes the epoch that has ended, from 1; the number of epochs, or 0 if unknown; and a model getter."""
 
 
 class Epoch(TypedDict, total=False):

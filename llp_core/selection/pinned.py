@@ -1,12 +1,12 @@
 """Rows whose label is given away by adding and subtracting the exact counts of overlapping bags."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from llp_core.data.parts import Part, Parts, in_threads, team_sum
+from llp_core.data.parts import Lazily, Part, Parts, in_threads, team_sum
 from llp_core.data.totals import Totals
 
 _MOST_ENTRIES, _MOST_STEPS, _MOST_WORK = 10_000_000, 2000, 500_000_000
@@ -28,18 +28,20 @@ def count_pinned_rows(totals: Totals, parts: Parts) -> int:
     if not (is_mixed := exact & ~pure).any():
         return 0
 
-    def unknown_rows(part: Part, number: int) -> tuple[tuple[sparse.csc_array, np.ndarray], list[np.ndarray]]:
-        """The mixed bags of the rows that no pure bag gives away, and the random vectors."""
-        rows = sparse.csc_array(part.membership, dtype=float, copy=True)
-        rows.data *= is_mixed[rows.indices] & np.repeat(part.spread(1.0 * pure) == 0, np.diff(rows.indptr))
+    def unknown_rows(number: int) -> tuple[sparse.csc_array, np.ndarray]:
+        """The mixed bags of a part's rows that no pure bag gives away, and the random vectors."""
+        rows = sparse.csc_array(parts.parts[number].membership, dtype=float, copy=True)
+        rows.data *= is_mixed[rows.indices] & np.repeat(rows.T @ pure == 0, np.diff(rows.indptr))
         rows.eliminate_zeros()
-        probes = np.random.default_rng([parts.team.index, number]).normal(size=(rows.shape[1], _PROBES))
-        return (rows, probes), [rows @ probes, rows @ np.ones(len(probes)), np.array(len(probes))]
+        return rows, np.random.default_rng([parts.team.index, number]).normal(size=(rows.shape[1], _PROBES))
 
-    unknown, (seen, sizes, rows) = parts.map_and_sum(unknown_rows, range(len(parts.parts)))
-    shared: Callable[[np.ndarray], np.ndarray]
-    if _FEW_BAGS_PER_ROW * rows < (entries := sizes.sum()) <= _MOST_ENTRIES:
-        shared = lambda mix: parts.sum(lambda _, one: [one[0] @ (one[0].T @ mix)], unknown)[0]  # noqa: E731
+    unknown: Sequence[tuple[sparse.csc_array, np.ndarray]] = Lazily(unknown_rows, range(len(parts.parts)))
+    entries, rows = parts.sum(
+        lambda part: [np.int64(part.membership.size), np.int64(part.membership.shape[1])]
+    )
+    half = None
+    if _FEW_BAGS_PER_ROW * rows < entries <= _MOST_ENTRIES:
+        unknown = list(unknown)
     else:
         # How many rows two bags share. It is the largest thing in training, so only one half is kept.
         half = sparse.csr_array((len(totals), len(totals)))
@@ -49,7 +51,13 @@ def count_pinned_rows(totals: Totals, parts: Parts) -> int:
         if (entries := parts.team.sum(np.int64(half.nnz))) > _MOST_ENTRIES:
             return 0
         half = team_sum(parts.team, half)
-        shared = lambda mix: half @ mix + half.T @ mix - sizes[:, None] * mix  # noqa: E731
+    seen, sizes = parts.sum(lambda _, one: [one[0] @ one[1], one[0].sum(axis=1)], unknown)
+
+    def shared(mix: np.ndarray) -> np.ndarray:
+        if half is None:
+            return parts.sum(lambda _, one: [one[0] @ (one[0].T @ mix)], unknown)[0]
+        return half @ mix + half.T @ mix - sizes[:, None] * mix
+
     system = LinearOperator(
         (seen.size, seen.size),
         lambda flat: shared(flat.reshape(-1, _PROBES)).ravel(),

@@ -23,7 +23,7 @@ def as_if_large(monkeypatch, wide=True):
     monkeypatch.setattr(parts, "_SHELF_MEMORY", 1)
     if wide:
         monkeypatch.setattr(curvature, "_MOST_FACTORED", 5)
-        monkeypatch.setattr(curvature, "_BLOCK", 5)
+        monkeypatch.setattr(curvature, "_BLOCKS", (5, 5))
 
 
 @given(st.integers(0, 99), st.integers(0, 3), st.sampled_from([0, 7]))
