@@ -36,7 +36,7 @@ spec:
           envFrom:
             - secretRef: {name: genbags-storage}
           resources:
-            requests: {cpu: "2", memory: 4Gi, ephemeral-storage: 8Gi}
+            requests: {cpu: "2", memory: 4Gi, ephemeral-storage: 16Gi}  # 4 GB, and 130 bytes for each row of its share
 ---
 # It gives each pod its name in DNS.
 apiVersion: v1

@@ -28,7 +28,7 @@ Solve = Callable[[np.ndarray], np.ndarray]
 
 _MOST_FACTORED = 2500
 """The side of the largest dense matrix that is worth factoring."""
-_BLOCKS, _BAGS_PER_WEIGHT, _PROBES = (500, 2500), 4, 12
+_BLOCKS, _BAGS_PER_WEIGHT, _PROBES = (500, 2000), 3, 12
 _INTERCEPT_SCALE, _LEAST_VARIANCE = 10.0, 1e-4
 _MOST_COUPLED_WEIGHTS, _MOST_COUPLED_ENTRIES = 1000, 1 << 22
 _MOST_JACOBIAN_ENTRIES = 1 << 24

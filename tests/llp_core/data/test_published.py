@@ -148,3 +148,9 @@ def test_hiding_noisy_counts_does_not_make_the_rate_look_better_known():
 
     error = totals.rate * rate_ratio(totals, totals.sizes[:, None] * totals.rate)[1]
     assert error == pytest.approx(spread, rel=0.3)
+
+
+def test_the_rate_takes_a_count_that_slight_noise_leaves_in_no_doubt_as_known():
+    counts = (np.arange(1000) < 3)[:, None] + np.random.default_rng(0).normal(0, 0.08, (1000, 1))
+    noisy = Totals.exact(np.full(1000, 5), counts).with_noise("gaussian", 0.08)
+    assert noisy.rate == pytest.approx(3.5 / 5001, rel=0.01)

@@ -6,10 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, special, stats
 
+from benchmarks.recovery.verdicts import fit_cell
+from benchmarks.recovery.worlds import Cell, worlds
 from llp_core.data.design import design_of
 from llp_core.data.parts import Part, Parts
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
+from llp_core.linearisation import evidence
 from llp_core.linearisation.evidence import Linearised
 from llp_core.models.network import Network
 from llp_core.objectives.penalty import Penalty
@@ -116,3 +119,20 @@ def test_many_reports_get_slack_and_lose_no_accuracy_by_it(monkeypatch):
         < 1.1 * planted.miss(train(source, start, TrainSettings(), 0, cautious=False).network)
         < 0.1
     )
+
+
+def test_large_bags_that_are_mostly_hidden_do_not_drive_the_penalty_up():
+    strengths = []
+    for seed in range(8):
+        cell = Cell((seed, 0), "2 classes", 0.1, 5000, "none", 0.0, 0.9, 1, False, False, False)
+        strengths.append(fit_cell(cell, worlds(cell)[0]).summary["penalty"])
+    assert max(strengths) < 60  # the planted effects have a variance of 0.3
+
+
+def test_random_draws_give_the_usage_of_the_exact_ones(monkeypatch):
+    view, variances, shifts = linearised()
+    exact = view.usage(variances, shifts)
+    monkeypatch.setattr(evidence, "_FEW_BAGS", 0)
+    for ours, theirs in zip(view.usage(variances, shifts), exact, strict=True):
+        assert ours.squares == pytest.approx(theirs.squares)
+        assert np.sum(ours.determined) == pytest.approx(np.sum(theirs.determined), rel=0.1)

@@ -43,7 +43,6 @@ def config(tmp_path_factory):
         "label": {"column": "y"},
         "features": {"categorical": list("abcdef")},
         "bags": [{"keys": list("abc")}, {"keys": list("def")}],
-        "train": {"optimiser": "streaming"},
     }
     (folder / "config.yaml").write_text(json.dumps(settings))
     return folder / "config.yaml"
@@ -85,13 +84,13 @@ def store(tmp_path_factory):
         yield "s3://bucket"
 
 
-@pytest.mark.parametrize("method", ["auto", "genbags"])
-def test_two_trainers_each_fetch_their_share_and_reach_the_auc_of_one(config, store, tmp_path, method):
-    run, aucs, fetched = f"{store}/{method}", [], []
-    loaded = load_config(config, [f"train.method={method}"])
+@pytest.mark.parametrize("setting", ["method=auto", "optimiser=streaming", "method=genbags"])
+def test_two_trainers_each_fetch_their_share_and_reach_the_auc_of_one(config, store, tmp_path, setting):
+    run, aucs, fetched = f"{store}/{setting.partition('=')[2]}", [], []
+    loaded = load_config(config, [f"train.{setting}"])
     run_stage("prepare", loaded, run)
     for count in (1, 2):
-        command = ["train", config, f"--out={run}", f"--set=train.method={method}", "--force"]
+        command = ["train", config, f"--out={run}", f"--set=train.{setting}", "--force"]
         said = finished(tmp_path, *[command] * count)
         fetched.append([sum(map(int, re.findall(r"fetched (\d+)", one))) for one in said])
         assert files.read_json(f"{run}/training.json")["workers"] == count
@@ -102,8 +101,10 @@ def test_two_trainers_each_fetch_their_share_and_reach_the_auc_of_one(config, st
     assert all(0.3 < one / fetched[0][0] <= 0.6 for one in fetched[1]), fetched
 
 
-def test_after_either_trainer_is_killed_a_rerun_gives_the_undisturbed_model(config, tmp_path):
-    settings = ["model.type=mlp", "model.hidden=[8]", "train.method=joint", "train.epochs=30"]
+@pytest.mark.parametrize(
+    "settings", [[], ["model.type=mlp", "model.hidden=[8]", "train.method=joint", "train.epochs=30"]]
+)
+def test_after_either_trainer_is_killed_a_rerun_gives_the_undisturbed_model(config, tmp_path, settings):
     run = tmp_path / "run"
     command = ["train", config, f"--out={run}", *(f"--set={one}" for one in settings)]
     run_stage("prepare", load_config(config, settings), run)
