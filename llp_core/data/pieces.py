@@ -16,7 +16,6 @@ from llp_core.data.tfrecord import read_records, starts_with_a_record
 from llp_core.errors import InputError
 from llp_core.team import Team
 
-_PIECES_PER_MEMBER = 8
 # A record's header is a length below 2^32 in 8 bytes and a checksum in 4. A tf.Example begins with byte 10.
 _HEADER_END, _HEADER_BYTES = re.compile(rb"\x00(?=\x00{3}.{4}\n)", re.DOTALL), 13
 _FIRST_WINDOW = 1024
@@ -44,11 +43,14 @@ class RecordFiles:
             file.seek(start)
             return file.read(stop - start)
 
-    def share(self, paths: Sequence[str], team: Team, piece_bytes: int) -> list[Piece]:
-        """This member's pieces. They are dealt out in turn, so every member has some of the first records."""
+    def share(self, paths: Sequence[str], team: Team, piece_bytes: int, at_least: int = 2) -> list[Piece]:
+        """This member's pieces, `at_least` that many in a team. They are dealt out in turn.
+
+        Each cut costs a search through about one record, so more pieces mean more bytes fetched.
+        """
         sizes = [self.size(path) for path in paths]
         if team.size > 1:
-            piece_bytes = min(piece_bytes, sum(sizes) // (_PIECES_PER_MEMBER * team.size) + 1)
+            piece_bytes = min(piece_bytes, sum(sizes) // (at_least * team.size) + 1)
         pieces = [
             Piece(path, *ends)
             for path, size in zip(paths, sizes, strict=True)

@@ -58,7 +58,7 @@ def in_row_order(values: Any, table: Any, name: str) -> Any:
 def exact_series(values: Any) -> pd.Series:
     """A list of integers keeps every digit, even if some are missing."""
     if isinstance(values, list | tuple):
-        return pd.Series(values, dtype=object).convert_dtypes(convert_string=False, convert_floating=False)
+        return pd.Series(values, dtype=object).convert_dtypes()
     return pd.Series(values)
 
 

@@ -17,6 +17,7 @@ from llp_core.team import ALONE
 from llp_core.tensors.framework import tf
 
 _PIECE_BYTES, _BYTES_IN_MEMORY, _PIECES_AT_ONCE = 2 << 20, 128 << 20, 4
+_PIECES_PER_MEMBER = 8
 _GROWTH = 1.25
 # Each length costs a second to compile, so a short training takes fewer lengths, with more padding.
 _SHORT_STEPS, _SHORT_GROWTH = 6000, 2.0
@@ -104,8 +105,9 @@ def minibatches(
 
 def _share(stored: StoredBags, paths: Sequence[str], piece_bytes: int) -> list[Piece]:
     """Every member needs records of every distribution, so all members read a distribution of a few bags."""
-    own = stored.files.share(paths, stored.team, piece_bytes)
-    has_enough = stored.team.size == 1 or 2 * sum(map(bool, map(stored.files.span, own[:8]))) > len(own[:8])
+    own = stored.files.share(paths, stored.team, piece_bytes, _PIECES_PER_MEMBER)
+    first = own[:_PIECES_PER_MEMBER]
+    has_enough = stored.team.size == 1 or 2 * sum(map(bool, map(stored.files.span, first))) > len(first)
     return own if has_enough else stored.files.share(paths, ALONE, piece_bytes)
 
 

@@ -83,6 +83,7 @@ def assert_same_bags(first, second):
 def test_bags_moments_and_scores_equal_the_local_runners(remote, tmp_path):
     rows = saved(month_rows(1, rows=30_000), tmp_path / "rows.csv")
     config = shop_config(rows, "data.block_mb=0.05")
+    run_stage("prepare", config, tmp_path / "local")
     run_all(config, tmp_path / "local")
     run_stage("prepare", config, tmp_path / "remote", remote)
     assert_same_bags(tmp_path / "local", tmp_path / "remote")

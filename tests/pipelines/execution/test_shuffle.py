@@ -79,4 +79,13 @@ def test_prepare_gives_the_same_bags_through_passes(tmp_path, monkeypatch):
     same_bags(direct, through_passes)
     assert direct.summary["shards"] == through_passes.summary["shards"]
     passed = {path.split("/")[-2] for path in batches if "/pass-" in path}
-    assert passed == {"values", "groups-0", "groups-1", "members", "row-ids-1", "pairs-1", "for-bags"}
+    assert passed == {
+        "values",
+        "groups-0",
+        "groups-1",
+        "members",
+        "row-ids-1",
+        "pairs-1",
+        "proxy-counts",
+        "for-bags",
+    }
