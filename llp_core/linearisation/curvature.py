@@ -29,6 +29,8 @@ Solve = Callable[[np.ndarray], np.ndarray]
 _MOST_FACTORED = 2500
 """The side of the largest dense matrix that is worth factoring."""
 _BLOCKS, _BAGS_PER_WEIGHT, _PROBES = (500, 2000), 3, 12
+_SKETCHED_STEP = 0.2
+"""A sketch misses curvature, so a whole first step would overshoot. L-BFGS scales the later steps itself."""
 _INTERCEPT_SCALE, _LEAST_VARIANCE = 10.0, 1e-4
 _MOST_COUPLED_WEIGHTS, _MOST_COUPLED_ENTRIES = 1000, 1 << 22
 _MOST_JACOBIAN_ENTRIES = 1 << 24
@@ -149,7 +151,7 @@ class _Curvature:
         def solve(gradient: np.ndarray) -> np.ndarray:
             step = gradient / (1 + np.outer(diagonal, by_class))
             step[block] = axes @ (axes.T @ gradient[block] / (1 + np.outer(np.maximum(values, 0), by_class)))
-            return step
+            return _SKETCHED_STEP * step
 
         return solve
 
