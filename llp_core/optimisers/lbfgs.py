@@ -12,6 +12,8 @@ _MEMORY = 12
 _NEAR = 100
 _FIRST_STEP = 0.1
 """Before the first step only the preconditioner knows the curvature, so a smaller gain is needed to stop."""
+_LONGEST_MOVE = 10.0
+"""No weight moves further in a step, or than the largest weight. Far out, the tilts are slow to find."""
 _REFRESH_AT = (4, 16, 64)
 
 
@@ -63,7 +65,8 @@ def minimise(
             return replace(search, converged=True)
         if len(search.values) - 1 in _REFRESH_AT and gain > 1000 * tolerance:
             search.anchor, precondition = search.point, preconditioner(search.point)
-        for length in 0.3 ** np.arange(12):
+        longest = max(_LONGEST_MOVE, np.abs(search.point).max()) / np.abs(direction).max()
+        for length in min(longest, 1) * 0.3 ** np.arange(12):
             value, gradient = evaluate(search.point + length * direction)
             if value <= search.values[-1] - 1e-4 * length * gain:
                 break
