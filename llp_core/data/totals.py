@@ -147,7 +147,8 @@ class Totals:
             family: The totals' own, or its marginal to take each class alone.
             total: From values in the shape of `logits` to their sums in each bag.
             prior_weight: Of `Family.rate_prior`, given the information on the shift, and that of exact
-            totals. limit: The largest shift.
+                totals.
+            limit: The largest shift.
         """
         shift, classes_compete = np.zeros(self.outputs), type(family) is not type(family.marginal)
         for _ in range(100):

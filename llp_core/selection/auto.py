@@ -139,10 +139,10 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
         judged = problem.take(judging)
         blur = choice.widened(judged).totals.overdispersion
         views = [Linearised.at(judged, network, output, base, blur) for output in outputs]
+        free = pooled if strength is None and not narrow else None
+        missed = _spread_beyond(choice.widened(problem), network, judging) if family.is_amount else 1.0
         for _ in range(_UPDATES):
-            tuned = _updated(
-                tuned, views, sources, judged.totals, pooled if strength is None and not narrow else None
-            )
+            tuned = _updated(tuned, views, sources, judged.totals, free, missed)
         if (hidden := (judged.totals.low < judged.totals.high).any(axis=1)).any():
             variances = tuned.columns[sources], tuned.shifts[judged.totals.grouping], tuned.dispersion
             doubt = float(np.median([view.logit_variances(*variances)[hidden] for view in views]))
@@ -162,8 +162,12 @@ def _updated(
     sources: np.ndarray,
     totals: Totals,
     pooled: Callable[..., np.ndarray] | None,
+    missed: float,
 ) -> _Variances:
-    """One step toward the greatest marginal likelihood. `pooled` gives the columns' variances, if free."""
+    """One step toward the greatest marginal likelihood. `pooled` gives the columns' variances, if free.
+
+    `missed` is the `_spread_beyond` these `totals`.
+    """
     usages = (
         view.usage(tuned.columns[sources], tuned.shifts[totals.grouping], tuned.dispersion) for view in views
     )
@@ -171,12 +175,25 @@ def _updated(
     by_grouping = _sum_by(bags, totals.grouping, len(tuned.shifts))
     shifts = (by_grouping.squares + 1e-9 * tuned.shifts) / (by_grouping.determined + 1e-9)
     # One bag's worth of evidence holds the dispersion near where it was.
-    dispersion = float((rows[0].squares + tuned.dispersion) / (rows[0].determined + 1))
+    dispersion = float((missed * rows[0].squares + tuned.dispersion) / (rows[0].determined + 1))
     return _Variances(
         pooled(weights, tuned.columns) if pooled else tuned.columns,
         np.clip(shifts, *_SHIFTS),
         dispersion if totals.family.is_amount else 1.0,
     )
+
+
+def _spread_beyond(problem: Problem, network: Network, sample: np.ndarray) -> float:
+    """The mean squared Pearson residual of all the bags, over that of a `sample`.
+
+    A few large totals can hold most of an amount's variance, and a sample can miss them all. The first mean
+    is weighted by the rows' variance, so that a model cannot hide a miss by raising those few rows.
+    """
+    totals, means = problem.totals, network.means(problem.design)
+    sums, variances = problem.total(means), problem.total(network.family.variance(means))
+    counts, noise = totals.equivalent(sums)
+    squares = (counts - sums) ** 2 / (variances + noise + totals.extra_variance) + 1e-12
+    return float(np.average(squares, weights=variances / totals.sizes[:, None]) / squares[sample].mean())
 
 
 def tuning_bags(problem: Problem, most: int, seed: int) -> np.ndarray:

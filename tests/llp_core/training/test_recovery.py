@@ -62,6 +62,15 @@ def test_rare_noisy_and_mostly_hidden_counts_give_the_planted_model(changes, str
     assert verdict.good and verdict.excess_loss < -0.03 and not verdict.warnings, verdict
 
 
+@pytest.mark.parametrize("seed", [0, 100, 103])
+def test_a_few_purchases_that_the_tuning_sample_may_miss_are_not_learned_by_heart(seed):
+    """About three rows in 3,000 spend about 40. A sample of a ninth of the bags often has none of them."""
+    cell = replace(PLAIN, seed=(seed, 0), label="log", rate=0.001, size=1, reports=3)
+    fitted = fit_cell(cell, worlds(cell)[0])
+    assert fitted.unit > 10
+    assert judge(cell, lambda *_: fitted).excess_loss < 0.01
+
+
 def test_auto_keeps_a_linear_model_where_a_network_is_no_better():
     verdict = judge(replace(PLAIN, rate=0.3, mlp=True))
     assert (verdict.model, verdict.good) == ("linear", True)
