@@ -5,7 +5,8 @@ import os
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from itertools import islice
 
 import psutil
 import pytest
@@ -13,6 +14,8 @@ import pytest
 from tests.folders import ROOT
 
 SERVICES = [pytest.mark.services, pytest.mark.slow]
+# Tests run in several processes at once, and each starts at a place of its own.
+_UNUSED_PORTS = iter(range(10_000 + os.getpid() % 40 * 500, 32_768))
 
 
 def installed(pattern):
@@ -22,11 +25,15 @@ def installed(pattern):
     return None
 
 
+def _is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
+
+
 def free_ports(count):
-    with ExitStack() as stack:
-        return [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
-        ]
+    """Ports below 32768, since the kernel may give a higher one away before the server binds it."""
+    return list(islice(filter(_is_free, _UNUSED_PORTS), count))
 
 
 def wait_for(condition, seconds=180):
