@@ -65,6 +65,7 @@ class Choice:
     """The variance of a hidden bag's mean logit, given all the totals.
 
     The likeliest weights stop where a prediction just reaches its range. The typical ones lie well inside.
+    It is 0 where logits scale with the unit. Both would rest on the few shown totals, and overfit them.
     """
 
     def widen(self, totals: Totals, variances: np.ndarray) -> Totals:
@@ -113,7 +114,8 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
     reports = min(len(tuned.shifts), problem.membership.nnz / problem.design.shape[0])
     slack = _SLACK_PER_REPORT * max(reports - _FEW_REPORTS, 0)
 
-    doubt = _FIRST_DOUBT
+    scales_with_unit = family.logit_change(2.0)[1] != 1
+    doubt = 0.0 if scales_with_unit else _FIRST_DOUBT
 
     def choice_at(network: Network) -> Choice:
         return Choice(
@@ -125,7 +127,6 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
         change = family.unit(tuned.dispersion)
         unit, network, squared = unit * change, network.in_units(change), family.logit_change(change)[1] ** 2
         tuned = _Variances(tuned.columns * (squared if strength is None else 1), tuned.shifts * squared)
-        doubt *= squared
         problem, choice = replace(problem, totals=given.in_units(unit)), choice_at(network)
         objective = objective_of(JOINT, problem.totals)
         network = fit_full_batch(
@@ -143,7 +144,7 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
         missed = _spread_beyond(choice.widened(problem), network, judging) if family.is_amount else 1.0
         for _ in range(_UPDATES):
             tuned = _updated(tuned, views, sources, judged.totals, free, missed)
-        if (hidden := (judged.totals.low < judged.totals.high).any(axis=1)).any():
+        if doubt and (hidden := (judged.totals.low < judged.totals.high).any(axis=1)).any():
             variances = tuned.columns[sources], tuned.shifts[judged.totals.grouping], tuned.dispersion
             doubt = float(np.median([view.logit_variances(*variances)[hidden] for view in views]))
         if strength is None and narrow:

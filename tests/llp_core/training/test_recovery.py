@@ -71,6 +71,12 @@ def test_a_few_purchases_that_the_tuning_sample_may_miss_are_not_learned_by_hear
     assert judge(cell, lambda *_: fitted).excess_loss < 0.01
 
 
+def test_an_amount_with_nearly_every_total_hidden_usually_beats_the_constant():
+    cell = replace(PLAIN, label="identity", size=20, noise="laplace", hidden=0.99)
+    losses = [judge(replace(cell, seed=(seed, 0))).excess_loss for seed in range(10)]
+    assert np.mean(losses) < 0, losses
+
+
 def test_auto_keeps_a_linear_model_where_a_network_is_no_better():
     verdict = judge(replace(PLAIN, rate=0.3, mlp=True))
     assert (verdict.model, verdict.good) == ("linear", True)
