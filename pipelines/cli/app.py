@@ -13,6 +13,7 @@ from pipelines.cli.common import WITH_BEAM_OPTIONS
 from pipelines.cli.estimate import estimate
 from pipelines.cli.plan import plan
 from pipelines.cli.reproduce import reproduce
+from pipelines.storage.temporary import own_temporary_folder
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -68,7 +69,7 @@ def main() -> None:
     # After each call, OpenBLAS's idle threads would spin for 2^28 cycles, on cores that other threads need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
     try:
-        with console.failures_explained(), console.interrupts_noticed():
+        with console.failures_explained(), console.interrupts_noticed(), own_temporary_folder():
             app(_log_options_first(sys.argv[1:]), prog_name="genbags")
     except SystemExit as ending:
         if ending.code == console.EXIT_INTERRUPTED:

@@ -78,6 +78,11 @@ def failures_explained() -> Iterator[None]:
                 "The disk is full. Free some space, or choose another --out or TMPDIR; finished stages are "
                 "kept."
             )
+        elif "File too large" in str(error):
+            log.error(
+                "A file has reached the limit on a file's size. Raise `ulimit -f`, or choose an --out or "
+                "TMPDIR on another file system; finished stages are kept."
+            )
         elif isinstance(error, OSError):
             log.error("%s", error)
         elif _logs_json():
@@ -89,7 +94,10 @@ def failures_explained() -> Iterator[None]:
 
 @contextmanager
 def interrupts_noticed() -> Iterator[None]:
-    """A failure after Ctrl-C counts as the interrupt, which TensorFlow can turn into an unrelated error."""
+    """SIGTERM and SIGHUP act as Ctrl-C does, so that the command deletes its temporary files.
+
+    A failure after one of them counts as the interrupt, which TensorFlow can turn into an unrelated error.
+    """
     pressed = False
 
     def interrupt(*_: object) -> None:
@@ -97,11 +105,12 @@ def interrupts_noticed() -> Iterator[None]:
         pressed = True
         raise KeyboardInterrupt
 
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores it
-        signal.signal(signal.SIGINT, interrupt)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as in a background job, or under nohup
+            signal.signal(number, interrupt)
     try:
         yield
-    except Exception:
+    except (Exception, KeyboardInterrupt):
         if pressed:
             sys.exit(EXIT_INTERRUPTED)
         raise

@@ -64,8 +64,8 @@ def _run_task(element: Any, phase: Phase, scratch: Scratch, *sides: Any) -> list
 def _finish(
     _: Any, scratch: Scratch, result: Outputs, has_driver: bool, awaited: Sequence[int], *sides: Any
 ) -> None:
-    scratch.raise_first_error()
-    if has_driver:
-        scratch.save(scratch.path(RESULT), result.resolve(dict(zip(awaited, sides, strict=True))))
-    else:  # a job launched from a template clears up after itself
+    if not has_driver:  # a job launched from a template reports its error, and clears up after itself
+        scratch.raise_first_error()
         scratch.close()
+    elif not scratch.first_error():  # the driver reports bad input, where a worker would print a traceback
+        scratch.save(scratch.path(RESULT), result.resolve(dict(zip(awaited, sides, strict=True))))

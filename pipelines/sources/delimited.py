@@ -97,9 +97,12 @@ def _read_carefully(data: bytes, layout: Layout, task: Task, source: Source) -> 
     records = pa.Array.from_buffers(
         pa.large_binary(), len(lines), [None, *map(pa.py_buffer, (offsets, data))]
     )
-    filled = pc.invert(
-        pc.match_substring_regex(records, rf'^(\xEF\xBB\xBF)*[\s"\x{ord(layout.delimiter):02x}]*$')
-    )
+    mark = rf"\x{ord(layout.delimiter):02x}"
+    filled = pc.invert(pc.match_substring_regex(records, rf'^(\xEF\xBB\xBF)*[\s"{mark}]*$'))
+    if source.request.keeps_blank_rows:
+        cells = pc.add(pc.count_substring(records, layout.delimiter), 1)
+        is_written = pc.match_substring_regex(records, f'["{mark}]')
+        filled = pc.or_(filled, pc.and_(is_written, pc.equal(cells, len(layout.names))))
     records, lines = records.filter(filled), lines[np.asarray(filled)]
 
     def refuse(faulty: pa.Array, cause: str) -> None:
@@ -125,15 +128,15 @@ def _read_carefully(data: bytes, layout: Layout, task: Task, source: Source) -> 
     if len(table) + len(misfits) != len(records):
         refuse(pc.match_substring_regex(records, r"\r[^\n]"), "holds a carriage return with no line feed.")
     skipped = np.array([row.number - 1 for row in misfits], np.int64)
-    cells = np.array([row.actual_columns for row in misfits], np.int64)
+    widths = np.array([row.actual_columns for row in misfits], np.int64)
     faults = [
         Fault(
-            lines[skipped[cells == count]],
-            pc.utf8_rtrim(text.take(skipped[cells == count]), "\r\n").cast(pa.string()),
+            lines[skipped[widths == count]],
+            pc.utf8_rtrim(text.take(skipped[widths == count]), "\r\n").cast(pa.string()),
             "",
             f"has {count} cells where {len(layout.names)} are expected",
         )
-        for count in np.unique(cells)
+        for count in np.unique(widths)
     ]
     return RawTable(table, np.delete(lines, skipped), faults)
 

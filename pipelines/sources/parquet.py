@@ -28,7 +28,7 @@ def pieces(file: InputFile, source: Source) -> Iterator[Piece]:
     first_row = 1
     for group in range(metadata.num_row_groups):
         if rows := metadata.row_group(group).num_rows:
-            weight = rows * len(layout.positions) * _BYTES_PER_CELL
+            weight = rows * (len(layout.positions) or len(layout.names)) * _BYTES_PER_CELL
             yield Piece(file, layout, file.path, group, group + 1, weight, first_row, rows)
         first_row += rows
 

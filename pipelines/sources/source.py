@@ -14,7 +14,7 @@ from llp_core.errors import InputError
 from pipelines.config.formats import FOLDER_FILES, FOLDER_MARKS
 from pipelines.config.load import suggest
 from pipelines.config.sections import Derived, Label, Stack, Table
-from pipelines.sources.table_formats import refuse_logged_tables
+from pipelines.sources.table_formats import refuse_logged_tables, refuse_uncommitted_parts
 from pipelines.storage import files
 
 PART_COLUMN = "_part"
@@ -48,6 +48,8 @@ class Request:
     stack: Stack | None = None
     base_links: Mapping[str, str] = field(default_factory=dict)
     """The `numbers` that are a base model's scores, each with that model's link."""
+    keeps_blank_rows: bool = False
+    """A line of bare delimiters is a row, as it must be where scores are matched to rows by position."""
 
     @property
     def joined(self) -> list[str]:
@@ -126,6 +128,8 @@ class Layout:
     delimiter: str = ""
     spaced: bool = False
     """A space follows each delimiter."""
+    escape: str = ""
+    """The character that makes the next one text, in a file that does not double its quotes."""
     gutters: tuple[tuple[int, int], ...] = ()
     """Where the spaces between aligned columns start and end."""
     types: tuple[str, ...] = ()
@@ -197,6 +201,7 @@ def list_files(table: Table, key: str) -> list[InputFile]:
         if not matches:
             raise InputError(f"{key}.path: there is no file at {pattern}.")
         refuse_logged_tables((match.path for match in matches), key)
+        refuse_uncommitted_parts([match.path for match in matches], key)
         if not table.format and len(matches) > 1 and (named := data_set_in(pattern, matches)):
             raise InputError(
                 f"{key}.path: {pattern} holds several different tables, as that data set's folders do. "

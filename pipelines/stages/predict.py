@@ -1,6 +1,7 @@
 """`predict` on the driver: find the model, check the rows' columns, run the graph."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from llp_core.errors import InputError
@@ -51,6 +52,7 @@ def predict(
     data = other_rows(config.data, files.absolute(rows))
     label = config.label if condition and config.label and config.label.train else None
     request = scoring_request(config, scorer.encoding, label, keep, keys=condition)
+    request = replace(request, keeps_blank_rows=True)
     inputs = list_files(data, "ROWS")
     if data.stack:
         request = with_weight(inputs, rows_source("data", data, request), data).request

@@ -125,9 +125,28 @@ def test_a_query_reaches_no_file_setting_or_extension(tmp_path, query):
     assert [path.name for path in tmp_path.iterdir()] == ["report.csv"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select repeat('x', 1900000000) from report",
+        "select repeat(area, 300000) from report, range(100000)",
+        "select list(range) from range(3000000000)",
+    ],
+    ids=["one cell", "the result", "the work"],
+)
+def test_a_query_past_its_memory_is_refused_within_it(tmp_path, query):
+    with pytest.raises(InputError, match="bytes of memory, the limit"):
+        joined(tmp_path, report_text(), query=query)
+
+
+def test_a_query_may_end_in_a_semicolon_and_a_comment(tmp_path):
+    query = "select *, 'é;é' as note from report; -- as exported; unchanged"
+    assert joined(tmp_path, report_text(), query=query).ranges == CLEAN
+
+
 def test_a_query_is_stopped_at_its_limits(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "SHEET_CELLS", 1000)
-    with pytest.raises(InputError, match="over 1,000 cells"):
+    with pytest.raises(InputError, match="over 2,147,483,648 bytes of memory"):
         joined(tmp_path, report_text(), query="from report, range(1000000000000)")
     monkeypatch.setattr(limits, "QUERY_SECONDS", 0.2)
     with pytest.raises(InputError, match=r"ran for over 0\.2 seconds"):
