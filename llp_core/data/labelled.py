@@ -10,6 +10,7 @@ import numpy as np
 
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
+from llp_core.laws import GAUSSIAN, thinning
 
 
 def without_labelled(
@@ -46,6 +47,10 @@ def without_labelled(
         )
 
     is_bounded = (low < high) | (published.noise == 0)[:, None]
+    if (is_late := totals.arrived < 1).any():  # it is unknown which of the labelled positives have arrived
+        is_bounded &= ~is_late[:, None]
+        doubt = thinning.variance(sums.max(axis=1), totals.arrived)
+        published = published.with_noise(GAUSSIAN, np.sqrt(doubt))
     low, high = (np.where(is_bounded, np.clip(end, least, most), end) for end in (low, high))
     fraction = np.divide(sizes, counted, out=np.ones(len(sizes)), where=sizes > 0)
     rest = replace(published, low=low, high=high).times(fraction)

@@ -7,6 +7,8 @@ A report may add noise to a bag's true count k, round it, or give only a range f
 The label's family gives P, and the publication law gives p. Taking the likeliest k in place of the sum would
 make any prediction inside a range free. Under Laplace noise it would fit the median count, which for a rare
 label is 0.
+
+Where a count has arrived only in part, the sum is over that part, and `laws.thinning` adds the rest.
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ import numpy as np
 
 from llp_core.arrays import NUMPY
 from llp_core.families import Family
-from llp_core.laws import GAUSSIAN, RANGE
+from llp_core.laws import GAUSSIAN, RANGE, thinning
 from llp_core.laws.law import Law, by_law, where_law
 from llp_core.laws.noise import GaussianNoise
 
@@ -43,11 +45,15 @@ class PublishedCounts(NamedTuple):
     high: np.ndarray
     """Equal to `low`, unless the count is only known to lie in a range."""
     noise: np.ndarray
-    """The variance that the law adds."""
+    """The variance that the law adds, and `lateness`."""
     law: np.ndarray
     """Names in `LAWS`."""
     scale: np.ndarray
     """What one of the publisher's rows counts as here: below 1 where we hold a sample of them."""
+    arrived: np.ndarray
+    """The part of the true count that was in. The figures and their noise have been divided by it."""
+    lateness: np.ndarray
+    """The variance that the late part adds at the overall rate, for code that knows only Gaussian noise."""
 
     def take(self, chosen: np.ndarray | slice) -> PublishedCounts:
         return PublishedCounts(*(column[chosen] for column in self))
@@ -57,10 +63,22 @@ class PublishedCounts(NamedTuple):
 
         A bounded law becomes Gaussian where the added variance is the larger.
         """
-        noise = self.noise + variance
-        law = np.where(where_law(self.law, "is_bounded") & (variance > self.noise), GAUSSIAN, self.law)
-        sharp = (self.low < self.high) & (noise < _SHARP_RANGE * self.scale**2)
-        return self._replace(noise=noise * ~sharp, law=np.where(sharp, RANGE, law))
+        stated = self.noise - self.lateness
+        noise = stated + variance
+        law = np.where(where_law(self.law, "is_bounded") & (variance > stated), GAUSSIAN, self.law)
+        sharp = (self.low < self.high) & (noise < _SHARP_RANGE * (self.scale / self.arrived) ** 2)
+        return self._replace(noise=noise * ~sharp + self.lateness, law=np.where(sharp, RANGE, law))
+
+    def so_far(self) -> PublishedCounts:
+        """The figures as the publisher gave them, of the part that had arrived."""
+        arrived = self.arrived
+        return self._replace(
+            low=self.low * arrived,
+            high=self.high * arrived,
+            noise=(self.noise - self.lateness) * arrived**2,
+            arrived=np.ones(arrived.shape),
+            lateness=np.zeros(arrived.shape),
+        )
 
 
 class TrueCount(NamedTuple):
@@ -81,8 +99,9 @@ def known_counts(family: Family, published: PublishedCounts) -> np.ndarray:
         published.low < published.high, np.where(is_single, unit * first, np.nan), published.low
     )
     noisy = (published.low == published.high) & (published.noise > family.negligible_noise)
+    noisy &= published.arrived == 1
     counts[noisy] = np.nan if family.is_amount else unit[noisy] * _decisive_counts(lattice.take(noisy))
-    return counts
+    return np.where(published.arrived < 1, np.nan, counts)
 
 
 def _decisive_counts(lattice: PublishedCounts) -> np.ndarray:
@@ -98,6 +117,14 @@ def _decisive_counts(lattice: PublishedCounts) -> np.ndarray:
 
 def true_count(family: Family, published: PublishedCounts, logits: np.ndarray) -> TrueCount:
     """The distribution of each true count, if every row of its bag has the same `logits`."""
+    if (is_late := published.arrived < 1).any():
+        rates = family.mean(NUMPY, logits)
+        early = np.where(is_late, family.link(published.arrived * rates), logits)
+        so_far, late = (
+            true_count(family, published.so_far(), early),
+            thinning.late_rate(rates, published.arrived),
+        )
+        return TrueCount(so_far.log_likelihood, *thinning.completed(published.sizes, late, *so_far[1:]))
     counts = np.clip(known_counts(family, published), *family.support(published.sizes))
     log_likelihood = counts * logits - published.sizes * family.cumulant(NUMPY, logits)
     result = np.stack([log_likelihood, counts, *np.zeros((2, *counts.shape))])

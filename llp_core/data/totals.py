@@ -12,8 +12,8 @@ import numpy as np
 from llp_core.arrays import NUMPY
 from llp_core.data.published import PublishedCounts, known_counts, true_count
 from llp_core.families import LOGIT, Family, family_of
-from llp_core.laws import EXACT, GAUSSIAN, LAWS, RANGE
-from llp_core.laws.law import by_law, reach, where_law
+from llp_core.laws import EXACT, GAUSSIAN, LAWS, RANGE, thinning
+from llp_core.laws.law import FALSE_ALARM, by_law, reach, where_law
 
 _UNINFORMATIVE = 1e4
 """Noise of this many times a count's own variance stands for a report that says nothing."""
@@ -58,10 +58,13 @@ class Totals:
     """`overdispersion` includes this multiple of each count's own variance, only to speed the fit."""
     link: str = LOGIT
     """`identity` or `log` where the totals are of an amount. Its ranges may be open, with an infinite end."""
+    arrived: np.ndarray = field(default_factory=lambda: np.ones(1))
+    """The part of each true count that was in when it was published. The counts and their noise have been
+    divided by it. It is 1 for an amount, whose late part is stated by `scale`."""
 
     def __post_init__(self) -> None:
         by_output = self.overdispersion[:, None] if self.overdispersion.ndim == 1 else self.overdispersion
-        for name in ("grouping", "distribution", "noise", "law", "scale"):
+        for name in ("grouping", "distribution", "noise", "law", "scale", "arrived"):
             object.__setattr__(self, name, np.broadcast_to(getattr(self, name), self.sizes.shape))
         object.__setattr__(self, "overdispersion", np.broadcast_to(by_output, self.low.shape))
 
@@ -129,7 +132,7 @@ class Totals:
         """From a `rate` that is right already where no total is in doubt."""
         family, sizes = self.family.marginal, self.sizes[:, None]
         logits = family.link(rate)
-        if self.noise.any() or (self.low < self.high).any():
+        if self.published.noise.any() or (self.low < self.high).any():
             logits = logits + self.level(family, logits, sizes.__mul__, lambda *_: 1.0).shift
         return family.mean(NUMPY, logits)
 
@@ -180,7 +183,11 @@ class Totals:
     @property
     def reach(self) -> np.ndarray:
         """[bags, outputs]: how far the true count can lie beyond `low` or `high`."""
-        return reach(self.published.law, self.published.noise, self.low.size)
+        published = self.published
+        stated = reach(published.law, published.noise - published.lateness, self.low.size)
+        if (self.arrived == 1).all():
+            return stated
+        return stated + thinning.reach(self.high + stated, published.arrived, FALSE_ALARM / self.low.size)
 
     @property
     def extra_variance(self) -> np.ndarray:
@@ -195,12 +202,17 @@ class Totals:
 
         Rounding, for one, leaves a range exact.
         """
-        by_bag = self.sizes * 1.0, self.noise, self.law, self.scale
-        sizes, noise, law, scale = (np.broadcast_to(column[:, None], self.low.shape) for column in by_bag)
+        by_bag = self.sizes * 1.0, self.noise, self.law, self.scale, self.arrived
+        sizes, noise, law, scale, arrived = (np.broadcast_to(one[:, None], self.low.shape) for one in by_bag)
         is_blurred = where_law(self.law, "blurs_ranges") & (self.noise > 0)
         if (sharp := (self.low < self.high) & ~is_blurred[:, None]).any():
             noise, law = noise * ~sharp, np.where(sharp, RANGE, law)
-        return PublishedCounts(sizes, self.low, self.high, noise, law, scale)
+        lateness = np.broadcast_to(0.0, self.low.shape)
+        if (self.arrived < 1).any():
+            rate = np.clip(self._rough_mean, 0.5 / self.sizes.sum(), 1)
+            lateness = thinning.variance(sizes * rate, arrived)
+            noise = noise + lateness
+        return PublishedCounts(sizes, self.low, self.high, noise, law, scale, arrived, lateness)
 
     @cached_property
     def is_uncertain(self) -> np.ndarray:
@@ -223,10 +235,10 @@ class Totals:
         true, means = true_count(marginal, published, logits), marginal.mean(NUMPY, logits)
         expected, own = published.sizes * means, published.sizes * marginal.variance(means)
         hidden = own * true.variance / np.maximum(own - true.variance, own / _UNINFORMATIVE)
-        noise = np.zeros(own.shape)
+        noise, stated = thinning.variance(expected, published.arrived), published.noise - published.lateness
         for law, places in by_law(published.law):
-            stated = law.equivalent_variance(published.noise[places], own[places])
-            noise[places] = hidden[places] if law.is_bounded else stated
+            added = law.equivalent_variance(stated[places], own[places]) + noise[places]
+            noise[places] = np.where(law.is_bounded & (published.arrived[places] == 1), hidden[places], added)
         # A noisy count tells no more when it is hidden than it would if it were shown.
         noise = np.where(self.low < self.high, np.maximum(hidden, noise), noise * self.is_uncertain)
         counts = expected + (true.mean - expected) * (1 + noise / own)

@@ -78,6 +78,7 @@ class Report:
     scale: float = 1
     fractional: bool = False
     match_case: bool = False
+    arrived: float | str = 1.0
 
 
 def is_report(value: Any) -> bool:
@@ -169,7 +170,7 @@ def _with_columns(report: Report, rows: pd.DataFrame, name: str, is_mean: bool, 
     values = _listed(getattr(report, units[0])) if units else []
     widths = report.noise.values() if isinstance(report.noise, Mapping) else [report.noise]
     taken = [*values, *(one for one in (report.size, *widths, report.laplace) if isinstance(one, str))]
-    taken += _listed(report.upper)
+    taken += _listed(report.upper) + [report.arrived] * isinstance(report.arrived, str)
     keys = _listed(report.keys) or [column for column in table if column in rows and column not in taken]
     if not keys:
         raise InputError(
@@ -251,6 +252,8 @@ def _cells(report: Report, name: str, is_weighted: bool) -> tuple[dict[str, pa.A
         if value:
             column = named_columns(table, [value], key, name)[value] if isinstance(value, str) else value
             cells[f" {key}"] = pd.Series(column, table.index)
+    if isinstance(report.arrived, str):
+        cells[report.arrived] = named_columns(table, [report.arrived], "arrived", name)[report.arrived]
     own = {one.name for one in fields(Report)} & set(ReportSettings.model_fields) - {*UNITS, "size", "noise"}
     unit = next(unit for unit in UNITS if getattr(report, unit) is not None)
     settings = checked_settings(

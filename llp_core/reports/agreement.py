@@ -10,6 +10,7 @@ from llp_core.data.plausibility import Sums, find_contradiction
 from llp_core.data.totals import Totals
 from llp_core.encoding.columns import Text
 from llp_core.errors import InputError
+from llp_core.laws import thinning
 from llp_core.matrices import matrix_of, table_of
 from llp_core.reports.keys import key_hashes, key_parts, key_strings, shown
 from llp_core.reports.totals import Legend, line_noise
@@ -36,7 +37,9 @@ def margin(groups: pa.Table, totals: Totals, lines: pa.Table, legend: Legend, ke
         parts = [every[legend.keys.index(name)] for name in keys]
     # Rounding can err the same way on every line, as where all rates are small, so it widens the range.
     law, stated = line_noise(lines, totals.sizes / totals.scale, legend.report)
-    rounding = np.sqrt(3 * np.maximum(totals.noise - totals.scale**2 * stated, 0))[:, None]
+    rounding = np.sqrt(3 * np.maximum(totals.noise - (totals.scale / totals.arrived) ** 2 * stated, 0))[
+        :, None
+    ]
     terms = table_of(
         hash=key_hashes(parts, ignore_case=True),
         key=key_strings(parts),
@@ -59,7 +62,12 @@ def _variance(totals: Totals, legend: Legend) -> np.ndarray:
     sampling = totals.sizes * row_variance * np.abs(1 - totals.scale) * np.maximum(totals.scale, 1)
     # Amounts and shares of credit may be rounded to whole numbers.
     rounding = (legend.report.is_amount or legend.report.fractional) / 12
-    return totals.noise + sampling + rounding
+    return (
+        totals.noise
+        + sampling
+        + rounding
+        + thinning.variance(totals.counts.max(axis=1).clip(1), totals.arrived)
+    )
 
 
 def add_margins(margins: Sequence[pa.Table]) -> pa.Table:

@@ -70,7 +70,7 @@ def _check_counts(lines: pa.Table, sizes: np.ndarray, legend: Legend, are_stated
         law,
         np.nan_to_num(slack),
         # Exact counts that fall short of our rows are scaled up, with a warning of their own.
-        lists_every_class=not report.rest and (are_stated or report.is_blurred),
+        lists_every_class=not (report.rest or report.is_late) and (are_stated or report.is_blurred),
     )
     if not found:
         return []

@@ -8,6 +8,7 @@
 | `size` | The number of rows that the line is about, or NaN |
 | `rounding` | The unit of the last digit, if the figures stand for more digits than they show |
 | `noise` | The standard deviation or the scale of the noise |
+| `arrived` | The part of the true figure that is in so far |
 | `terms` | How many lines of the file the line adds up |
 """
 
@@ -16,6 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from llp_core.encoding.columns import Text
 from llp_core.encoding.parsing import Column
 from llp_core.errors import InputError
 from llp_core.reports.cells import Cells, parse_cells
@@ -68,11 +70,21 @@ def read_figures(
         unreadable.append((width, "is not the size of a noise, which is a number of 0 or more", is_lacking))
     else:
         noise = np.full(len(low), width)
+    if isinstance(report.arrived, str):
+        arrived = read_plain(report.arrived, "proportion")[1]
+        is_lacking = ~((arrived > 0) & (arrived <= 1)) & np.any(np.isfinite(low) | np.isfinite(high), axis=1)
+        unreadable.append((report.arrived, "is not a part that has arrived, above 0 and up to 1", is_lacking))
+    elif isinstance(report.arrived, Mapping):
+        parts = Text.of(table["_part"])
+        arrived = np.array([report.arrived.get(name, 1.0) for name in parts.values.to_pylist()])[parts.codes]
+    else:
+        arrived = np.full(len(low), float(report.arrived))
     is_rounded = report.unit in PER_ROW or report.scale < 1
     columns = {
         "size": sizes,
         "rounding": np.full(len(low), is_rounded * min(cells.rounding for cells in figures) / report.scale),
         "noise": np.nan_to_num(noise),
+        "arrived": np.where(arrived > 0, arrived, np.nan),
         "terms": np.ones(len(low)),
         "low": low / report.scale,
         "high": high / report.scale,

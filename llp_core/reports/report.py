@@ -16,6 +16,7 @@ from llp_core.encoding.spelling import respell
 from llp_core.errors import InputError
 from llp_core.matrices import matrix_of
 from llp_core.reports.agreement import Keys, Margins, add_margins, margin
+from llp_core.reports.arrival import Arrival
 from llp_core.reports.checks import check_against_rows, check_threshold
 from llp_core.reports.join import JoinSummary, join_lines
 from llp_core.reports.settings import PER_ROW, ReportSettings, Rounded
@@ -88,6 +89,8 @@ class CheckedReport:
         if report.is_amount:
             legend = replace(legend, row_variance=_row_variance(lines, report))
         listed = lines.filter(~remainders)
+        if report.is_late:
+            legend = replace(legend, arrival=Arrival.of(listed if len(listed) else lines))
         check_threshold(listed, listed["size"].to_numpy(), legend)
         if report.remainder is None:
             return CheckedReport(lines, None, legend, summary)
@@ -159,7 +162,7 @@ def join_report(
     if (unlisted := ~listed & ((wanted & is_implied) | bool(compared))).any():
         # In the grand total, the remainder stands for the unlisted groups.
         sums = [keys for keys in compared if keys or report.remainder is None]
-        part = describe(unlisted, absent_lines(int(unlisted.sum()), legend), sums)
+        part = describe(unlisted, absent_lines(groups["key"].filter(unlisted), legend), sums)
         described += [part] if is_implied else []
     margins = {keys: add_margins(tables) for keys, tables in terms.items() if tables}
     return Joined(listed, described, margins, summary)

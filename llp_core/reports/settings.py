@@ -11,6 +11,7 @@ from llp_core.settings import Names, Section, given
 
 TotalColumns = str | Names | dict[str, str]
 Width = Annotated[Annotated[float, Field(ge=0)] | StrictStr, Field(union_mode="left_to_right")]
+Arrived = Annotated[float, Field(gt=0, le=1)]
 UNITS = ("count", "proportion", "percent", "total", "mean")
 AMOUNTS = ("total", "mean")
 PER_ROW = ("proportion", "percent", "mean")
@@ -106,6 +107,8 @@ class ReportSettings(Section):
     markers: dict[str, str] = Field(default_factory=dict)
     """What special cells stand for: `unknown`, `hidden`, a number or a range, as in
     `{"-999": unknown, "": 0, DS: "<5"}`."""
+    arrived: Annotated[Arrived | StrictStr, Field(union_mode="left_to_right")] = 1
+    """The part of each true count or amount that is in so far, or a column with each line's."""
     noise: Noise = Noise()
     """Noise that the publisher added to the counts or totals."""
     rounded: Rounded | Literal[False] | None = None
@@ -128,6 +131,8 @@ class ReportSettings(Section):
             raise ValueError("give exactly one of count, proportion, percent, total and mean")
         if not self.total_columns or len(self.class_names) > limits.CLASSES:
             raise ValueError(f"give between 1 and {limits.CLASSES} columns of totals")
+        if isinstance(self.arrived, str) and self.arrived.strip("%").replace(".", "", 1).isdigit():
+            raise ValueError(f"`arrived` is a number above 0 and up to 1, or a column; not {self.arrived!r}")
         if self.absent == "hidden" and not self.hidden_below:
             raise ValueError("`absent: hidden` needs the threshold, `hidden_below`")
         if self.remainder is not None and self.absent in ("hidden", "zero"):
@@ -151,6 +156,10 @@ class ReportSettings(Section):
     def is_blurred(self) -> bool:
         """Whether a figure that is shown may differ from the true one."""
         return bool(self.noise or self.rounded)
+
+    @property
+    def is_late(self) -> bool:
+        return self.arrived != 1
 
     @property
     def noise_is_per_row(self) -> bool:

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from llp_core.data.totals import Totals, positive_range
 from llp_core.encoding.hashing import salted, uniform
-from llp_core.families import LOGIT
 from llp_core.laws import GAUSSIAN, LAWS, RANGE
 from llp_core.matrices import matrix_of, table_of
+from llp_core.reports.arrival import Arrival
 from llp_core.reports.settings import PER_ROW, ReportSettings, Simulation
 
 
@@ -32,6 +32,8 @@ class Legend:
     """The variance of one row's amount, as far as the report shows it. It says how far a sample may stray."""
     wording: Mapping[str, str] = field(default_factory=dict)
     """How messages name the settings that are not stated as in a config."""
+    arrival: Arrival = field(default_factory=Arrival)
+    """How much has arrived for a group whose line does not say."""
 
     def setting(self, name: str) -> str:
         return self.wording.get(name, "data.weight" if name == "weight" else f"{self.key}.{name}")
@@ -74,7 +76,9 @@ def line_totals(
 def sizes_from_classes(figures: Mapping[str, np.ndarray], report: ReportSettings) -> np.ndarray:
     """Each line's `size`. Where none is stated, the exact counts of all the classes add up to it."""
     low, high = figures["low"], figures["high"]
-    if low.shape[1] == 1 or report.unit != "count" or report.size or report.is_blurred or report.rest:
+    if low.shape[1] == 1 or report.unit != "count" or report.size or report.rest:
+        return figures["size"]
+    if report.is_blurred or report.is_late:
         return figures["size"]
     return np.where(low == high, low, np.nan).sum(axis=1)
 
@@ -102,6 +106,10 @@ def add_lines(lines: pa.Table, groups: np.ndarray, report: ReportSettings) -> pa
     low, high, rounding = line_totals(lines, lines["size"].to_numpy(), report)
     sizes, first = summed(lines["size"].to_numpy()), lines.take(np.unique(groups, return_index=True)[1])
     divisor = np.where(sizes == 0, 1, sizes) if report.unit in PER_ROW else np.ones_like(sizes)
+    # A term that is shown counts for the true figure that it stands for, and any other as little as can be.
+    arrived = np.nan_to_num(lines["arrived"].to_numpy(), nan=1)
+    weights = np.where(low == high, np.abs(low), 0).sum(axis=1) / arrived + 1e-9
+    arrived = summed(weights * arrived) / summed(weights)
     low, high = summed(low) / divisor, summed(high) / divisor
     noise = np.sqrt(summed(_widths(lines, lines["size"].to_numpy(), report) ** 2))
     noise /= divisor if report.noise_is_per_row else 1
@@ -111,6 +119,7 @@ def add_lines(lines: pa.Table, groups: np.ndarray, report: ReportSettings) -> pa
         size=sizes[:, 0],
         rounding=np.nan_to_num(np.sqrt(12 * summed(rounding)) / divisor)[:, 0],
         noise=np.nan_to_num(noise[:, 0]),
+        arrived=arrived[:, 0],
         terms=summed(lines["terms"].to_numpy())[:, 0],
         low=np.where(lacks_size, -np.inf, low),
         high=np.where(lacks_size, np.inf, high),
@@ -124,8 +133,13 @@ def reported_totals(lines: pa.Table, held: np.ndarray, legend: Legend) -> Totals
     stated = np.where(published > 0, published, held)
     low, high, rounding = line_totals(lines, stated, report)
     stated, says_nothing = stated[:, None], (published == 0)[:, None]
-    if report.rest:
-        rest = (stated - end.sum(axis=1, keepdims=True) for end in (high, low))
+    arrived = legend.arrival.filled(lines)
+    is_late = (arrived < 1)[:, None]
+    if report.rest:  # it holds the late rows of the other classes too, so its own count is then unknown
+        rest = (
+            (stated - high.sum(axis=1, keepdims=True)) * ~is_late,
+            stated - low.sum(1, keepdims=True) * ~is_late,
+        )
         floor = np.where(np.any(low < high, axis=1, keepdims=True) | (not report.is_blurred), 0, -np.inf)
         place = [legend.classes.index(report.rest)]
         low, high = (
@@ -135,24 +149,30 @@ def reported_totals(lines: pa.Table, held: np.ndarray, legend: Legend) -> Totals
     low = np.where(says_nothing, -np.inf if report.is_amount else 0, low)
     high = np.where(says_nothing, np.inf if report.is_amount else stated, high)
     if low.shape[1] == 2:
-        low, high = positive_range(stated, low, high)
+        low, high = np.where(is_late, (low[:, 1:], high[:, 1:]), positive_range(stated, low, high))
 
-    scale, link = held / stated[:, 0], "identity" if report.is_amount else LOGIT
-    totals = Totals(held, low * scale[:, None], high * scale[:, None], scale=scale, link=link)
+    sampled = held / stated[:, 0]
+    scale = sampled / arrived
+    totals = Totals(held, low * scale[:, None], high * scale[:, None], scale=sampled, arrived=arrived)
+    if report.is_amount:  # a part of the amount varies as the amount of that part of the rows would
+        totals = replace(totals, scale=scale, arrived=np.ones(1), link="identity")
     totals = totals.with_noise(GAUSSIAN, scale * np.sqrt(rounding))
     if report.rounded:
         totals = totals.with_noise(report.rounded.law, scale * report.rounded.to, lines["terms"].to_numpy())
     return totals.with_noise(report.noise.law, scale * _widths(lines, stated[:, 0], report))
 
 
-def absent_lines(groups: int, legend: Legend) -> pa.Table:
+def absent_lines(keys: pa.ChunkedArray, legend: Legend) -> pa.Table:
     """The lines that were left out, as `report.absent` explains them: zeros, hidden cells, or unknown."""
+    groups = len(keys)
     report, bound = legend.report, np.full((groups, legend.columns), np.inf)
     if report.absent == "zero":
         # The rows are of the class for the rest, or else of the negative class or the first.
         bound[:, 0 if report.rest or legend.columns == 1 else 1 :] = 0
     return table_of(
+        key=keys,
         size=np.full(groups, np.nan),
+        arrived=np.full(groups, np.nan),
         rounding=np.zeros(groups),
         noise=np.full(groups, 0.0 if isinstance(report.noise.width, str) else report.noise.width),
         terms=np.full(groups, float(report.absent != "zero")),

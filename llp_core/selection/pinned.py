@@ -23,7 +23,7 @@ def count_pinned_rows(totals: Totals, parts: Parts) -> int:
     all. Bags that overlap in more than ten million pairs are not checked. Where the overlaps are many and
     tangled, the search stops early, and the count is too low.
     """
-    exact = (totals.noise == 0) & (totals.low == totals.high).all(axis=1)
+    exact = (totals.noise == 0) & (totals.arrived == 1) & (totals.low == totals.high).all(axis=1)
     pure = exact & (totals.histograms.max(axis=1) == totals.sizes) & (not totals.family.is_amount)
     if not (is_mixed := exact & ~pure).any():
         return 0

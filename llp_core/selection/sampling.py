@@ -81,6 +81,7 @@ class Sampling:
             noise=np.where(is_sample, noise.min(axis=1), moved.noise),
             law=np.where(is_sample, GAUSSIAN, totals.law),
             scale=np.where(is_sample, 1, totals.scale),
+            arrived=np.where(is_sample, 1, totals.arrived),
             overdispersion=moved.overdispersion
             + np.where(is_sample[:, None], noise - noise.min(axis=1, keepdims=True), missing),
         )

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictStr, model_validator
 
-from llp_core.reports.settings import PER_ROW, ReportSettings
+from llp_core.reports.settings import PER_ROW, Arrived, ReportSettings
 from llp_core.settings import Names
 from pipelines.config.sections import Table
 
@@ -12,6 +12,12 @@ from pipelines.config.sections import Table
 class ReportFile(ReportSettings, Table):
     """A table of totals, joined to the rows on the grouping's keys."""
 
+    arrived: Annotated[
+        Arrived | StrictStr | tuple[Arrived, ...] | dict[str, Arrived],
+        Field(union_mode="left_to_right"),
+    ] = 1  # type: ignore[assignment]
+    """The part of each true count or amount that is in so far: a number, a column, or a number for each named
+    part of `path`. Under `retrain` it may be a list by the window's age, from the newest report back."""
     query: str | None = None
     """For an unusual shape: DuckDB's SQL over `report`, the file's table with every cell as text. The other
     settings then apply to its result. It can read no file or address."""
@@ -40,6 +46,13 @@ class ReportFile(ReportSettings, Table):
             raise ValueError("`class_column` and `classes`, the list of its values, go together")
         if self.class_column and (self.is_amount or len(self.total_columns) > 1):
             raise ValueError("`class_column` needs one column under count, proportion or percent")
+        return self
+
+    @model_validator(mode="after")
+    def _arrived_names_parts(self) -> Self:
+        parts = self.path if isinstance(self.path, dict) else {}
+        if isinstance(self.arrived, dict) and (not parts or set(self.arrived) - set(parts)):
+            raise ValueError("the names under `arrived` must be those of parts under `path`")
         return self
 
     @property

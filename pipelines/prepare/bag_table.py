@@ -24,6 +24,7 @@ def bag_table(groups: pa.Table, totals: Totals) -> pa.Table:
         noise=np.array(totals.noise),
         law=pa.array(totals.law.tolist(), pa.string()),
         scale=np.array(totals.scale),
+        arrived=np.array(totals.arrived),
     )
 
 
@@ -35,9 +36,9 @@ def totals_of(bags: pa.Table, link: str = LOGIT) -> Totals:
             return matrix_of(bags, name)
         return pc.list_flatten(bags[name]).to_numpy().reshape(len(bags), -1)
 
-    names = {"grouping", "distribution", "noise", "law", "scale", "overdispersion"} & set(bags.column_names)
+    names = {"grouping", "distribution", "noise", "law", "scale", "arrived", "overdispersion"}
     link = (bags.schema.metadata or {}).get(b"link", link.encode()).decode()
-    columns = {name: bags[name].to_numpy() for name in names}
+    columns = {name: bags[name].to_numpy() for name in names & set(bags.column_names)}
     return Totals(bags["size"].to_numpy(), matrix("low"), matrix("high"), **columns, link=link)
 
 
@@ -56,7 +57,7 @@ def write_bag_table(path: str, bags: pa.Table) -> None:
         "low": as_lists("low"),
         "high": as_lists("high"),
     }
-    plain = ("grouping", "distribution", "held_out", "hash", "size", "noise", "law", "scale")
+    plain = ("grouping", "distribution", "held_out", "hash", "size", "noise", "law", "scale", "arrived")
     kept = {name: bags[name] for name in (*plain, "rows") if name in bags.column_names}
     with files.create(path) as file:
         pq.write_table(pa.table(kept | columns, metadata=bags.schema.metadata), pa.PythonFile(file, "w"))

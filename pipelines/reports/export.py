@@ -111,6 +111,7 @@ def read_export(inputs: Sequence[InputFile], source: Source, query: str | None) 
 
 def read_whole(inputs: Sequence[InputFile], source: Source, query: str | None) -> tuple[Written, JoinSummary]:
     """Every column, whatever `source` asks for, and the lines that were skipped."""
+    by_part = PART_COLUMN in source.request.texts or isinstance(getattr(source.table, "arrived", 1), dict)
     source = replace(source, request=Request())
     tasks = _planned(inputs, source)
     whole, skipped = _every_column(tasks, source), _titles(tasks)
@@ -122,9 +123,24 @@ def read_whole(inputs: Sequence[InputFile], source: Source, query: str | None) -
     _refuse_broken_data(whole.lines, fits)
     notes = [((place,), place_of(whole.lines, place)) for place in np.flatnonzero(~fits)[:EXAMPLES].tolist()]
     skipped = skipped.merge(JoinSummary(Counter(note_lines=int(np.sum(~fits))), {"note_lines": notes}))
-    cells, computed = run_query(query, whole.cells.filter(fits), source.key)
+    run = _run_on_each_part if by_part and PART_COLUMN not in query else run_query
+    cells, computed = run(query, whole.cells.filter(fits), source.key)
+    if by_part and PART_COLUMN not in cells.column_names:
+        raise InputError(f"{source.key}.query uses `{PART_COLUMN}`, so it must select that column too.")
     name = pa.repeat(f"the query's result for {inputs[0].path}", len(cells))
     return Written(cells, _fitting_lines(name, np.arange(len(cells)) + 1), whole.layout, computed), skipped
+
+
+def _run_on_each_part(query: str, cells: pa.Table, key: str) -> tuple[pa.Table, frozenset[str]]:
+    """Where the part is a key and the query does not name it, as with the windows of `retrain`."""
+    tables, computed = [], frozenset[str]()
+    for part in pc.unique(cells[PART_COLUMN]):
+        own = cells.filter(pc.equal(cells[PART_COLUMN], part)).drop_columns([PART_COLUMN])
+        table, fractions = run_query(query, own, key)
+        tables.append(table.append_column(PART_COLUMN, pa.repeat(part, len(table))))
+        computed |= fractions
+    joined = pa.concat_tables(tables, promote_options="default")  # a PIVOT's columns depend on the cells
+    return pa.table([column.fill_null("") for column in joined.columns], joined.column_names), computed
 
 
 def _refuse_broken_data(lines: pa.Table, fits: np.ndarray) -> None:

@@ -31,6 +31,9 @@ def report_source(
     verbatim = dict.fromkeys(report.total_columns.values(), f"{key}.{report.unit}")
     verbatim |= {report.size: f"{key}.size"} if report.size else {}
     verbatim |= {report.noise.width: f"{key}.noise"} if isinstance(report.noise.width, str) else {}
+    verbatim |= {report.arrived: f"{key}.arrived"} if isinstance(report.arrived, str) else {}
+    if isinstance(report.arrived, tuple):
+        raise InputError(f"{key}.arrived: a list by the window's age is for `retrain`. Give one number.")
     labels = dict.fromkeys((name or ROW_NAMES for name in report.keys or grouping.key_names), f"{key}.keys")
     rules = {
         theirs: (derived or {}).get(ours) for theirs, ours in zip(labels, grouping.key_names, strict=True)

@@ -53,6 +53,7 @@ def one_line_for_each_group(
     return table_of(
         **{name: lines[name].take(first) for name in lines.column_names},
         rounding=sheet["rounding"][first],
+        arrived=sheet["arrived"][first],
         terms=np.ones(len(first)),
         **figures | {"size": sizes_from_classes(figures, legend.report)},
     )
@@ -119,11 +120,17 @@ def _classes_as_columns(
     figures["hidden"] = np.full(shape, absent == "hidden")
     for name, matrix in figures.items():
         matrix[groups[listed], columns[listed]] = sheet[name][listed, 0]
+    first = np.unique(groups, return_index=True)[1]
     np.fmax.at(sizes := np.full(shape[0], np.nan), groups, sheet["size"])
     for position in np.flatnonzero(sheet["size"] < sizes[groups])[:1]:
         raise InputError(
             f"{place_of(sheet.lines, position)}: size {sheet['size'][position]:g} differs from "
             f"{sizes[groups[position]]:g} on another line of its group. {key}.size must be the group's."
+        )
+    for position in np.flatnonzero(np.abs(sheet["arrived"] - sheet["arrived"][first][groups]) > 0)[:1]:
+        raise InputError(
+            f"{place_of(sheet.lines, position)}: {key}.arrived differs from that on another line of its "
+            "group. It must be the same for all of a group's classes."
         )
     np.maximum.at(noise := np.zeros(shape[0]), groups[listed], sheet["noise"][listed])
     return figures | {"size": sizes, "noise": noise}

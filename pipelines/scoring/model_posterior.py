@@ -112,6 +112,7 @@ class ModelPosterior:
 def _exact_rate(totals: Totals, rows: float) -> np.ndarray | None:
     """The overall rate, if some report counts all the `rows` exactly."""
     is_exact = (totals.low == totals.high).all(axis=1) & (totals.scale == 1) & (totals.noise == 0)
+    is_exact &= totals.arrived == 1
     for grouping in np.unique(totals.grouping):
         bags = totals.grouping == grouping
         if is_exact[bags].all() and np.isclose(totals.sizes[bags].sum(), rows, rtol=1e-7):
