@@ -1,6 +1,6 @@
 """Names and numbers that the stored formats fix. docs/run-folder.md describes them."""
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """One version covers all that genbags stores."""
 SCORER = "assets.extra/genbags.npz"
 NO_PATH = "ROWS"

@@ -170,11 +170,16 @@ class _Model:
         text = columns[part.source if part else name]
         if isinstance(part, Bands):
             return _band_names(_numbers(text, tf.float64), part)
+        if part and part.unit == "packed":
+            text = _rewritten(text, [*spelling.PLAIN_REWRITES, *times.PACKED_REWRITES])
         has_clock = tf.strings.regex_full_match(text, f".*{times.HAS_CLOCK}.*")
         dates = spelling.date_rewrites(self.date_order) if part or may_be_dates else []
-        for pattern, replacement in (*spelling.PLAIN_REWRITES, *dates):
-            text = tf.strings.regex_replace(text, pattern, replacement)
+        text = _rewritten(text, [*spelling.PLAIN_REWRITES, *dates])
         return _time_part(text, part, has_clock) if part else text
+
+
+def _rewritten(text: Tensor, rewrites: spelling.Rewrites) -> Tensor:
+    return reduce(lambda text, rule: tf.strings.regex_replace(text, *rule), rewrites, text)
 
 
 def _table(keys: pa.Array, values: np.ndarray, default: int) -> Any:

@@ -65,12 +65,12 @@ def respell(values: pa.Array, date_order: str | None = None) -> pa.Array:
     """
 
     def plain(affected: pa.Array) -> pa.Array:
-        return _rewritten(PLAIN_REWRITES)(_where(affected, _DECOMPOSED, _composed))
+        return rewritten(PLAIN_REWRITES)(_where(affected, _DECOMPOSED, _composed))
 
     def dates(affected: pa.Array) -> pa.Array:
-        affected = _where(affected, f"^{_ISO_DATE}", _rewritten(_to_iso_date(date_order)), matching=False)
-        affected = _where(affected, "[mM]$", _rewritten(_TO_24_HOURS))
-        return _where(affected, ":", _rewritten(_ONE_CLOCK))
+        affected = _where(affected, f"^{_ISO_DATE}", rewritten(_to_iso_date(date_order)), matching=False)
+        affected = _where(affected, "[mM]$", rewritten(_TO_24_HOURS))
+        return _where(affected, ":", rewritten(_ONE_CLOCK))
 
     values = _where(values.fill_null(""), _ANY_PLAIN, plain)
     return values if date_order == "text" else _where(values, _ANY_DATE, dates)
@@ -84,7 +84,7 @@ def _where(values: pa.Array, pattern: str, change: Change, matching: bool = True
     return pc.replace_with_mask(values, affected, change(values.filter(affected)))
 
 
-def _rewritten(rewrites: Rewrites) -> Change:
+def rewritten(rewrites: Rewrites) -> Change:
     return lambda values: reduce(lambda text, rule: pc.replace_substring_regex(text, *rule), rewrites, values)
 
 

@@ -16,6 +16,17 @@ ISO_TIME = (
 )
 DATE_DASHES = (r"(\d\d)(\d\d)$", r"-\1-\2")
 """The rewrite from yyyymmdd to ISO 8601."""
+_PACKED_DATE = r"((?:19|20)\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+PACKED = rf"^{_PACKED_DATE}(([01]\d|2[0-3])([0-5]\d){{0,2}})?$"
+"""A date in digits alone, perhaps with its hour, minute and second: 20260302, 2026030214."""
+PACKED_REWRITES = [
+    (rf"^{_PACKED_DATE}$", r"\1-\2-\3"),
+    (rf"^{_PACKED_DATE}(\d\d)$", r"\1-\2-\3 \4:00"),
+    (rf"^{_PACKED_DATE}(\d\d)(\d\d)$", r"\1-\2-\3 \4:\5"),
+    (rf"^{_PACKED_DATE}(\d\d)(\d\d)(\d\d)$", r"\1-\2-\3 \4:\5:\6"),
+]
+PER_SECOND = {"s": 1, "ms": 1000}
+"""The units of a time that is counted from 1970."""
 HAS_CLOCK = r"\d:\d\d"
 _DAY, _DAYS_TO_2100 = 86_400, 47_482
 # The formulas count from 1 March of year 0, which puts each leap day at the end of a year.
@@ -28,9 +39,14 @@ class TimePart:
 
     source: str
     take: str | None
-    modulo: int | None
-    per_second: int
+    modulo: int | None = None
+    unit: str = "s"
+    """One of `PER_SECOND`, or `packed`."""
     zone: str | None = None
+
+    @property
+    def per_second(self) -> int:
+        return PER_SECOND.get(self.unit, 1)
 
 
 def seconds_of(parts: dict[str, Any]) -> Any:

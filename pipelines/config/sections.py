@@ -145,8 +145,8 @@ class Derived(Section):
     each time carries. Times that carry none are in UTC."""
     modulo: PositiveInt | None = None
     """Keep the remainder of the seconds, or of any whole number, after division by this."""
-    unit: Literal["s", "ms"] = "s"
-    """The unit of a numeric timestamp."""
+    unit: Literal["s", "ms", "packed"] = "s"
+    """The unit of a numeric timestamp. `packed` is for digits such as 20260302 or 2026030214."""
     random: PositiveInt | None = None
     """A seeded random number below this for each row. As a key it makes that many random bags."""
     cuts: tuple[float, ...] | None = Field(None, min_length=1, max_length=1024)

@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from llp_core.encoding.bands import Bands
 from llp_core.encoding.columns import KEY_SEPARATOR, Columns, Text
+from llp_core.encoding.time_parts import derive
+from llp_core.encoding.times import TimePart
 from llp_core.errors import InputError
 from pipelines.sources import cells
 from pipelines.sources.bands import cut_into_bands, recognise_bands
@@ -67,7 +69,8 @@ def parse_block(raw: RawTable, task: Task, source: Source) -> Block:
             bands = Bands(rule.source, rule.cuts, rule.names)
             return checked(rule.source, cut_into_bands(table[rule.source], bands, layout.decimal, source.key))
         if rule and rule.source:
-            return checked(rule.source, cells.derive(table[rule.source], rule, layout.dates, source.key))
+            part = TimePart(rule.source, rule.take, rule.modulo, rule.unit, rule.zone)
+            return checked(rule.source, derive(table[rule.source], part, layout.dates, source.key))
         return checked(name, cells.parse_text(table[name], layout.dates, source.key))
 
     def numbers_of(name: str) -> np.ndarray:

@@ -226,7 +226,7 @@ def _export(run: Run, scorer: Scorer) -> None:
     derived = {
         name: Bands(rule.source, rule.cuts, rule.names)
         if rule.cuts
-        else TimePart(rule.source, rule.take, rule.modulo, 1000 if rule.unit == "ms" else 1, rule.zone)
+        else TimePart(rule.source, rule.take, rule.modulo, rule.unit, rule.zone)
         for name, rule in run.config.derived.items()
         if rule.source
     }

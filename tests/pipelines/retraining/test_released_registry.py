@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llp_core.formats import FORMAT_VERSION
 from pipelines.retraining.retrain import retrain
 from pipelines.runs.registry import open_registry
 from pipelines.stages.predict import predict
@@ -15,10 +14,10 @@ from tests.folders import REGISTRIES
 from tests.pipelines.months import config_in
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(folder.name for folder in REGISTRIES.iterdir()))
 def released(request, tmp_path):
     """Models 1 and 2 come from January and February."""
-    return shutil.copytree(REGISTRIES / f"version-{request.param}", tmp_path / "released")
+    return shutil.copytree(REGISTRIES / request.param, tmp_path / "released")
 
 
 def assert_scores_as(model, released):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from llp_core.formats import FORMAT_VERSION, SCORER
+from llp_core.formats import SCORER
 from pipelines.config.load import load_config
 from pipelines.runs.records import Metrics
 from pipelines.stages.predict import predict
@@ -16,9 +16,9 @@ from pipelines.stages.run import run_stage
 from tests.folders import RUNS
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(folder.name for folder in RUNS.iterdir()))
 def released(request, tmp_path):
-    return shutil.copytree(RUNS / f"version-{request.param}", tmp_path / "released")
+    return shutil.copytree(RUNS / request.param, tmp_path / "released")
 
 
 @pytest.mark.parametrize(("expected", "condition"), [("scores.csv", False), ("conditioned.csv", True)])
