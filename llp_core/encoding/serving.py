@@ -219,6 +219,8 @@ def _band_names(numbers: Tensor, bands: Bands) -> Tensor:
 
 
 def _time_part(text: Tensor, part: TimePart, has_clock: Tensor) -> Tensor:
+    if part.unit == "ns":
+        text = tf.strings.regex_replace(text, *times.WHOLE_SECONDS)
     is_iso, numbers = tf.strings.regex_full_match(text, times.ISO_TIME), _numbers(text, tf.float64)
     iso, groups = tf.where(is_iso, text, "1970-01-01"), {}
     for name, number in re.compile(times.ISO_TIME).groupindex.items():
@@ -232,10 +234,8 @@ def _time_part(text: Tensor, part: TimePart, has_clock: Tensor) -> Tensor:
         changes, by_period = map(tf.constant, times.transitions(part.zone))
         period = tf.searchsorted(tf.concat([changes, [tf.int64.max]], 0), seconds, "right")
         offsets = tf.gather(by_period, period) * tf.cast(has_clock | ~is_iso, tf.int64)
-    text = tf.strings.as_string(
-        times.part_of(seconds + offsets, part.take) if part.take else seconds % part.modulo
-    )
-    if part.take == "date":
+    text = tf.strings.as_string(part.of(seconds + offsets) if part.take else seconds % part.modulo)
+    if part.take in times.PERIODS:
         text = tf.strings.regex_replace(text, *times.DATE_DASHES)
     return tf.where(is_iso | is_number, text, "")
 

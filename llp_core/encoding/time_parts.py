@@ -13,15 +13,29 @@ from llp_core.encoding.times import (
     ISO_TIME,
     PACKED,
     PACKED_REWRITES,
+    PER_SECOND,
+    PERIODS,
+    WHOLE_SECONDS,
     TimePart,
     offset_of,
-    part_of,
     seconds_of,
     transitions,
 )
 
 _FEW_TIMES = 3
 """Fewer distinct counts of seconds than this may all look like packed hours by chance."""
+_FIRST_MONTHS = 1e7
+"""A time that comes to fewer seconds since 1970 than this is in a larger unit than stated."""
+_USUAL_SECONDS = (5e8, 2.5e9)
+
+
+def unit_of(numbers: np.ndarray) -> str | None:
+    """The unit in which all of these counts since 1970 fall between 1985 and 2049."""
+    first, last = _USUAL_SECONDS
+    fitting = (
+        unit for unit, per in PER_SECOND.items() if first < numbers.min() / per <= numbers.max() / per < last
+    )
+    return next(fitting, None)
 
 
 def derive(column: Column, rule: TimePart, dates: str | None, setting: str) -> Parsed[Text]:
@@ -36,9 +50,13 @@ def derive(column: Column, rule: TimePart, dates: str | None, setting: str) -> P
     (seconds, offsets), unreadable = parsed.value, unreadable | dict(parsed.unreadable)
     if rule.take:
         doubtful = (np.abs(seconds) > 1e11) | ((seconds >= 19000101) & (seconds <= 21001231))
+        doubtful |= (
+            (rule.unit in ("us", "ns")) & (seconds > 0) & (seconds < _FIRST_MONTHS) & (rule.take != "hour")
+        )
         if doubtful.any():
-            cause = "is unlikely as seconds since 1970. Set `unit: ms`, or `unit: packed` for 20260302"
-            unreadable[cause] = doubtful
+            unit = unit_of(seconds[doubtful] * rule.per_second)
+            cure = f"Set `unit: {unit}`" if unit else "Set `unit` to s, ms, us, ns, or packed for 20260302"
+            unreadable[f"is unlikely as a time since 1970 in `unit: {rule.unit}`. {cure}"] = doubtful
         if rule.unit == "s" and _are_packed_hours(column, seconds):
             unreadable["looks like a date and an hour, not seconds. Set `unit: packed`"] = ~np.isnan(seconds)
         # Seconds since midnight do have an hour, but come as whole numbers.
@@ -46,15 +64,15 @@ def derive(column: Column, rule: TimePart, dates: str | None, setting: str) -> P
         if serial.any() and (serial := serial & ((rule.take != "hour") | (seconds % 1 > 0))).any():
             unreadable["looks like a spreadsheet's count of days. Format the column as dates"] = serial
     missing = np.isnan(seconds)
-    whole = np.where(missing, 0, np.floor(seconds)).astype(np.int64)
+    whole = np.where(missing, 0, np.floor(seconds).clip(-(2.0**53), 2.0**53)).astype(np.int64)
     if rule.zone:
         changes, zone_offsets = transitions(rule.zone)
         offsets = np.where(np.isnan(offsets), 0, zone_offsets[np.searchsorted(changes, whole, "right")])
     local = whole + np.nan_to_num(offsets).astype(np.int64)
-    numbers = part_of(local, rule.take) if rule.take else whole % (rule.modulo or 1)
+    numbers = rule.of(local) if rule.take else whole % (rule.modulo or 1)
     text = Text.of(pa.array(numbers, mask=missing))
     values = text.values.cast(pa.string()).fill_null("")
-    if rule.take == "date":
+    if rule.take in PERIODS:
         values = pc.replace_substring_regex(values, *DATE_DASHES)
     return Parsed(Text(values, text.codes), unreadable)
 
@@ -79,7 +97,11 @@ def _parse_seconds(
             pc.binary_join_element_wise(group, "1", "") if name == "sign" else pc.utf8_lpad(group, 1, "0")
         )
         parts[name] = pc.utf8_ltrim(digits, "+").cast(pa.int64()).fill_null(0).to_numpy()
-    numbers = pc.if_else(matches(values, r"^-?\d{1,15}(\.\d*)?$"), values, None).cast(pa.float64())
+    number = r"^-?\d{1,19}(\.\d*)?(e\+\d\d)?$" if rule.take or per_second > 1000 else r"^-?\d{1,15}(\.\d*)?$"
+    numbers = pc.if_else(matches(values, number), values, None)
+    if rule.unit == "ns":
+        numbers = pc.replace_substring_regex(numbers, *WHOLE_SECONDS)
+    numbers = numbers.cast(pa.float64())
     seconds = np.where(np.asarray(groups.is_valid()), seconds_of(parts), np.asarray(numbers) / per_second)
     unknown = np.isnan(seconds) & ~matches(
         values, f"^(NA)?$|{SLASH_DATE}" if parsed.unreadable else "^(NA)?$"

@@ -25,8 +25,13 @@ PACKED_REWRITES = [
     (rf"^{_PACKED_DATE}(\d\d)(\d\d)$", r"\1-\2-\3 \4:\5"),
     (rf"^{_PACKED_DATE}(\d\d)(\d\d)(\d\d)$", r"\1-\2-\3 \4:\5:\6"),
 ]
-PER_SECOND = {"s": 1, "ms": 1000}
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 """The units of a time that is counted from 1970."""
+WHOLE_SECONDS = (r"^(\d{9,10})\d{9}$", r"\1000000000")
+"""The rewrite that cuts nanoseconds to their second, since a float could round them up to the next."""
+PERIODS = ("date", "week", "year_month")
+"""The parts that give a date."""
+WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 HAS_CLOCK = r"\d:\d\d"
 _DAY, _DAYS_TO_2100 = 86_400, 47_482
 # The formulas count from 1 March of year 0, which puts each leap day at the end of a year.
@@ -43,10 +48,22 @@ class TimePart:
     unit: str = "s"
     """One of `PER_SECOND`, or `packed`."""
     zone: str | None = None
+    week_starts: str | None = None
+    week_ends: str | None = None
 
     @property
     def per_second(self) -> int:
         return PER_SECOND.get(self.unit, 1)
+
+    def of(self, seconds: Any) -> Any:
+        """The part of these seconds on the local clock. A period gives a date, as the number yyyymmdd."""
+        if self.take == "week":
+            named = WEEKDAYS.index(self.week_ends or self.week_starts or "monday") + 1
+            days_past = part_of(seconds, "weekday") - named
+            return part_of(seconds + _DAY * (-days_past % 7 if self.week_ends else -(days_past % 7)), "date")
+        if self.take == "year_month":
+            return part_of(seconds, "date") // 100 * 100 + 1
+        return part_of(seconds, self.take or "")
 
 
 def seconds_of(parts: dict[str, Any]) -> Any:

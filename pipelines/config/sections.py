@@ -1,7 +1,7 @@
 """The config sections that describe rows: where they are, their label and their features."""
 
 import codecs
-from typing import Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
@@ -9,7 +9,11 @@ from pydantic import AfterValidator, Field, PositiveInt, model_validator
 from llp_core import limits
 from llp_core.settings import FeatureSettings, Names, Section, distinct, given
 
+if TYPE_CHECKING:
+    from llp_core.encoding.times import TimePart
+
 Format = Literal["csv", "json", "parquet", "avro", "stata", "tfrecord", "criteo", "movielens"]
+Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 Paths = str | list[str] | dict[str, str]
 
 
@@ -40,6 +44,9 @@ class Table(Section):
     """The names of the columns, for files with no header."""
     delimiter: str | None = Field(None, pattern=r'^([\t -!#-~]|[^"\\\r\n]{1,8})$')
     """Up to eight characters. Unset: comma, tab, semicolon, bar, `::`, a space or padding, whichever fits."""
+    escape: str | None = Field(None, pattern=r"^[!-/:-@\[-`{-~]$")
+    """The character before a quote within a cell, such as the backslash that Spark writes. Unset: a second
+    quote."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Unset: taken from the top of each file."""
     dates: Literal["day_first", "month_first", "text"] | None = None
@@ -138,14 +145,18 @@ class Derived(Section):
 
     source: str | None = Field(None, alias="from")
     """A column of dates, times, or seconds since 1970. With `cuts`, of numbers."""
-    take: Literal["date", "year", "month", "day", "weekday", "hour"] | None = None
-    """The part to keep. Monday is weekday 1."""
+    take: Literal["date", "year", "month", "day", "weekday", "hour", "week", "year_month"] | None = None
+    """The part to keep. Monday is weekday 1. `week` and `year_month` give the period's first date."""
+    week_starts: Weekday | None = None
+    """The first day of a `week`. Unset: Monday."""
+    week_ends: Weekday | None = None
+    """In place of `week_starts`, the last day of a `week`, which then gives that date."""
     zone: Annotated[str, AfterValidator(_known_zone)] | None = None
     """The time zone in which to `take` it, such as `America/Los_Angeles`. Unset: the zone or offset that
     each time carries. Times that carry none are in UTC."""
     modulo: PositiveInt | None = None
     """Keep the remainder of the seconds, or of any whole number, after division by this."""
-    unit: Literal["s", "ms", "packed"] = "s"
+    unit: Literal["s", "ms", "us", "ns", "packed"] = "s"
     """The unit of a numeric timestamp. `packed` is for digits such as 20260302 or 2026030214."""
     random: PositiveInt | None = None
     """A seeded random number below this for each row. As a key it makes that many random bags."""
@@ -161,6 +172,8 @@ class Derived(Section):
             raise ValueError("give `from` with one of `take`, `modulo` and `cuts`, or `random` alone")
         if self.zone and not self.take:
             raise ValueError("`zone` goes with `take`")
+        if len(given(self, "week_starts", "week_ends")) > (self.take == "week"):
+            raise ValueError("give one of `week_starts` and `week_ends` at most, and only with `take: week`")
         if self.cuts and list(self.cuts) != sorted(set(self.cuts)):
             raise ValueError(f"each of the cuts must be above the one before; found {list(self.cuts)}")
         if self.names is not None and not (self.cuts and len(self.names) == len(self.cuts) + 1):
@@ -170,6 +183,13 @@ class Derived(Section):
         if self.names and len({name.strip().casefold() for name in self.names} - {""}) < len(self.names):
             raise ValueError("`names` must not be blank, and must differ by more than letter case")
         return self
+
+    @property
+    def time_part(self) -> "TimePart":
+        from llp_core.encoding.times import TimePart  # a config loads without NumPy
+
+        named = self.model_dump(include={"take", "modulo", "unit", "zone", "week_starts", "week_ends"})
+        return TimePart(str(self.source), **named)
 
 
 class SideTable(Table):

@@ -1,6 +1,5 @@
 """`report.query`: the user's SQL over a report's table, within limits on time and memory."""
 
-import os
 import pickle
 import subprocess
 import sys
@@ -13,23 +12,17 @@ from llp_core.errors import InputError
 
 _SHARE_OF_THE_QUERY = 0.7
 """The command that waits for the query takes the rest of the memory."""
-# These libraries would otherwise reserve memory that they never use, which the limit counts too.
-_FRUGAL = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def run_query(query: str, report: pa.Table, key: str) -> tuple[pa.Table, frozenset[str]]:
     """The result as text, and those of its columns that were numbers with a decimal point."""
     arguments = query, report, limits.QUERY_SECONDS, int(_SHARE_OF_THE_QUERY * limits.QUERY_BYTES)
     script = Path(__file__).with_name("sealed.py")
-    ended = subprocess.run(
-        [sys.executable, "-P", script],
-        input=pickle.dumps(arguments),
-        capture_output=True,
-        env=os.environ | _FRUGAL,
-    )
-    if ended.returncode > 0 and b"MemoryError" not in ended.stderr:
-        raise RuntimeError(f"The process for {key}.query failed: {ended.stderr.decode(errors='replace')}")
-    outcome, detail = ("memory", "") if ended.returncode else pickle.loads(ended.stdout)
+    ended = subprocess.run([sys.executable, "-P", script], input=pickle.dumps(arguments), capture_output=True)
+    if ended.returncode:
+        cause = ended.stderr.decode(errors="replace") or f"it ended with status {ended.returncode}"
+        raise OSError(f"The process for {key}.query failed: {cause}")
+    outcome, detail = pickle.loads(ended.stdout)
     if outcome == "done":
         return detail
     names, smaller = ", ".join(map(repr, report.column_names[:40])), "Filter or add up its lines earlier."

@@ -1,13 +1,15 @@
 """The process that runs a report's query, in a DuckDB that can reach nothing else.
 
-DuckDB's own limit on memory leaves out long strings and the result, so the system limits this process.
+DuckDB's own limit on memory leaves out long strings and the result, so this process watches its own size.
 It reads its pickled arguments from stdin and writes the pickled outcome to stdout.
 """
 
+import os
 import pickle
-import resource
 import sys
 import threading
+import time
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -25,16 +27,15 @@ _SEALED: dict[str, Any] = {
 _FRACTIONS = ("float", "double", "decimal")
 _READING_FACTOR, _LINE_BYTES = 6, 700
 """To read and join a result takes this many times its bytes, and this many more for each line."""
+_ending = threading.Lock()
 
 
-def run_sealed(query: str, report: pa.Table, seconds: float, memory: int) -> tuple[str, Any]:
+def run_sealed(query: str, report: pa.Table, memory: int) -> tuple[str, Any]:
     """`done` with the result and its columns of fractions, or else the kind of failure with its message."""
     with duckdb.connect(config=_SEALED | {"memory_limit": f"{memory}B"}) as database:
         database.register("report", report)
-        timer = threading.Timer(seconds, database.interrupt)
-        timer.start()
         try:
-            if not _only_reads(query, database):
+            if not (query := _reading_statement(query, database)):
                 return "statement", ""
             result, batches = database.sql(query), []
             names = result.select("*").columns
@@ -50,23 +51,40 @@ def run_sealed(query: str, report: pa.Table, seconds: float, memory: int) -> tup
             }
             return "done", (pa.Table.from_batches(batches).rename_columns(names), frozenset(fractions))
         except (duckdb.Error, pa.ArrowException, OSError) as error:  # Arrow wraps the errors of a stream
-            causes = {"Permission Error": "access", "Interrupt": "time", "Out of Memory": "memory"}
+            causes = {"Permission Error": "access", "Out of Memory": "memory"}
             found = (kind for words, kind in causes.items() if words.lower() in str(error)[:40].lower())
             return next(found, "memory" if isinstance(error, MemoryError) else "mistake"), str(error)
-        finally:
-            timer.cancel()
 
 
-def _only_reads(query: str, database: duckdb.DuckDBPyConnection) -> bool:
-    """DuckDB runs a PIVOT as several statements: some versions first create a type for its values."""
-    kinds = [statement.type.name for statement in database.extract_statements(query)]
+def _reading_statement(query: str, database: duckdb.DuckDBPyConnection) -> str:
+    """The query without its closing semicolon, or nothing unless it is one statement that only reads."""
     plain = query.encode("ascii", "replace").decode()  # so that a position counts bytes and characters alike
-    firsts = "".join(plain[start] for start, _ in duckdb.tokenize(plain))
-    return ";" not in firsts.rstrip(";") and kinds[-1:] in (["SELECT"], ["MULTI"])
+    starts = [start for start, kind in duckdb.tokenize(plain) if kind.name != "comment"]
+    end = next((start for start in starts if plain[start] == ";"), len(query))
+    # DuckDB runs a PIVOT as several statements: some versions first create a type for its values.
+    kinds = [statement.type.name for statement in database.extract_statements(query)]
+    is_one = all(plain[start] == ";" for start in starts if start > end)
+    return query[:end] if is_one and kinds[-1:] in (["SELECT"], ["MULTI"]) else ""
+
+
+def _watch(seconds: float, memory: int) -> None:
+    """Ends this process at either limit. Only Linux tells a process its present size."""
+    deadline, pages = time.monotonic() + seconds, Path("/proc/self/statm")
+    while time.monotonic() < deadline:
+        if pages.exists() and int(pages.read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") > memory:
+            _end_with("memory", "")
+        time.sleep(0.005)
+    _end_with("time", "")
+
+
+def _end_with(*outcome: Any) -> None:
+    with _ending:
+        pickle.dump(outcome, sys.stdout.buffer)
+        sys.stdout.flush()
+        os._exit(0)
 
 
 if __name__ == "__main__":
-    *arguments, allowed = pickle.load(sys.stdin.buffer)
-    if sys.platform == "linux":
-        resource.setrlimit(resource.RLIMIT_DATA, (allowed, resource.getrlimit(resource.RLIMIT_DATA)[1]))
-    pickle.dump(run_sealed(arguments[0], arguments[1], arguments[2], allowed), sys.stdout.buffer)
+    sql, table, most_seconds, most_bytes = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_watch, args=(most_seconds, most_bytes), daemon=True).start()
+    _end_with(*run_sealed(sql, table, most_bytes))

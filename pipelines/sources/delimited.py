@@ -14,7 +14,7 @@ from llp_core.encoding.parsing import MISSING_NUMBERS, Column
 from llp_core.errors import InputError
 from pipelines.config.sections import Data
 from pipelines.sources.aligned import STAND_IN, single, with_single_delimiter
-from pipelines.sources.quoting import inside_quotes, line_breaks
+from pipelines.sources.quoting import inside_quotes, line_breaks, without_escapes
 from pipelines.sources.source import Fault, Layout, RawTable, Source, Task
 from pipelines.sources.unpack import encoding_error
 from pipelines.storage import files
@@ -39,7 +39,13 @@ def read(task: Task, source: Source) -> RawTable:
 def split_record(record: str, layout: Layout) -> list[str]:
     """The cells of a line that does not fit the header."""
     mark = single(layout.delimiter)
-    return next(csv.reader([record.replace(layout.delimiter, mark)], delimiter=mark))
+    return next(
+        csv.reader(
+            [record.replace(layout.delimiter, mark)],
+            delimiter=mark,
+            escapechar=layout.escape.strip('"') or None,
+        )
+    )
 
 
 def _totals_lines(contents: list[bytes], task: Task) -> dict[int, str]:
@@ -91,11 +97,12 @@ def _read_text(data: bytes, layout: Layout, task: Task, source: Source) -> RawTa
 
 def _read_carefully(data: bytes, layout: Layout, task: Task, source: Source) -> RawTable:
     """For text in which a line is not always a row: empty rows, quoted line breaks, too many or few cells."""
-    breaks = line_breaks(data)
-    last_lines = np.flatnonzero(~inside_quotes(data, breaks, layout.delimiter, spaced=False))
+    breaks, plain = line_breaks(data), without_escapes(data, layout.escape)
+    last_lines = np.flatnonzero(~inside_quotes(plain, breaks, layout.delimiter, spaced=False))
     lines, offsets = np.r_[0, last_lines[:-1] + 1], np.r_[0, breaks[last_lines] + 1]
-    records = pa.Array.from_buffers(
-        pa.large_binary(), len(lines), [None, *map(pa.py_buffer, (offsets, data))]
+    records, unescaped = (
+        pa.Array.from_buffers(pa.large_binary(), len(lines), [None, *map(pa.py_buffer, (offsets, text))])
+        for text in (data, plain)
     )
     mark = rf"\x{ord(layout.delimiter):02x}"
     filled = pc.invert(pc.match_substring_regex(records, rf'^(\xEF\xBB\xBF)*[\s"{mark}]*$'))
@@ -115,9 +122,14 @@ def _read_carefully(data: bytes, layout: Layout, task: Task, source: Source) -> 
         f"starts a record of over {limits.LINE_BYTES:,} bytes, the limit. Is a quote left open?",
     )
     refuse(
-        _swallows_rows(records, layout.delimiter),
+        _swallows_rows(unescaped.filter(filled), layout.delimiter),
         "opens a quote that runs on into later lines and ends within a cell. Close it, or double it.",
     )
+    if escape := layout.escape.strip('"'):
+        refuse(
+            pc.match_substring_regex(unescaped.filter(filled), rf"\x{ord(escape):02x}\r?\n$"),
+            "ends in the escape character. Put quotes around a cell that holds a line break.",
+        )
     misfits: list[pa.csv.InvalidRow] = []
     try:
         text = records.cast(pa.large_string())
@@ -170,7 +182,8 @@ def _parse(data: bytes, layout: Layout, numbers: set[str], misfits: list[pa.csv.
         pa.csv.ParseOptions(
             delimiter=layout.delimiter,
             quote_char='"' if has_quotes else False,  # without quoting Arrow parses a quarter faster
-            newlines_in_values=has_quotes,
+            escape_char=layout.escape.strip('"') or False,
+            newlines_in_values=has_quotes or bool(layout.escape),
             invalid_row_handler=set_aside,
         ),
         pa.csv.ConvertOptions(

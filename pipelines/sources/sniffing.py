@@ -147,12 +147,17 @@ def sniff(head: bytes, file: InputFile, source: Source) -> tuple[Layout, int, in
     if raw_lines and b"\0" in raw_lines[0]:
         raise encoding_error(file.path, source)
 
+    escape = source.table.escape or ""
+
     def records(delimiter: str, gutters: Gutters, first_line: int = 0) -> Iterator[Record]:
         lines = raw_lines[first_line:]
         if single(delimiter) != delimiter:
             text = b"\n".join(line.rstrip(b"\r\n") for line in lines)
             lines = with_single_delimiter(text, delimiter, gutters).splitlines(keepends=True)
-        reader = csv.reader(codecs.iterdecode(lines, "utf-8-sig"), delimiter=single(delimiter))
+        mark = escape if escape not in ('"', single(delimiter)) else ""
+        reader = csv.reader(
+            codecs.iterdecode(lines, "utf-8-sig"), delimiter=single(delimiter), escapechar=mark or None
+        )
         start = first_line
         for cells in reader:
             if "".join(cells).strip():
@@ -195,7 +200,7 @@ def sniff(head: bytes, file: InputFile, source: Source) -> tuple[Layout, int, in
     except UnicodeError:
         raise encoding_error(file.path, source) from None
     layout = Layout(
-        "csv", names, positions, decimal, dates, top.delimiter, _is_spaced(rows), gutters=top.gutters
+        "csv", names, positions, decimal, dates, top.delimiter, _is_spaced(rows), escape, top.gutters
     )
     return layout, sum(map(len, raw_lines[:first_line])) or 3 * head.startswith(codecs.BOM_UTF8), first_line
 

@@ -11,11 +11,16 @@ import numpy as np
 
 from llp_core import limits
 from llp_core.errors import InputError
-from pipelines.sources.quoting import inside_quotes, line_breaks
+from pipelines.sources.quoting import first_backslash_quote, inside_quotes, line_breaks, without_escapes
 from pipelines.sources.sniffing import HEAD_BYTES, sniff
 from pipelines.sources.source import BLOCK_ROWS, InputFile, Layout, Piece, Source
 from pipelines.sources.unpack import is_packed, open_unpacked, unpack
 from pipelines.storage import files
+
+_BACKSLASH = (
+    "escapes a quote with a backslash, as Spark does. Set `escape: '\\'` beside the file's `path`: for the "
+    "rows that is --set 'data.escape=\\', and for a report in init --set 'report.escape=\\'."
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,8 @@ class Stretch:
     """If it starts outside quotes, and if it starts inside."""
     first_record_end: tuple[int, int] | None = None
     """If it starts inside quotes: the bytes and lines up to the end of that record."""
-    long_line: int | None = None
+    fault: tuple[int, str] | None = None
+    """The first line that cannot be read, and why."""
 
 
 def layout_of(file: InputFile, source: Source) -> Layout:
@@ -61,7 +67,7 @@ def top(file: InputFile, source: Source) -> tuple[list[Piece], bool]:
     data = (data.replace(b"\r", b"\n") if _has_bare_returns(data) else data)[first_byte:]
     if not is_whole:
         breaks = line_breaks(data)
-        ends = breaks[~inside_quotes(data, breaks, layout.delimiter, layout.spaced)] + 1
+        ends = breaks[~_inside(data, breaks, layout)] + 1
         data = data[: ends.max(initial=0) or None]
     files.write(path := files.join(source.scratch, f"top-{file.position}"), data)
     rough = Piece(file, layout, path, 0, len(data), len(data), header_lines + 1)
@@ -76,16 +82,24 @@ def scan(rough: Piece) -> Stretch:
     lines = len(breaks) + (bool(data) and not data.endswith(b"\n"))
     too_long = np.flatnonzero(np.diff(breaks, prepend=-1, append=len(data)) > limits.LINE_BYTES)
     piece = replace(rough, start=start, end=start + len(data), weight=len(data), lines=lines)
-    stretch = Stretch(piece, long_line=int(too_long[0]) if len(too_long) else None)
+    if len(too_long):
+        return Stretch(
+            piece, fault=(int(too_long[0]), f"is over {limits.LINE_BYTES:,} bytes, the limit for a line.")
+        )
     if b'"' not in data or rough.layout.format == "json":
-        return stretch
+        return Stretch(piece)
     positions, layout = np.append(breaks, len(data)), rough.layout
-    outside, inside = (
-        inside_quotes(data, positions, layout.delimiter, layout.spaced, on) for on in (False, True)
-    )
+    if not layout.escape and (line := first_backslash_quote(data, layout.delimiter)) is not None:
+        return Stretch(piece, fault=(line, _BACKSLASH))
+    outside, inside = (_inside(data, positions, layout, on) for on in (False, True))
     first = int(np.argmin(inside))
     record_end = None if inside[first] else (min(int(positions[first]) + 1, len(data)), first + 1)
-    return replace(stretch, ends_inside=(bool(outside[-1]), bool(inside[-1])), first_record_end=record_end)
+    return Stretch(piece, (bool(outside[-1]), bool(inside[-1])), record_end)
+
+
+def _inside(data: bytes, positions: np.ndarray, layout: Layout, starts_inside: bool = False) -> np.ndarray:
+    plain = without_escapes(data, layout.escape)
+    return inside_quotes(plain, positions, layout.delimiter, layout.spaced, starts_inside)
 
 
 def settle(stretches: Iterable[Stretch]) -> list[Piece]:
@@ -96,10 +110,9 @@ def settle(stretches: Iterable[Stretch]) -> list[Piece]:
         piece = stretch.piece
         if pieces:
             piece = replace(piece, first_line=pieces[-1].first_line + pieces[-1].lines)
-        if stretch.long_line is not None:
+        if stretch.fault:
             raise InputError(
-                f"{piece.file.path} line {piece.first_line + stretch.long_line} is over "
-                f"{limits.LINE_BYTES:,} bytes, the limit for a line."
+                f"{piece.file.path} line {piece.first_line + stretch.fault[0]} {stretch.fault[1]}"
             )
         if inside:
             size, lines = stretch.first_record_end or (piece.weight, piece.lines)
@@ -124,7 +137,7 @@ def settle(stretches: Iterable[Stretch]) -> list[Piece]:
 
 def _unclosed_quote(piece: Piece) -> InputError:
     data = files.read(piece.path, piece.start, min(piece.end, piece.start + (1 << 29)))
-    inside = inside_quotes(data, line_breaks(data), piece.layout.delimiter, piece.layout.spaced)
+    inside = _inside(data, line_breaks(data), piece.layout)
     line = piece.first_line + np.flatnonzero(~inside).max(initial=-1) + 1
     return InputError(f"{piece.file.path} line {line} opens a quote that is never closed.")
 

@@ -46,7 +46,8 @@ def sheet_as_csv(stream: IO[bytes], file: InputFile, source: Source) -> IO[bytes
             "Save each sheet that is to be read as a file of its own."
         )
     width, content = max(map(len, rows), default=0), io.BytesIO()
-    padded = (row and row + [None] * (width - len(row)) for row in rows)
+    keeps_blanks = source.request.keeps_blank_rows
+    padded = (row + [None] * (width - len(row)) if row or keeps_blanks else row for row in rows)
     csv.writer(codecs.getwriter("utf-8")(content)).writerows(padded)
     content.seek(0)
     return content

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from llp_core.encoding.bands import Bands
-from llp_core.encoding.times import TimePart
 from llp_core.formats import SCORER
 from llp_core.models import LINEAR
 from llp_core.models.network import Network
@@ -224,9 +223,7 @@ def _epoch_meter() -> Callable[[int, int, object], None]:
 
 def _export(run: Run, scorer: Scorer) -> None:
     derived = {
-        name: Bands(rule.source, rule.cuts, rule.names)
-        if rule.cuts
-        else TimePart(rule.source, rule.take, rule.modulo, rule.unit, rule.zone)
+        name: Bands(rule.source, rule.cuts, rule.names) if rule.cuts else rule.time_part
         for name, rule in run.config.derived.items()
         if rule.source
     }

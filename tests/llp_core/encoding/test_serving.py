@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 
 from llp_core.encoding.encoders import Encoding, Standardised
-from llp_core.encoding.serving import export_saved_model, input_names
+from llp_core.encoding.serving import _time_part, export_saved_model, input_names
+from llp_core.encoding.times import TimePart
 from llp_core.models.network import Network
 from llp_core.tensors.framework import tf
 
@@ -26,3 +28,16 @@ def test_any_column_name_can_be_exported_and_served(tmp_path):
 def test_names_that_tensorflow_takes_stay_as_they_are():
     names = input_names(["a.b", "A_b", "match", "unit price", "unit-price"])
     assert list(names.values()) == ["a.b", "A_b", "match", "unit_price", "unit_price_4"]
+
+
+@pytest.mark.parametrize(
+    ("part", "time", "date"),
+    [
+        (TimePart("t", "week"), "2026-03-01 23:00:00", "2026-02-23"),
+        (TimePart("t", "week", unit="us", week_starts="sunday"), "1772323200000000", "2026-03-01"),
+        (TimePart("t", "week", week_ends="saturday"), "2026-03-01", "2026-03-07"),
+        (TimePart("t", "year_month", unit="ns"), "1772323199999999999", "2026-02-01"),
+    ],
+)
+def test_weeks_and_months_are_served_as_their_dates(part, time, date):
+    assert _time_part(tf.constant([time]), part, tf.constant([True])).numpy().tolist() == [date.encode()]
