@@ -19,7 +19,8 @@ def table_of(**columns: np.ndarray | pa.Array | pa.ChunkedArray) -> pa.Table:
 
 
 def matrix_of(table: pa.Table, name: str) -> np.ndarray:
-    column, dtype = table[name].combine_chunks(), np.dtype(table.field(name).metadata[b"dtype"].decode())
+    chunks, dtype = table[name], np.dtype(table.field(name).metadata[b"dtype"].decode())
+    column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()  # which always copies
     width = column.type.byte_width // dtype.itemsize
     flat = np.frombuffer(column.buffers()[1] or b"", dtype)[column.offset * width :][: len(column) * width]
     return flat.reshape(len(column), width)

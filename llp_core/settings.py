@@ -64,6 +64,12 @@ class FeatureSettings(Section):
     """Columns cut into buckets. For an amount each has a linear term too."""
     standardised: Names = ()
     """Numeric columns used as they are, less their mean and over their standard deviation."""
+    text: Names = ()
+    """Columns of words in any language, such as titles or reviews. Each frequent word gets a weight."""
+    lists: Names = ()
+    """Columns of list cells, or of text such as `Comedy|Drama`. Each frequent item gets a weight."""
+    vectors: Names = ()
+    """Columns whose cells are lists of numbers of one length, such as embeddings."""
     base_score: str | None = None
     """A column with another model's probability, or expected amount. Only a correction to it is learned."""
     hashed: Names = ()
@@ -71,11 +77,11 @@ class FeatureSettings(Section):
     crosses: tuple[Annotated[Names, Field(min_length=2)], ...] = ()
     """Lists of columns whose combined value is hashed."""
     max_values: int = Field(10_000, ge=1, le=10_000_000)
-    """The most values in a vocabulary."""
+    """The most values, words or items in a column's vocabulary."""
     too_many_values: Literal["merge", "drop"] = "merge"
     """Past `max_values`: merge the rarest values, or drop the column."""
     min_count: PositiveInt = 5
-    """Values seen fewer times share the slot for rare values."""
+    """Values seen fewer times share the slot for rare values. A word or an item in fewer rows is left out."""
     hash_buckets: int = Field(1 << 14, ge=2, le=limits.SLOTS)
     """Slots for each hashed column and each cross."""
     cuts: Literal["quantiles", "exponential"] = "quantiles"
@@ -90,6 +96,16 @@ class FeatureSettings(Section):
     @property
     def numbers(self) -> list[str]:
         return [*self.numeric, *self.standardised, *filter(None, [self.base_score])]
+
+    @property
+    def token_kinds(self) -> dict[str, Literal["text", "lists"]]:
+        """The columns whose cells hold several words or items."""
+        return {**dict.fromkeys(self.text, "text"), **dict.fromkeys(self.lists, "lists")}
+
+    @property
+    def wide(self) -> list[str]:
+        """The columns whose cells hold several values."""
+        return [*self.text, *self.lists, *self.vectors]
 
 
 class SolveSettings(Settings):

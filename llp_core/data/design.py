@@ -19,10 +19,12 @@ _ones = lru_cache(maxsize=4)(np.ones)
 def design_of(features: Features, space: FeatureSpace) -> Matrix:
     items = space.item_table[features.items[:, 0]] if space.item_columns else features.items[:, :0]
     numbers = np.hstack([features.values, items], dtype=np.float64)
-    if not space.slots:
+    if numbers.shape[1] == space.width:
         return numbers
-    slots = one_hot(features.ids, space.slots, np.ones(features.ids.size))
-    return sparse.hstack([slots, sparse.csr_array(numbers)], format="csr") if numbers.shape[1] else slots
+    blocks = [one_hot(features.ids, space.slots, np.ones(features.ids.size))] if space.slots else []
+    blocks += [sparse.csr_array(numbers)] if numbers.shape[1] else []
+    blocks += [] if features.tokens is None else [features.tokens.astype(np.float64)]
+    return sparse.hstack(blocks, format="csr") if len(blocks) > 1 else blocks[0]
 
 
 @dataclass(frozen=True)
@@ -35,20 +37,29 @@ class Design:
 
     def __matmul__(self, kernel: np.ndarray) -> np.ndarray:
         features, space = self.features, self.space
-        by_slot, by_value, by_score = np.split(kernel, [space.slots, space.slots + space.value_columns])
+        ends = [space.slots, space.slots + space.value_columns, space.first_token]
+        by_slot, by_value, by_score, by_token = np.split(kernel, ends)
         units = np.concatenate([slots @ by_slot for _, slots in self._slots(kernel.dtype)])
         if space.value_columns:
-            units += features.values @ by_value
+            units += features.values @ self._narrowed(by_value)
         if space.item_columns:
             items, positions = np.unique(features.items[:, 0], return_inverse=True)
             units += (space.item_table[items] @ by_score)[positions]
+        if features.tokens is not None:
+            units += features.tokens @ self._narrowed(by_token)
         return units
 
     def __rmatmul__(self, left: np.ndarray) -> np.ndarray:
         features, space, right = self.features, self.space, left.T
         by_slot = sum(slots.T @ right[rows] for rows, slots in self._slots(right.dtype))
         by_item = one_hot(features.items[:, : space.item_columns], len(space.item_table)).T @ right
-        return np.vstack([by_slot, features.values.T @ right, space.item_table.T @ by_item]).T
+        by_token = [] if features.tokens is None else [features.tokens.T @ self._narrowed(right)]
+        by_value = features.values.T @ self._narrowed(right)
+        return np.vstack([by_slot, by_value, space.item_table.T @ by_item, *by_token]).T
+
+    def _narrowed(self, factor: np.ndarray) -> np.ndarray:
+        """A product with float64 would first copy all the rows' text and vectors into that type."""
+        return factor.astype(np.float32, copy=False) if self.space.wide else factor
 
     def _slots(self, dtype: np.dtype) -> Iterator[tuple[slice, sparse.csr_array]]:
         """The one-hot columns, for runs of rows that fit the processor's cache."""
@@ -60,7 +71,9 @@ class Design:
 
 def matrix_rows(design: Matrix | Design, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Matrix]]:
     """These `rows` of a design, written out in one or more runs that are small enough to hold."""
-    entries = 1 + design.space.item_table.shape[1] // _PLAIN_COLUMNS if isinstance(design, Design) else 1
+    entries = 1
+    if isinstance(design, Design):
+        entries += (design.space.item_table.shape[1] + design.space.row_entries) // _PLAIN_COLUMNS
     for run in np.array_split(rows, 1 + len(rows) * entries // _ROWS_AT_ONCE):
         yield (
             run,

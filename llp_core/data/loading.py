@@ -17,7 +17,6 @@ from llp_core.data.problem import Problem, membership_of
 from llp_core.data.records import Rows
 from llp_core.data.stored import StoredBags
 from llp_core.data.totals import Totals
-from llp_core.team import Team
 
 # What is held in memory at once: rows, and numbers in their design matrix.
 _MOST_ROWS, _MOST_ENTRIES = 500_000, 16_000_000
@@ -39,19 +38,20 @@ class Loaded:
         space = self.space
         sources = np.zeros(space.width, np.int64)
         sources[self.features.ids] = np.arange(space.id_columns)
-        numbers = np.arange(space.width - space.slots)
-        sources[space.slots :] = space.id_columns + numbers.clip(max=space.value_columns)
+        sources[space.slots :] = space.sources_past_slots
         for start, stop in space.ordered:  # a bucket may be empty in these rows
             sources[start:stop] = sources[start:stop].max()
         design = design_of(self.features, space)
         weights = None if self.features.weights is None else self.features.weights.astype(np.float64)
-        return Problem(design, self.membership, self.totals, space.ordered, sources, self.bags, weights)
+        return Problem(
+            design, self.membership, self.totals, space.ordered, sources, self.bags, weights, space.wide
+        )
 
 
 def rows_in_memory(stored: StoredBags) -> int:
     """How many rows can be fitted at once."""
     space = stored.space
-    entries = space.id_columns + space.value_columns + space.item_table.shape[1] + stored.overlap
+    entries = space.row_entries + space.item_table.shape[1] + stored.overlap
     return min(_MOST_ROWS, _MOST_ENTRIES // entries, _MOST_ENTRIES // 8 // stored.totals.outputs)
 
 
@@ -60,9 +60,7 @@ def pilot_rows(stored: StoredBags) -> int:
     space, totals = stored.space, stored.training_totals
     # An amount may be 0 in nearly every row, so it is taken to be rare.
     rarest = 0.0 if totals.family.is_amount else min(totals.rate.min(), 1 - totals.rate.max())
-    rows = max(
-        _PILOT_ENTRIES / max(space.id_columns + space.value_columns, 1), _PILOT_LABELS / (rarest + 1e-9)
-    )
+    rows = max(_PILOT_ENTRIES / max(space.row_entries, 1), _PILOT_LABELS / (rarest + 1e-9))
     return min(int(rows), rows_in_memory(stored))
 
 
@@ -73,7 +71,7 @@ def load_bags(stored: StoredBags) -> Loaded:
 
 def load_labelled(stored: StoredBags) -> Loaded:
     """The supervised baseline's rows, each as a bag of one row."""
-    parts = _gathered(stored.team, list(stored.read(stored.labelled_files)))
+    parts = _gathered(stored, list(stored.read(stored.labelled_files)))
     labels = np.concatenate([part.labels for part in parts])
     features, outputs = _features(parts), stored.totals.outputs
     values = labels[:, None] if stored.totals.family.is_amount else np.eye(max(outputs, 2))[labels, -outputs:]
@@ -123,20 +121,27 @@ def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool 
 
 def _loaded(stored: StoredBags, parts: Sequence[Rows]) -> Loaded:
     """The training bags that have rows in these `parts`."""
-    parts = _gathered(stored.team, parts)
+    parts = _gathered(stored, parts)
     membership = sparse.hstack([membership_of(bags_of(part), len(stored.totals)) for part in parts], "csr")
     bags = np.flatnonzero(~stored.held_out & (np.diff(membership.indptr) > 0))
     return Loaded(stored.space, _features(parts), membership[bags], stored.totals.take(bags), bags)
 
 
-def _gathered(team: Team, parts: Sequence[Rows]) -> Sequence[Rows]:
+def _gathered(stored: StoredBags, parts: Sequence[Rows]) -> Sequence[Rows]:
     """The rows that all the members have read."""
-    if team.size == 1:
+    if stored.team.size == 1:
         return parts
-    fields = ([*vars(part.features).values(), part.bags, part.labels] for part in parts)
-    sent = [np.zeros(()) if array is None else array for part in fields for array in part]
-    arrays = [array if array.ndim else None for member in team.gather_arrays(sent) for array in member]
-    return [Rows(Features(*part[:4]), *part[4:]) for part in zip(*[iter(arrays)] * 6, strict=True)]
+    others = ({"bags": part.bags, "labels": part.labels} for part in parts)
+    fields = [
+        part.features.packed() | {name: array for name, array in more.items() if array is not None}
+        for part, more in zip(parts, others, strict=True)
+    ]
+    members = stored.team.gather_arrays([array for part in fields for array in part.values()])
+    arrays, names = chain.from_iterable(members), list(fields[0])
+    received = (dict(zip(names, part, strict=True)) for part in zip(*[arrays] * len(names), strict=True))
+    return [
+        Rows(Features.unpacked(one, stored.space), one.get("bags"), one.get("labels")) for one in received
+    ]
 
 
 def bags_of(rows: Rows) -> np.ndarray:

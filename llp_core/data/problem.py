@@ -70,6 +70,8 @@ class Problem:
     """Each bag's position among all bags, where these are only some of them."""
     weights: np.ndarray | None = None
     """[rows]: how many like rows each one stands for."""
+    wide: tuple[tuple[int, int], ...] = ()
+    """Half-open runs of columns that are one column of text, lists or vectors."""
 
     def __post_init__(self) -> None:
         if len(self.bags) != len(self.totals):
@@ -101,7 +103,7 @@ class Problem:
 
     def scored(self, layers: Layers) -> Problem:
         """The same problem, with the rows' logits as the design."""
-        return replace(self, design=layers(self.design)[-1], ordered=(), sources=None)
+        return replace(self, design=layers(self.design)[-1], ordered=(), sources=None, wide=())
 
     def split(self, whole: bool = False) -> SplitProblem:
         """In one part if it is small or must stay `whole`, and else in an even number of them."""

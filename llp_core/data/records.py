@@ -2,7 +2,8 @@
 
 Both hold `size` (int64) and the packed features of that many rows: `ids`, `values` and `items`, each one
 bytes value with a little-endian, row-major [size, columns] array. Rows stand in a seeded random order.
-Weighted rows add `weights` (packed float32 [size]).
+Weighted rows add `weights` (packed float32 [size]). Text and lists add `token_counts` (packed int32 [size]),
+and for that many tokens of each row in turn, their slots in `tokens` and their `token_values` (float32).
 
 A bag adds `bag` (its position in the bag table), `bag_size` (more than `size` where it spans records) and
 `counts` (float, one for each class, of the whole bag). It never holds a row's label.
@@ -23,10 +24,11 @@ import numpy as np
 import pyarrow as pa
 
 from llp_core.data.examples import decode_examples, encode_examples
-from llp_core.data.features import Features, FeatureSpace, take_rows
+from llp_core.data.features import Features, FeatureSpace, id_dtype, take_rows
 from llp_core.data.tfrecord import read_records
 
 CHUNK_ROWS = 1024
+RAGGED = "tokens", "token_values"
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def encode_bags(
         "bag_size": bag_sizes.astype(np.int64),
         "counts": histograms.astype(np.float32),
     }
-    return _encode(vars(features), sizes, numbers)
+    return _encode(features.packed(), sizes, numbers)
 
 
 def encode_chunks(rows: Rows) -> list[bytes]:
@@ -63,7 +65,7 @@ def encode_chunks(rows: Rows) -> list[bytes]:
     if rows.labels is not None:
         name, dtype = ("amounts", "<f4") if rows.labels.dtype.kind == "f" else ("labels", "<i4")
         packed[name] = rows.labels.astype(dtype)
-    return _encode(vars(rows.features) | packed, sizes, {})
+    return _encode(rows.features.packed() | packed, sizes, {})
 
 
 def read_rows(file: IO[bytes], name: str, space: FeatureSpace) -> Rows:
@@ -81,6 +83,8 @@ def _encode(
         if array is None:
             continue
         offsets = ends * (array.nbytes // len(array))
+        if name in RAGGED:
+            offsets = np.r_[0, np.cumsum(packed["token_counts"])][ends] * array.itemsize
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(array).reshape(-1))]
         columns[name] = pa.Array.from_buffers(pa.large_binary(), len(sizes), buffers)
     starts = np.arange(len(sizes) + 1)
@@ -100,11 +104,18 @@ def decode_rows(records: list[bytes], space: FeatureSpace) -> Rows:
     def unpack(name: str, dtype: np.dtype | str) -> np.ndarray:
         values = batch[name].flatten()
         packed = np.frombuffer(values.buffers()[2] or b"", np.uint8, values.total_values_length).view(dtype)
-        return packed.reshape(rows, len(packed) // rows)
+        return packed.reshape((rows, len(packed) // rows) if name not in RAGGED else (-1, 1))
 
-    weights = unpack("weights", "<f4")[:, 0] if "weights" in batch.column_names else None
-    stored = Features(unpack("ids", space.id_dtype), unpack("values", "<f4"), unpack("items", "<i4"), weights)
-    features = space.restore(stored)
+    matrices = {"ids": space.id_dtype, "values": "<f4", "items": "<i4"}
+    flat = {
+        "weights": "<f4",
+        "token_counts": "<i4",
+        "tokens": id_dtype(space.token_slots),
+        "token_values": "<f4",
+    }
+    arrays = {name: unpack(name, dtype) for name, dtype in matrices.items()}
+    arrays |= {name: unpack(name, dtype)[:, 0] for name, dtype in flat.items() if name in batch.column_names}
+    features = space.restore(Features.unpacked(arrays, space))
     if "bag" in batch.column_names:
         return Rows(features, bags=np.repeat(batch["bag"].flatten().to_numpy(), sizes)[:, None])
     for name, dtype in (("labels", "<i4"), ("amounts", "<f4")):

@@ -74,7 +74,7 @@ class StoredBags:
     def read(self, paths: Sequence[str]) -> Sequence[Rows]:
         """This member's share of the rows, in one part or more. A sum over them needs `team.sum`."""
         space = self.space
-        entries = space.id_columns + space.value_columns + self.overlap + 8 * self.totals.outputs
+        entries = space.row_entries + self.overlap + 8 * self.totals.outputs
         # Each part costs an array for all the bags, so it has at least as many rows.
         rows = max(_ENTRIES_PER_PART // entries, len(self.totals))
         stored = self.labelled_rows if paths is self.labelled_files else self.rows

@@ -5,23 +5,30 @@ from __future__ import annotations
 import base64
 import io
 import re
+import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, groupby, pairwise
 from typing import Annotated, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict, Field
+from scipy import sparse
 
 from llp_core.arrays import NUMPY
 from llp_core.data.features import Features, FeatureSpace
 from llp_core.encoding.base_score import base_logits
 from llp_core.encoding.columns import KEY_SEPARATOR, Columns, Text
 from llp_core.encoding.hashing import below, combine, hash_text
+from llp_core.errors import InputError
 
 MISSING_SLOT, OTHER_SLOT = 0, 1
+_OTHER_FLAG = {"true": "1", "false": "0", "1": "true", "0": "false"}
+WIDE_NORM = 4.0
+"""The Euclidean norm of an encoded text or vector. It suits the default penalty, which only `auto` tunes."""
 
 
 class _Frozen(BaseModel):
@@ -51,9 +58,14 @@ class Vocabulary(_Frozen):
 
     @cached_property
     def lenient(self) -> tuple[pa.Array, np.ndarray]:
-        """For a value that is not known as it is spelled: its lower case, where the first match wins."""
-        lower = pc.ascii_lower(pa.array([*self.values, "na"]))
-        return lower, np.r_[2 : self.slots, self.missing_slot]
+        """For a value that is not known as it is spelled: its lower case, where the first match wins.
+
+        True and false stand for 1 and 0, and the reverse: a gap can turn a column of one into the other.
+        """
+        spellings, slots = [*self.values, "na"], [*range(2, self.slots), self.missing_slot]
+        if set(self.values) <= set(_OTHER_FLAG):
+            spellings, slots = spellings + [_OTHER_FLAG[value] for value in self.values], slots + slots[:-1]
+        return pc.ascii_lower(pa.array(spellings)), np.array(slots)
 
     def encode(self, columns: Columns) -> np.ndarray:
         text = columns.texts[self.column]
@@ -104,6 +116,59 @@ class Buckets(_Frozen):
         return np.where(np.isnan(numbers), slots.dtype.type(self.missing_slot), slots)
 
 
+class Tokens(_Frozen):
+    """The words of a text, or the items of a list.
+
+    A row switches on the slot of each of the `values` that it has. If it has none of them, it takes slot 0
+    where it is empty, and else slot 1. An item counts 1. Words count as their `weights`, scaled to a fixed
+    Euclidean norm, so that a long text moves a score no further than a short one.
+    """
+
+    kind: Literal["text", "lists"]
+    column: str
+    values: list[str]
+    """Sorted."""
+    weights: list[float] = []
+    """For text: each word's inverse document frequency."""
+    per_row: float = 1
+    """How many of the values an average training row has."""
+
+    @property
+    def slots(self) -> int:
+        return len(self.values) + 2
+
+    def slot_names(self) -> list[str]:
+        values = (f"has {unicodedata.normalize('NFC', value)}" for value in self.values)
+        return [f"{self.column} {name}" for name in ("empty", "other", *values)]
+
+    @cached_property
+    def _known(self) -> tuple[pa.Array, np.ndarray]:
+        return pa.array(self.values, pa.string()), np.array(self.weights or [1] * len(self.values), "<f4")
+
+    def encode(self, columns: Columns) -> sparse.csr_array:
+        lists, (values, weights) = columns.lists[self.column], self._known
+        present, shape = lists.present, (columns.rows, self.slots)
+        # The smaller side is the one to hash, which for a single row is not the vocabulary.
+        places = pc.index_in(values, lists.values).fill_null(len(lists.values)).to_numpy()
+        slots, by_value = np.zeros(len(lists.values) + 1, np.int32), np.zeros(len(lists.values) + 1, "<f4")
+        slots[places], by_value[places] = np.arange(2, self.slots), weights
+        entries = by_value.take(present.indices), slots.take(present.indices), present.indptr.copy()
+        known = sparse.csr_array(entries, shape)
+        known.eliminate_zeros()
+        counts = np.diff(known.indptr)
+        if self.kind == "text":
+            squares = np.add.reduceat(known.data**2, known.indptr[:-1][counts > 0], dtype=np.float64)
+            known.data *= np.repeat((WIDE_NORM / np.sqrt(squares)).astype("<f4"), counts[counts > 0])
+        if not len(lacking := np.flatnonzero(counts == 0)):
+            return known
+        flags = np.where(np.diff(present.indptr)[lacking], OTHER_SLOT, MISSING_SLOT)
+        starts = np.r_[0, np.cumsum(np.maximum(counts, 1))].astype(known.indptr.dtype)
+        at = known.indptr[lacking]
+        return sparse.csr_array(
+            (np.insert(known.data, at, 1), np.insert(known.indices, at, flags), starts), shape
+        )
+
+
 class Standardised(_Frozen):
     """(x - mean) / deviation, and `missing` where x is missing."""
 
@@ -115,6 +180,10 @@ class Standardised(_Frozen):
     """x is clipped to these first."""
     base_link: str | None = None
     """For a base model's score: the link that turns it into x."""
+    vector: str | None = None
+    """The vector that x is an entry of. All its entries share a penalty."""
+    place: int | None = None
+    """Where that vector is one column of list cells: the position of x in a cell."""
 
     def encode(self, columns: Columns) -> np.ndarray:
         numbers = columns.numbers[self.column]
@@ -183,6 +252,7 @@ class Encoding(_Frozen):
     standardised: list[Standardised] = []
     side_tables: list[Keys] = []
     items: Items | None = None
+    tokens: list[Tokens] = []
 
     def with_side_tables(
         self, tables: Sequence[tuple[Keys, Encoding, Columns]]
@@ -191,7 +261,7 @@ class Encoding(_Frozen):
 
         Each table's columns end with a missing row, for the keys that it lacks.
         """
-        whole = Encoding(slotted=list(self.slotted), standardised=list(self.standardised))
+        whole = Encoding(slotted=list(self.slotted), standardised=list(self.standardised), tokens=self.tokens)
         items, item_table = None, FeatureSpace().item_table
         # Private tables come first, so that without their keys their columns count among the rows' own.
         tables = sorted(tables, key=lambda table: (not table[0].is_private, -len(table[1].standardised)))
@@ -210,7 +280,7 @@ class Encoding(_Frozen):
     def encode_lines(self, lines: Columns, first_slot: int) -> tuple[np.ndarray, np.ndarray]:
         """The `ids` and `values` of a side table whose encoders are these."""
         wide = {name: numbers.astype(np.float64) for name, numbers in lines.numbers.items()}
-        encoded = self.encode(Columns(lines.rows, lines.texts, wide))
+        encoded = self.encode(replace(lines, numbers=wide))
         return encoded.ids.astype(np.int32) + first_slot, encoded.values
 
     def of_side_table(self, place: int) -> tuple[Encoding, int]:
@@ -260,7 +330,9 @@ class Encoding(_Frozen):
     def own(self) -> Encoding:
         """The encoding without its side tables."""
         ids, values, _ = self._shape.stored_columns
-        return Encoding(slotted=self.slotted[:ids], standardised=self.standardised[:values])
+        return Encoding(
+            slotted=self.slotted[:ids], standardised=self.standardised[:values], tokens=self.tokens
+        )
 
     @property
     def scales(self) -> list[Standardised]:
@@ -278,7 +350,38 @@ class Encoding(_Frozen):
     @property
     def number_columns(self) -> list[str]:
         names = [encoder.column for encoder in self.own.slotted if isinstance(encoder, Buckets)]
-        return list(dict.fromkeys(names + [encoder.column for encoder in self.own.standardised]))
+        scales = [scale.column for scale in self.own.standardised if scale.place is None]
+        return list(dict.fromkeys(names + scales))
+
+    @property
+    def vector_widths(self) -> dict[str, int]:
+        """The rows' own columns of vectors."""
+        return {name: len(means) for name, (_, means, _) in self._vectors.items()}
+
+    @cached_property
+    def _vectors(self) -> dict[str, tuple[slice, np.ndarray, np.ndarray]]:
+        """Each column of vectors: its run among the rows' own values, its means and its deviations."""
+        scales, found = self.own.standardised, {}
+        for start, stop in _vector_runs(scales):
+            if scales[start].place is not None:
+                means, deviations = np.array(
+                    [(one.mean, one.deviation) for one in scales[start:stop]], "<f4"
+                ).T
+                found[str(scales[start].vector)] = slice(start, stop), means.copy(), deviations.copy()
+        return found
+
+    @property
+    def token_offsets(self) -> list[int]:
+        """Each text's or list's first slot among the tokens, and last the number of those."""
+        return [0, *accumulate(encoder.slots for encoder in self.tokens)]
+
+    @property
+    def wide(self) -> tuple[tuple[int, int], ...]:
+        """Half-open runs of positions that are one column of vectors, text or lists."""
+        slots = self.offsets[-1]
+        first_token = slots + len(self.standardised) + (len(self.items.score_names) if self.items else 0)
+        vectors = ((slots + start, slots + stop) for start, stop in _vector_runs(self.scales))
+        return *vectors, *pairwise(first_token + offset for offset in self.token_offsets)
 
     @property
     def ordered(self) -> tuple[tuple[int, int], ...]:
@@ -288,16 +391,25 @@ class Encoding(_Frozen):
 
     @property
     def sources(self) -> np.ndarray:
-        """For each position of the feature space, its encoder's number. The item table counts as one."""
-        widths = [one.slots for one in self.slotted] + [1] * len(self.standardised)
-        widths.append(len(self.items.score_names) if self.items else 0)
-        return np.repeat(np.arange(len(widths)), widths)
+        """For each position of the feature space, the number of the column that it encodes."""
+        slots = np.repeat(np.arange(len(self.slotted)), [one.slots for one in self.slotted])
+        return np.r_[slots, self._shape.sources_past_slots]
 
     def space(self, item_table: np.ndarray) -> FeatureSpace:
         slots = self.offsets[-1]
         dtype = FeatureSpace(slots=slots).id_dtype
         side = tuple((keys.lines[0].astype(dtype), keys.lines[1]) for keys in self.side_tables)
-        return FeatureSpace(len(self.slotted), slots, len(self.standardised), self.ordered, item_table, side)
+        return FeatureSpace(
+            id_columns=len(self.slotted),
+            slots=slots,
+            value_columns=len(self.standardised),
+            ordered=self.ordered,
+            item_table=item_table,
+            side=side,
+            token_slots=self.token_offsets[-1],
+            tokens_per_row=sum(int(one.per_row) + 1 for one in self.tokens),
+            wide=self.wide,
+        )
 
     @cached_property
     def _shape(self) -> FeatureSpace:
@@ -308,7 +420,8 @@ class Encoding(_Frozen):
         """A name for each position of the feature space."""
         names = [name for encoder in self.slotted for name in encoder.slot_names()]
         names += [f"{encoder.column} standardised" for encoder in self.standardised]
-        return names + (self.items.score_names if self.items else [])
+        names += self.items.score_names if self.items else []
+        return names + [name for encoder in self.tokens for name in encoder.slot_names()]
 
     def encode(self, columns: Columns) -> Features:
         return self._shape.restore(self.encode_for_storage(columns))
@@ -325,10 +438,28 @@ class Encoding(_Frozen):
             encoded = np.array([encoder.encode(columns) for encoder in encoders], dtype)
             return encoded.reshape(len(encoders), columns.rows).T.copy()
 
-        return Features(ids.T.copy(), stacked(own.standardised, "<f4"), stacked(self.side_tables, "<i4"))
+        plain = [place for place, scale in enumerate(own.standardised) if scale.place is None]
+        values = numbers = stacked([own.standardised[place] for place in plain], "<f4")
+        if self._vectors:
+            values = np.empty((columns.rows, len(own.standardised)), "<f4")
+            values[:, plain] = numbers
+        for name, (run, means, deviations) in self._vectors.items():
+            if (width := columns.vectors[name].shape[1]) != len(means):
+                raise InputError(
+                    f"{name!r} has vectors of {width:,} numbers, and the model takes {len(means):,}."
+                )
+            entries = np.subtract(columns.vectors[name], means, out=values[:, run])
+            entries /= deviations
+            entries[np.isnan(entries)] = 0
+        parts = [encoder.encode(columns) for encoder in self.tokens]
+        tokens = sparse.hstack(parts, "csr") if len(parts) > 1 else next(iter(parts), None)
+        return Features(ids.T.copy(), values, stacked(self.side_tables, "<i4"), tokens=tokens)
 
     def unseen(self, features: Features) -> dict[str, int]:
-        """For each column with a vocabulary or a side table, the rows whose value is rare or unseen."""
+        """For each column with a vocabulary or a side table, the rows whose value is rare or unseen.
+
+        A text or a list counts if all its words or items are.
+        """
 
         def rows(mask: np.ndarray) -> int:
             weights = features.weights
@@ -339,9 +470,18 @@ class Encoding(_Frozen):
             for position, (offset, encoder) in enumerate(zip(self.offsets, self.own.slotted, strict=False))
             if isinstance(encoder, Vocabulary)
         }
+        for offset, tokens in zip(self.token_offsets, self.tokens, strict=False):
+            assert features.tokens is not None
+            counts[tokens.column] = rows(features.tokens[:, [offset + OTHER_SLOT]].toarray()[:, 0] > 0)
         for keys, lines in zip(self.side_tables, features.items.T, strict=True):
             counts[" x ".join(keys.columns)] = rows(lines == len(keys.keys))
         return counts
+
+
+def _vector_runs(scales: Sequence[Standardised]) -> list[tuple[int, int]]:
+    runs = [(vector, len(list(run))) for vector, run in groupby(scale.vector for scale in scales)]
+    ends = pairwise([0, *accumulate(length for _, length in runs)])
+    return [run for run, (vector, _) in zip(ends, runs, strict=True) if vector is not None]
 
 
 def has_dates(values: Sequence[str]) -> bool:

@@ -1,13 +1,15 @@
 """Each kind of encoder, from the counts of a column's values or a sample of its numbers."""
 
 import heapq
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from llp_core.encoding.columns import Columns
-from llp_core.encoding.encoders import MISSING_SLOT, Buckets, Standardised, Vocabulary
+from llp_core.encoding.encoders import MISSING_SLOT, WIDE_NORM, Buckets, Standardised, Tokens, Vocabulary
 
 EXPONENTIAL_CUTS = [1.5**power - 0.51 for power in range(40)]
 _WILD_FACTOR = 10
@@ -28,6 +30,44 @@ def fit_vocabulary(column: str, frequent: pa.Table, most: int, mean_for_missing:
     elif "" not in counts and "NA" in counts:
         missing_slot = 2 + values.index("NA")  # the training file's way of writing a blank
     return Vocabulary(column=column, values=values, missing_slot=missing_slot)
+
+
+def fit_tokens(kind: Literal["text", "lists"], column: str, frequent: pa.Table, most: int) -> Tokens:
+    """`frequent` has the `value` and `rows` of those that are common enough, with `""` for all the rows."""
+    frequent = frequent.sort_by([("rows", "descending"), ("value", "ascending")])
+    kept = frequent.filter(pc.field("value") != "")[:most].sort_by("value")
+    rows, total = kept["rows"].to_numpy(), frequent["rows"].to_numpy().max(initial=1)
+    weights = np.round(1 + np.log(total / rows), 3).tolist() if kind == "text" else []
+    per_row = round(rows.sum() / total, 1)
+    return Tokens(
+        kind=kind, column=column, values=kept["value"].to_pylist(), weights=weights, per_row=per_row
+    )
+
+
+def fit_vector(
+    name: str, sample: np.ndarray, weights: np.ndarray | None = None, entries: Sequence[str] = ()
+) -> list[Standardised]:
+    """Each entry of a vector, from a `sample` [rows, width]. `entries` names them, if each is a column.
+
+    The entries are centred, and share one scale, which keeps the vectors' geometry.
+    """
+    present = ~np.isnan(sample)
+    weights, sample = np.ones(len(sample)) if weights is None else weights, np.where(present, sample, 0.0)
+    counts = np.maximum(weights @ present, np.finfo(float).tiny)
+    means = weights @ sample / counts
+    variance = np.sum(weights @ (present * (sample - means) ** 2) / counts)
+    is_constant = variance <= 1e-20 * (means @ means)
+    deviation = 1 if is_constant else np.sqrt(variance / min(WIDE_NORM**2, len(means)))
+    return [
+        Standardised(
+            column=entries[place] if entries else f"{name}[{place}]",
+            mean=mean,
+            deviation=deviation,
+            vector=name,
+            place=None if entries else place,
+        )
+        for place, mean in enumerate(means)
+    ]
 
 
 def fit_buckets(

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from llp_core.arrays import NUMPY, significant
 from llp_core.encoding import fitting
 from llp_core.encoding.base_score import base_logits
-from llp_core.encoding.columns import Text
+from llp_core.encoding.columns import Lists, Text
 from llp_core.encoding.encoders import Encoding, Hashed
 from llp_core.families import LOGIT
 from llp_core.matrices import table_of
@@ -20,6 +20,17 @@ def value_counts(text: Text, weights: np.ndarray | None) -> pa.Table:
     """Each `value` that occurs, with the number of `rows` that have it."""
     rows = significant(np.bincount(text.codes, weights, len(text.values)).astype(np.float64))
     return table_of(value=text.values, rows=rows).filter(rows > 0)
+
+
+def token_counts(lists: Lists, weights: np.ndarray | None) -> pa.Table:
+    """Each word or item as a `value`, with the number of `rows` that have it. `""` has all the rows."""
+    present = lists.present
+    by_entry = None if weights is None else np.repeat(weights, np.diff(present.indptr))
+    total = present.shape[0] if weights is None else weights.sum()
+    rows = np.append(np.bincount(present.indices, by_entry, len(lists.values)), total)
+    return table_of(value=pa.concat_arrays([lists.values, pa.array([""])]), rows=significant(rows)).filter(
+        rows > 0
+    )
 
 
 def describes_people(rows: np.ndarray, min_count: int) -> bool:
@@ -34,13 +45,15 @@ def fit_encoders(
     weights: np.ndarray | None,
     link: str,
     distinct: Mapping[str, int] | None = None,
+    tokens: Mapping[str, pa.Table] | None = None,
 ) -> tuple[Encoding, list[str]]:
     """The encoding of one table's columns, and warnings.
 
     Args:
         counts: The `value_counts` of each categorical column.
-        sample_of: A numeric column's values in a sample of the rows, which have these `weights`.
+        sample_of: A column's numbers or vectors in a sample of the rows, which have these `weights`.
         distinct: The number of values in each categorical column, if `counts` has only the frequent ones.
+        tokens: The `token_counts` of each column of text or lists.
     """
     by_mean, warnings = features.missing == "mean", []
     encoding = Encoding(slotted=[])
@@ -69,6 +82,16 @@ def fit_encoders(
     encoding.standardised.extend(
         fitting.fit_standardised(name, sample_of(name), weights) for name in features.standardised
     )
+    for name in features.vectors:
+        encoding.standardised.extend(fitting.fit_vector(name, sample := sample_of(name), weights))
+        if np.array_equal(np.fmin.reduce(sample), np.fmax.reduce(sample), equal_nan=True):
+            warnings.append(f"{name!r} has the same vector in every row, so it teaches nothing.")
+    for name, kind in features.token_kinds.items():
+        frequent = (tokens or {})[name].filter(pc.field("rows") >= features.min_count)
+        encoding.tokens.append(fitting.fit_tokens(kind, name, frequent, features.max_values))
+        if not encoding.tokens[-1].values:
+            token = "word" if kind == "text" else "item"
+            warnings.append(f"no {token} of {name!r} is in {features.min_count} rows, so it teaches nothing.")
     if base := features.base_score:
         scale = fitting.fit_standardised(
             base, base_logits(NUMPY, sample_of(base).astype(float), link), weights

@@ -15,7 +15,7 @@ Change = Callable[[pa.Array], pa.Array]
 
 _SPACE = r"[\s\x00\x{A0}\x{200B}\x{3000}\x{FEFF}]"
 # `NA` and `None` are left alone: they are Namibia and an answer as often as they are missing.
-_MISSING = r"(?i)^(\?|null|nan|#?n/a|\\N)$"
+MISSING = r"(?i)^(\?|null|nan|#?n/a|\\N)$"
 _TIME = r"([ T]\d\d?:.*)?$"
 _DAY, _MONTH = r"(0?[1-9]|[12]\d|3[01])", r"(0?[1-9]|1[0-2])"
 _MONTH_NAMES = (
@@ -28,7 +28,7 @@ SLASH_DATE = rf"^{_DAY}(?:/{_DAY}/(?:\d\d|\d{{4}})|-{_DAY}-\d{{4}}){_TIME}"
 
 PLAIN_REWRITES: Rewrites = [
     (rf"^{_SPACE}+|{_SPACE}+$", ""),
-    (_MISSING, ""),
+    (MISSING, ""),
     (r"^(-?(?:0|[1-9]\d*))\.0$", r"\1"),
     (r"(?i)^true$", "true"),
     (r"(?i)^false$", "false"),

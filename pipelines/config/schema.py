@@ -135,7 +135,7 @@ class Config(RowSettings):
     @model_validator(mode="after")
     def _features_are_usable(self) -> Self:
         features = self.features
-        used = features.texts + features.numbers
+        used = features.texts + features.numbers + features.wide
         seen = [*used, *filter(None, [self.proxy.column])]
         seen += [rule.source for name, rule in self.derived.items() if name in seen and rule.source]
         if self.label and self.label.column.casefold() in map(str.casefold, seen):
@@ -147,13 +147,19 @@ class Config(RowSettings):
                 raise ValueError(f"data.weight: {weight!r} is the label, so it cannot be the weight too")
             if weight in (*self.derived, *(name for table in features.side_tables for name in table.joined)):
                 raise ValueError(f"data.weight: {weight!r} must be a column of the rows' own files")
-        if (stack := self.data.stack) and stack.into in (*features.numbers, *self.derived):
+        if (stack := self.data.stack) and stack.into in (*features.numbers, *features.wide, *self.derived):
             raise ValueError(f"data.stack.into: {stack.into!r} holds names of columns, so it is categorical")
         for name, rule in self.derived.items():
             if rule.random and name in used:
                 raise ValueError(f"features: {name!r} is random, so it cannot be a feature")
             if name in features.numbers:
                 raise ValueError(f"features: the derived column {name!r} can be categorical, not numeric")
+        for name in features.wide:
+            if name in self.derived or (features.wide + features.numbers).count(name) > 1:
+                raise ValueError(
+                    f"features: {name!r} is text, a list or a vector, so it cannot be a number, a derived "
+                    "column or another of those three"
+                )
         if features.base_score and self.outputs > 1:
             raise ValueError("features.base_score is for two classes or an amount")
         if used.count(str(features.base_score)) > 1:

@@ -211,7 +211,7 @@ class SideTable(Table):
     standardised: Names = ()
     """As `features.standardised`."""
     vector: Names = ()
-    """Numbers that share a scale, such as an embedding's. They are centred and not rescaled."""
+    """As `features.vectors`: a column of list cells, or numbers that together are one vector."""
     joined: Names = ()
     """Text columns that the rows gain, for use as a bag's key or as the proxy."""
     required: bool = False
@@ -259,13 +259,13 @@ class FeatureColumns(FeatureSettings):
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
-        if not self.texts and not self.numbers:
-            raise ValueError("name at least one column, under `categorical` or `numeric`")
+        if not (self.texts or self.numbers or self.wide):
+            raise ValueError("name at least one column, as under `categorical` or `numeric`")
         for name in set(self.make_up.of if self.make_up else ()) - {*self.categorical, *self.numbers}:
             raise ValueError(f"make_up.of names {name!r}, which is no categorical or numeric feature")
         joined = distinct(tuple(name for table in self.side_tables for name in table.joined))
         keys = [name for table in self.side_tables for name in table.row_columns]
-        for name in set(joined) & {*keys, *self.numbers}:
+        for name in set(joined) & {*keys, *self.numbers, *self.vectors}:
             raise ValueError(f"{name!r} is joined, so it can be neither a side table's key nor a number")
         return self
 

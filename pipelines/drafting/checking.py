@@ -66,9 +66,8 @@ def _with_one_feature(config: Config) -> Config:
     """The join needs the keys alone, and reading the features would take most of the time."""
     features = config.features
     if not features.side_tables:
-        features = FeatureColumns(
-            hashed=features.texts[:1], numeric=[] if features.texts else features.numbers[:1]
-        )
+        kinds = {"hashed": features.texts, "numeric": features.numbers, "text": features.wide}
+        features = FeatureColumns(**next({kind: names[:1]} for kind, names in kinds.items() if names))
     evaluate = config.evaluate.model_copy(update={"folds": 0})
     return config.model_copy(update={"features": features, "proxy": Proxy(buckets=1), "evaluate": evaluate})
 

@@ -24,7 +24,8 @@ class BagChecksums:
 
     @staticmethod
     def of(features: Features, membership: sparse.sparray) -> BagChecksums:
-        random, columns = np.random.default_rng(0), (features.ids, features.values, features.items)
+        random, columns = np.random.default_rng(0), [features.ids, features.values, features.items]
+        columns += [] if features.tokens is None else [features.tokens]
         phases = sum(part.astype(np.float64) @ random.normal(size=part.shape[1]) for part in columns)
         return BagChecksums(membership @ (np.cos(phases) * np.ravel(features.row_weights)))
 

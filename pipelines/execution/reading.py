@@ -7,7 +7,7 @@ from llp_core.errors import InputError
 from pipelines import progress
 from pipelines.execution.phases import Outputs, Phases
 from pipelines.sources import planning
-from pipelines.sources.blocks import REJECTS, Block, describe_reject
+from pipelines.sources.blocks import REJECTS, Block, describe_reject, with_widths
 from pipelines.sources.source import InputFile, Source, Task
 from pipelines.sources.splitting import Stretch
 from pipelines.storage import files, spill
@@ -18,6 +18,15 @@ def plan_reading(phases: Phases, inputs: Sequence[InputFile], source: Source) ->
     """The `Task`s that read `inputs`, of about one block each."""
     pieces = phases.for_each(inputs, planning.cut_file, source)
     return phases.once(plan_tasks, phases.for_each(pieces, planning.scan_piece), source)
+
+
+def measured(phases: Phases, tasks: Outputs, source: Source) -> Outputs | Source:
+    """The `source` with the length of its vectors, which no model has fixed yet."""
+    return phases.once(measure_vectors, tasks, source).only if source.request.of_kind("vectors") else source
+
+
+def measure_vectors(tasks: Sequence[Task], source: Source) -> list[Source]:
+    return [with_widths(tasks, source)]
 
 
 def plan_tasks(stretches: Iterable[Stretch], source: Source) -> list[Task]:

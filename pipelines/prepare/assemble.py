@@ -8,6 +8,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from llp_core.data import records
 from llp_core.data.features import Features, FeatureSpace
@@ -102,7 +104,11 @@ def route_rows(shard: Shard, job: Assembly) -> list[Spill]:
     places, columns = np.nonzero(routes.spans[bags_of(rows)])
     bags, own = bags_of(rows)[places, columns], rows.take(places)
     record = routes.first_records[bags] + below(salted(np.asarray(own.ranks), "record"), routes.spans[bags])
-    features = {name: array for name, array in vars(own.features).items() if array is not None}
+    features = own.features.packed()
+    if (tokens := own.features.tokens) is not None:
+        features |= {
+            name: pa.LargeListArray.from_arrays(tokens.indptr, features[name]) for name in records.RAGGED
+        }
     table = table_of(record=record.astype(np.int32), rank=own.ranks, **features)
     path = job.scratch.path("for-bags", shard.name.rpartition("/")[2])
     return [job.shuffle.write(path, table, routes.shards[record], routes.shards[-1] + 1)]
@@ -119,9 +125,8 @@ def assemble_bags(shard: int, job: Assembly, spills: Sequence[Spill]) -> list[Sh
         return []
     record = table["record"].to_numpy().astype(np.int64)
     order = np.argsort(record << 32 | table["rank"].to_numpy(), kind="stable")
-    weights = table["weights"].to_numpy() if "weights" in table.column_names else None
-    ids, values, items = (matrix_of(table, kind) for kind in ("ids", "values", "items"))
-    features = Features(ids, values, items, weights).take(order)
+    arrays = {name: _array_of(table, name) for name in table.column_names}
+    features = Features.unpacked(arrays, routes.space).take(order)
     starts = np.flatnonzero(np.diff(record[order], prepend=-1))
     bags, sizes = routes.bags[record[order[starts]]], np.diff(starts, append=len(order))
     encoded = records.encode_bags(features, sizes, bags, routes.bag_rows[bags], routes.histograms[bags])
@@ -129,6 +134,12 @@ def assemble_bags(shard: int, job: Assembly, spills: Sequence[Spill]) -> list[Sh
     progress.advance("writing bags")
     name = f"{job.kind}/{distribution:03}-{shard:05}.tfrecord"
     return [write_shard(job.folder, name, encoded, len(order), distribution)]
+
+
+def _array_of(table: pa.Table, name: str) -> np.ndarray:
+    if pa.types.is_fixed_size_binary(table[name].type):
+        return matrix_of(table, name)
+    return np.asarray(pc.list_flatten(table[name]) if name in records.RAGGED else table[name])
 
 
 def add_shards(summary: dict[str, Any], shards: Sequence[Shard]) -> list[dict[str, Any]]:

@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import TypeVar
 
 from pipelines.execution.phases import Outputs, Phases
-from pipelines.execution.reading import plan_reading
+from pipelines.execution.reading import measured, plan_reading
 from pipelines.execution.shuffle import Shuffle
 from pipelines.prepare import membership
 from pipelines.prepare.assemble import Assembly, with_bag_records
@@ -73,7 +73,8 @@ def read_rows(
     phases: Phases, job: Job, inputs: Inputs, after: Sequence[Outputs] = ()
 ) -> tuple[Outputs, Outputs, Outputs | None, Outputs | list[Spill]]:
     """The stored and the placed blocks; and of any membership tables, their joins and (row, bag) pairs."""
-    stored = phases.for_each(plan_reading(phases, inputs.rows, job.source), store_block, job, after=after)
+    tasks = plan_reading(phases, inputs.rows, job.source)
+    stored = phases.for_each(tasks, store_block, job, measured(phases, tasks, job.source), after=after)
     blocks = phases.once(place_blocks, stored, job)
     joins = [_join_members(phases, job, inputs, index, blocks) for index in inputs.memberships]
     if not joins:

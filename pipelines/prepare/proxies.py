@@ -71,8 +71,12 @@ class ClusterProxies:
             [sample.values, *([space.item_table[sample.items[:, 0]]] if space.item_columns else [])]
         )
         points = dense
-        if len(slots):
-            points = sparse.csr_matrix(sparse.hstack([one_hot(sample.ids, space.slots)[:, slots], dense]))
+        if len(slots) or space.token_slots:
+            tokens = [] if sample.tokens is None else [sample.tokens]
+            points = sparse.hstack(
+                [one_hot(sample.ids, space.slots)[:, slots], sparse.csr_array(dense), *tokens]
+            )
+            points = sparse.csr_matrix(points)
             points.indices, points.indptr = points.indices.astype(np.int32), points.indptr.astype(np.int32)
         # One thread, because sums taken in another order would move the centres in their last digits.
         with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

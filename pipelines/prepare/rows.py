@@ -19,7 +19,7 @@ from pipelines.prepare.job import Job
 from pipelines.runs.layout import REJECTS
 from pipelines.sources.blocks import read_block
 from pipelines.sources.cells import UNLABELLED
-from pipelines.sources.source import InputFile, Task
+from pipelines.sources.source import InputFile, Source, Task
 from pipelines.storage import spill
 
 _ENTRIES_PER_PARTITION = 1_500_000
@@ -36,6 +36,7 @@ class StoredBlock:
     """The most table entries that counting its values and bags can make."""
     class_rows: np.ndarray
     weight: float
+    cells: int
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,8 @@ def row_hashes(stem: str, positions: np.ndarray, seed: int) -> np.ndarray:
     return salted(positions, f"row {seed} {stem}")
 
 
-def store_block(task: Task, job: Job) -> list[StoredBlock]:
-    block = read_block(task, job.source)
+def store_block(task: Task, job: Job, source: Source) -> list[StoredBlock]:
+    block = read_block(task, source)
     columns = block.columns
     labels = np.zeros(columns.rows, np.int16) if block.labels is None else block.labels
     path = job.scratch.path("blocks", str(task.index))
@@ -87,10 +88,13 @@ def store_block(task: Task, job: Job) -> list[StoredBlock]:
     spill.write_table(path, table)
     sizes = np.bincount(task.pieces_of(block.lines), minlength=len(task.pieces))
     runs = tuple((piece.file, int(size)) for piece, size in zip(task.pieces, sizes, strict=True))
-    entries = columns.rows + sum(len(text.values) for text in columns.texts.values())
+    entries = columns.rows + sum(
+        len(one.values) for one in [*columns.texts.values(), *columns.lists.values()]
+    )
     class_rows = np.bincount(labels[labels >= 0], minlength=len(job.config.classes) or 1)
     weight = columns.rows if block.weights is None else float(block.weights.sum())
-    return [StoredBlock(receipt_for(block, task, job.source), path, runs, entries, class_rows, weight)]
+    receipt = receipt_for(block, task, source)
+    return [StoredBlock(receipt, path, runs, entries, class_rows, weight, columns.cells)]
 
 
 def place_blocks(blocks: Sequence[StoredBlock], job: Job) -> list[PlacedBlock]:
@@ -100,8 +104,8 @@ def place_blocks(blocks: Sequence[StoredBlock], job: Job) -> list[PlacedBlock]:
     if not (weight := sum(block.weight for block in blocks)):
         raise InputError(f"data.weight: every row has 0 in the column {job.config.data.weight_columns[0]!r}.")
     _check_labels(blocks, job)
-    rows, request = sum(receipt.rows for receipt in receipts), job.source.request
-    sample_rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS / (len(request.texts) + len(request.numbers)))
+    rows, cells = sum(receipt.rows for receipt in receipts), sum(block.cells for block in blocks)
+    sample_rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS * rows / max(cells, 1))
     partitions = math.ceil(sum(block.entries for block in blocks) / _ENTRIES_PER_PARTITION)
     names = hashed_names((file for block in blocks for file, _ in block.runs), job.config)
     sampling = sample_rows / rows, significant(weight / rows, 3)

@@ -31,7 +31,7 @@ def add_side_tables(
     """The whole encoding, its item table, and warnings."""
     config, joins = job.config, job.source.request.joins
     read = [join.read(features=join.table.has_features) for join in joins]
-    uses = Counter({*config.features.texts, *config.features.numbers})
+    uses = Counter({*config.features.texts, *config.features.numbers, *config.features.wide})
     uses.update(name for lines in read for name in set(lines.table.features))
     tables, warnings = [], list[str]()
     for position, (join, lines) in enumerate(zip(joins, read, strict=True)):
@@ -76,11 +76,12 @@ def _fit(
     table, keys = lines.table, Keys.of(lines.table.row_columns, lines.keys, is_private)
     columns, sampled = lines.columns.with_missing_row(), keys.encode(sample)
     listed = {kind: getattr(table, kind) for kind in ("categorical", "numeric", "standardised")}
+    unused = dict.fromkeys(("hashed", "crosses", "text", "lists", "vectors"), ()) | {"base_score": None}
     # A value must be shared by `min_count` people to be named in the model, however many rows one of them
     # has.
     counted = np.minimum(rows, 1) if is_private else rows
     encoding, found = fit_encoders(
-        config.features.model_copy(update=listed | {"hashed": (), "crosses": (), "base_score": None}),
+        config.features.model_copy(update=listed | unused),
         {name: value_counts(columns.texts[name], counted) for name in table.categorical},
         lambda name: columns.numbers[name][sampled],
         weights,
@@ -92,8 +93,14 @@ def _fit(
             cuts = fitting.between_values(encoder.cuts, columns.numbers[encoder.column])
             encoding.slotted[place] = encoder.model_copy(update={"cuts": cuts})
     # Centred: on all-positive inputs Adam moves a unit's weights together, and can turn it off.
-    scales = (fitting.fit_standardised(name, columns.numbers[name]) for name in table.vector)
-    encoding.standardised.extend(scale.model_copy(update={"deviation": 1.0}) for scale in scales)
+    if entries := [name for name in table.vector if name in columns.numbers]:
+        vectors = np.column_stack([columns.numbers[name] for name in entries])
+        scales = fitting.fit_vector(f"{' x '.join(table.row_columns)} vector", vectors, None, entries)
+        if config.features.item:  # the paper takes the tag genome at its own scale
+            scales = [scale.model_copy(update={"deviation": 1.0}) for scale in scales]
+        encoding.standardised.extend(scales)
+    for name, vectors in columns.vectors.items():
+        encoding.standardised.extend(fitting.fit_vector(name, vectors))
     return keys, encoding, columns
 
 

@@ -1,13 +1,14 @@
 """The first pass over the stored blocks: count values and bags, and draw a sample of rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from llp_core.encoding.columns import Columns, Text
+from llp_core.encoding.columns import Text
 from llp_core.encoding.hashing import below, hash_text, salted, uniform
+from llp_core.encoding.policy import token_counts
 from llp_core.matrices import table_of
 from llp_core.reports.keys import key_strings
 from pipelines import progress
@@ -37,7 +38,7 @@ def counted_columns(config: Config) -> list[str]:
 
 def tally_block(block: PlacedBlock, job: Job, members: Sequence[Spill]) -> list[Tally]:
     rows, name = load_rows(block, job), f"{block.index:07}"
-    values = _count_values(rows, counted_columns(job.config))
+    values = _count_values(rows, job.config)
     partition = below(hash_text(values["value"].combine_chunks()), block.partitions)
     by_value = job.shuffle.write(job.scratch.path("values", name), values, partition, block.partitions)
     by_bag = []
@@ -51,7 +52,7 @@ def tally_block(block: PlacedBlock, job: Job, members: Sequence[Spill]) -> list[
     sampled, weights = _sample(block, rows)
     keyed = [column for join in job.source.request.joins for column in join.table.row_columns]
     texts = {column: rows.columns.texts[column] for column in (*job.config.features.texts, *keyed)}
-    sample = Columns(rows.columns.rows, texts, rows.columns.numbers).take(sampled)
+    sample = replace(rows.columns, texts=texts).take(sampled)
     path = job.scratch.path("sample", name)
     table = sample.to_arrow(dictionaries=False)
     write_table(path, table if weights is None else table.append_column("weight", pa.array(weights)))
@@ -93,11 +94,16 @@ def _sample(block: PlacedBlock, rows: BlockRows) -> tuple[np.ndarray, np.ndarray
     return rows.training[draws < probabilities], (weights / probabilities)[draws < probabilities]
 
 
-def _count_values(rows: BlockRows, columns: list[str]) -> pa.Table:
+def _count_values(rows: BlockRows, config: Config) -> pa.Table:
+    """The `counted_columns` are numbered first, and then the columns of text and lists."""
     count_type = "int64" if rows.weights is None else "float64"
     parts = [pa.schema({"column": "int16", "value": "string", "rows": count_type}).empty_table()]
-    for position, column in enumerate(columns):
-        counts = _counts(rows.columns.texts[column], rows)
+    tables = [_counts(rows.columns.texts[column], rows) for column in counted_columns(config)]
+    tables += [
+        token_counts(rows.columns.lists[column].take(rows.training), rows.weights_of(rows.training))
+        for column in config.features.token_kinds
+    ]
+    for position, counts in enumerate(tables):
         parts.append(counts.add_column(0, "column", pa.array(np.full(len(counts), position, np.int16))))
     return pa.concat_tables(parts).combine_chunks()
 

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -59,17 +60,22 @@ def top_values(partition: int, job: Job, spills: Sequence[spill.Spill]) -> list[
     counts = counted_values(spills, job, partition)
     if counts is None:
         return []
-    config, columns = job.config, counted_columns(job.config)
+    config, is_proxy = job.config, _is_proxy(job.config)
     counts = counts.group_by(["column", "value"], use_threads=False).aggregate([("rows", "sum")])
     counts = counts.drop_columns("rows_sum").append_column(
         "rows", [significant(counts["rows_sum"].to_numpy())]
     )
     column, rows = counts["column"].to_numpy(), counts["rows"].to_numpy()
-    distinct = np.bincount(column[np.asarray(pc.not_equal(counts["value"], ""))], minlength=len(columns))
-    is_proxy = np.array([name == config.proxy.column for name in columns])
+    distinct = np.bincount(column[np.asarray(pc.not_equal(counts["value"], ""))], minlength=len(is_proxy))
     counts = counts.filter((rows >= config.features.min_count) | is_proxy[column])
     spill.write_table(path := job.scratch.path("top-values", str(partition)), _most_frequent(counts, config))
     return [TopValues(path, distinct)]
+
+
+def _is_proxy(config: Config) -> np.ndarray:
+    """For each column whose values, words or items are counted."""
+    plain = [name == config.proxy.column for name in counted_columns(config)]
+    return np.array(plain + [False] * len(config.features.token_kinds))
 
 
 def _most_frequent(counts: pa.Table, config: Config) -> pa.Table:
@@ -77,8 +83,7 @@ def _most_frequent(counts: pa.Table, config: Config) -> pa.Table:
     counts = counts.sort_by(_BY_FREQUENCY)
     column = counts["column"].to_numpy()
     rank = np.arange(len(column)) - np.searchsorted(column, column)
-    is_proxy = np.array([name == config.proxy.column for name in counted_columns(config)])
-    is_frequent = rank <= np.maximum(config.features.max_values, PACKED_VALUES * is_proxy[column])
+    is_frequent = rank <= np.maximum(config.features.max_values, PACKED_VALUES * _is_proxy(config)[column])
     return counts.filter(is_frequent | np.asarray(pc.equal(counts["value"], "")))
 
 
@@ -102,25 +107,31 @@ def fit_encoding(
     )
     if not sample.rows:
         raise InputError("data: no row is left to train on. Are there fewer labelled rows than folds?")
-    frequent: dict[str, pa.Table] = {}
+    tables: list[pa.Table] = []
     if tops:
         counts = _top_of_all(tops, config)
-        starts = np.searchsorted(counts["column"].to_numpy(), np.arange(len(columns) + 1))
-        frequent = {name: counts[starts[place] : starts[place + 1]] for place, name in enumerate(columns)}
+        starts = np.searchsorted(counts["column"].to_numpy(), np.arange(len(_is_proxy(config)) + 1))
+        tables = [counts[start:stop] for start, stop in pairwise(starts)]
+    frequent = dict(zip(columns, tables, strict=False))
+    tokens = dict(zip(features.token_kinds, tables[len(columns) :], strict=True))
     distinct = dict(
         zip(columns, np.sum([top.distinct for top in tops], axis=0).reshape(-1).tolist(), strict=False)
     )
 
     own, warnings = fit_encoders(
-        features, frequent, sample.numbers.__getitem__, weights, config.link, distinct
+        features,
+        frequent,
+        (sample.numbers | sample.vectors).__getitem__,
+        weights,
+        config.link,
+        distinct,
+        tokens,
     )
     encoding, item_table, side_warnings = add_side_tables(own, job, sample, weights, tallies, make_up)
-    if not (encoding.slotted or encoding.standardised or encoding.items):
+    if not (encoding.slotted or encoding.standardised or encoding.items or encoding.tokens):
         raise InputError(f"features: every column has over {features.max_values:,} values and was dropped.")
-    if encoding.offsets[-1] > limits.SLOTS:
-        raise InputError(
-            f"features need {encoding.offsets[-1]:,} slots; the limit is {limits.SLOTS:,}. Lower max_values."
-        )
+    if (slots := encoding.offsets[-1] + encoding.token_offsets[-1]) > limits.SLOTS:
+        raise InputError(f"features need {slots:,} slots; the limit is {limits.SLOTS:,}. Lower max_values.")
     files.write(job.output(ENCODING), encoding.model_dump_json().encode())
     if encoding.items:
         with files.create(job.output(ITEMS)) as file:

@@ -152,6 +152,8 @@ def _request(config: Config, scorers: Sequence[Scorer]) -> Request:
             request,
             texts={**its.texts, **request.texts},
             numbers={**its.numbers, **request.numbers},
+            wide={**its.wide, **request.wide},
+            widths={**its.widths, **request.widths},
             derived={**its.derived, **request.derived},
         )
     return request

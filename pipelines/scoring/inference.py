@@ -56,7 +56,7 @@ def stored_bag_sums(shard: Shard, folder: str, scorer: Scorer, fit: Fit) -> Iter
 
 def design_slices(rows: int, space: FeatureSpace) -> Iterator[slice]:
     """Runs of rows whose design is small, although it repeats a side table's numbers for every row."""
-    return row_slices(rows, space.id_columns + space.width - space.slots)
+    return row_slices(rows, space.row_entries + space.item_table.shape[1])
 
 
 def _penalty(scorer: Scorer, strength: float, by_column: list[float]) -> Penalty:

@@ -67,15 +67,18 @@ def _joined_anew(encoding: Encoding, config: Config) -> Encoding:
         if not keys.is_private:
             break
         own, first_slot = encoding.of_side_table(place)
-        needed = {*own.text_columns, *own.number_columns}
+        needed = {*own.text_columns, *own.number_columns, *own.vector_widths}
         for index in [index for index, table in listed.items() if list(table.row_columns) == keys.columns]:
             with TemporaryDirectory(prefix="genbags-") as scratch:
                 join = Join(f"features.side_tables[{index}]", listed[index], True, config.data, scratch)
                 lines = join.read(features=True)
             columns = lines.renamed(set(lines.table.features) - needed).columns.with_missing_row()
-            if set(own.text_columns) <= set(columns.texts) and set(own.number_columns) <= set(
-                columns.numbers
-            ):
+            kinds = (
+                (own.text_columns, columns.texts),
+                (own.number_columns, columns.numbers),
+                (own.vector_widths, columns.vectors),
+            )
+            if all(set(wanted) <= set(found) for wanted, found in kinds):
                 fresh = Keys.of(keys.columns, lines.keys, is_private=True)
                 tables[place] = fresh.holding(*own.encode_lines(columns, first_slot))
                 break

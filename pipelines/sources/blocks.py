@@ -1,7 +1,7 @@
 """A task's rows as clean columns, with every row that is left out accounted for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -9,9 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from llp_core.encoding.bands import Bands
-from llp_core.encoding.columns import KEY_SEPARATOR, Columns, Text
+from llp_core.encoding.columns import KEY_SEPARATOR, Columns, Lists, Text
+from llp_core.encoding.list_cells import check_width, commonest_length, parse_lists, parse_vectors
 from llp_core.encoding.time_parts import derive
 from llp_core.encoding.times import TimePart
+from llp_core.encoding.words import parse_words
 from llp_core.errors import InputError
 from pipelines.sources import cells
 from pipelines.sources.bands import cut_into_bands, recognise_bands
@@ -48,6 +50,19 @@ def read_block(task: Task, source: Source) -> Block:
     return parse_block(read_raw(task, source), task, source)
 
 
+def with_widths(tasks: Sequence[Task], source: Source) -> Source:
+    """A column's vectors have the length that is commonest in the first block that holds any."""
+    request, widths = source.request, dict(source.request.widths)
+    for task in tasks:
+        if not (unknown := [name for name in request.of_kind("vectors") if not widths.get(name)]):
+            break
+        table = read_raw(task, source).table
+        widths |= {name: commonest_length(table[name]) for name in unknown}
+    for name in request.of_kind("vectors"):
+        check_width(name, widths.get(name, 0), request.wide[name][0])
+    return replace(source, request=replace(request, widths=widths))
+
+
 def parse_block(raw: RawTable, task: Task, source: Source) -> Block:
     request, layout, weights = source.request, task.pieces[0].layout, None
     if request.stack:
@@ -80,11 +95,25 @@ def parse_block(raw: RawTable, task: Task, source: Source) -> Block:
             parsed = cells.parse_numbers(table[name], layout.decimal, source.key)
         return checked(name, parsed).astype(np.float32)
 
+    def lists_of(name: str, column: cells.Column) -> Lists:
+        parsed = (parse_words if request.wide[name][1] == "text" else parse_lists)(column)
+        return parsed.value if name in later else checked(name, parsed)
+
     labels, amounts, label_values = None, None, []
     later = {*request.joined, *(name for name, rule in request.derived.items() if rule.random)}
     try:
         texts = {name: text_of(name) for name in request.texts if name not in later}
-        columns = Columns(len(table), texts, {name: numbers_of(name) for name in request.numbers})
+        lists = {
+            name: lists_of(name, table[name])
+            for name in request.of_kind("text", "lists")
+            if name not in later
+        }
+        vectors = {
+            name: checked(name, parse_vectors(table[name], request.widths[name]))
+            for name in request.of_kind("vectors")
+        }
+        numbers = {name: numbers_of(name) for name in request.numbers}
+        columns = Columns(len(table), texts, numbers, lists, vectors)
         if name := request.weight:
             weights = checked(name, cells.parse_weights(table[name], layout.decimal, source.key))
         if (label := request.label) and label.is_amount:
@@ -108,6 +137,8 @@ def parse_block(raw: RawTable, task: Task, source: Source) -> Block:
         places = pc.index_in(keys.values, side.keys)
         for name in set(join.table.joined) & set(request.texts):
             texts[name] = keys.with_values(side.columns.texts[name].strings().take(places).fill_null(""))
+        for name in set(join.table.joined) & set(request.wide):
+            lists[name] = lists_of(name, side.columns.texts[name].strings().take(places)).take(keys.codes)
         unmatched = keys.per_row(places.is_null()) & join.trains
         if join.leaves_out and unmatched.any():
             labels = np.where(unmatched, NO_SIDE_LINE, 0 if labels is None else labels).astype(np.int16)

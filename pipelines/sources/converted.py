@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
-from itertools import islice
+from itertools import accumulate, chain, islice
 from typing import IO, Any
 
 import pyarrow as pa
@@ -20,7 +20,7 @@ from pipelines.sources.unpack import open_unpacked
 from pipelines.storage import files
 from pipelines.storage.failures import raise_if_storage_failed
 
-_CELLS_IN_A_PIECE = 1 << 20
+_CELLS_IN_A_PIECE, _CELLS_IN_A_LIST = 1 << 20, 128
 _AVRO_TYPES = {"boolean": "bool", "int": "int32", "long": "int64", "float": "float32", "double": "float64"}
 
 
@@ -41,10 +41,17 @@ class _Avro:
             (path, kind), values = self._fields[name], records
             for step in path:
                 values = [value and value[step] for value in values]
-            if kind == pa.string() and not set(map(type, values)) <= {str, type(None)}:
-                values = [None if value is None else _avro_text(value, name) for value in values]
-            columns[name] = pa.array(values, kind)
+            columns[name] = _avro_column(values, kind, name)
         return pa.table(columns)
+
+
+def _avro_column(values: list[Any], kind: pa.DataType, name: str) -> pa.Array:
+    if pa.types.is_list(kind):
+        items = _avro_column(list(chain.from_iterable(filter(None, values))), kind.value_type, name)
+        return pa.ListArray.from_arrays([0, *accumulate(len(value or ()) for value in values)], items)
+    if kind == pa.string() and not set(map(type, values)) <= {str, type(None)}:
+        values = [None if value is None else _avro_text(value, name) for value in values]
+    return pa.array(values, kind)
 
 
 def _avro_fields(schema: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], pa.DataType]]:
@@ -54,8 +61,12 @@ def _avro_fields(schema: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str
     if kinds == ["record"]:
         for field in options[0]["fields"]:
             yield from _avro_fields(field["type"], (*path, field["name"]))
+    elif (
+        kinds == ["array"] and len(items := dict(_avro_fields(options[0]["items"], ()))) == 1 and () in items
+    ):
+        yield path, pa.list_(items[()])
     elif {"array", "map", "record"} & {one["type"] for one in options}:
-        yield path, pa.list_(pa.string())
+        yield path, pa.map_(pa.string(), pa.string())  # any type that cannot be read
     else:
         yield path, pa.type_for_alias(_AVRO_TYPES.get(kinds[0], "string") if len(kinds) == 1 else "string")
 
@@ -106,7 +117,8 @@ def pieces(file: InputFile, source: Source) -> Iterator[Piece]:
         names = [name for name in layout.names if name not in layout.nested]
         if isinstance(source.table, Data):
             names = list(dict.fromkeys(layout.names[place] for _, place in layout.positions))
-        while len(table := decoder.read(max(_CELLS_IN_A_PIECE // len(layout.names), 1), names)):
+        cells = len(layout.names) + _CELLS_IN_A_LIST * len(layout.lists)
+        while len(table := decoder.read(max(_CELLS_IN_A_PIECE // cells, 1), names)):
             with files.create(
                 path := files.join(source.scratch, f"rows-{file.position}-{first_row}")
             ) as copy:

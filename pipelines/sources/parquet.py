@@ -1,20 +1,31 @@
 """Parquet files, cut at row groups."""
 
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import compress, groupby
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from llp_core.encoding.parsing import in_a_common_type, is_list, with_struct_fields
 from llp_core.errors import InputError
-from pipelines.sources.source import InputFile, Layout, Piece, RawTable, Source, Task, find_columns
-from pipelines.storage import files
+from pipelines.sources.source import (
+    InputFile,
+    Layout,
+    Piece,
+    RawTable,
+    Source,
+    Task,
+    find_columns,
+    refuse_nested,
+)
+from pipelines.storage import files, spill
 from pipelines.storage.failures import raise_if_storage_failed
 
-_BYTES_PER_CELL = 8
+_BYTES_PER_CELL, _BYTES_PER_ENTRY, _LONG_CELL_BYTES = 8, 4, 64
+_COPY = ".arrow"
 
 
 def layout_of(file: InputFile, source: Source) -> Layout:
@@ -23,65 +34,90 @@ def layout_of(file: InputFile, source: Source) -> Layout:
 
 
 def pieces(file: InputFile, source: Source) -> Iterator[Piece]:
-    with _opened(file.path) as parquet:
-        layout, metadata = layout_from(parquet.schema_arrow, file, source), parquet.metadata
-    first_row = 1
-    for group in range(metadata.num_row_groups):
-        if rows := metadata.row_group(group).num_rows:
-            weight = rows * (len(layout.positions) or len(layout.names)) * _BYTES_PER_CELL
-            yield Piece(file, layout, file.path, group, group + 1, weight, first_row, rows)
-        first_row += rows
+    """A row group can only be read from its top. One of many long cells is copied to scratch in pieces."""
+    with _opened(file.path, buffer_size=1 << 20, pre_buffer=False) as parquet:
+        layout, first_row = layout_from(parquet.schema_arrow, file, source), 1
+        stored = _stored_names(layout)
+        for group in range(parquet.num_row_groups):
+            if not (rows := (metadata := parquet.metadata.row_group(group)).num_rows):
+                continue
+            long_bytes = _long_cell_bytes(metadata, stored)
+            weight = rows * (len(layout.positions) or len(layout.names)) * _BYTES_PER_CELL + long_bytes
+            if long_bytes <= 2 * source.block_bytes:
+                yield Piece(file, layout, file.path, group, group + 1, weight, first_row, rows)
+                first_row += rows
+                continue
+            step = max(rows * source.block_bytes // weight, 1)
+            for batch in parquet.iter_batches(step, [group], stored, use_threads=False):
+                path = files.join(source.scratch, f"rows-{file.position}-{first_row}{_COPY}")
+                spill.write_table(path, pa.table(batch))
+                yield Piece(
+                    file, layout, path, group, group + 1, weight * len(batch) // rows, first_row, len(batch)
+                )
+                first_row += len(batch)
+
+
+def _stored_names(layout: Layout) -> list[str]:
+    return sorted({layout.names[place] for _, place in layout.positions})
+
+
+def _long_cell_bytes(group: pq.RowGroupMetaData, names: list[str]) -> int:
+    """The size of those of these columns that hold long texts or lists."""
+    chunks, lists = map(group.column, range(group.num_columns)), tuple(f"{name}." for name in names)
+    sizes = (
+        max(chunk.total_uncompressed_size, chunk.num_values * _BYTES_PER_ENTRY)
+        for chunk in chunks
+        if f"{chunk.path_in_schema}.".startswith(lists)
+    )
+    return sum(size for size in sizes if size > _LONG_CELL_BYTES * group.num_rows)
 
 
 def read(task: Task, source: Source) -> RawTable:
-    layout = task.pieces[0].layout
-    stored, parts = sorted({layout.names[place] for _, place in layout.positions}), []
-    for path in dict.fromkeys(piece.path for piece in task.pieces):
-        with _opened(path) as parquet:
-            groups = [piece.start for piece in task.pieces if piece.path == path]
-            parts.append(parquet.read_row_groups(groups, stored, use_threads=False))
-    return raw_table(pa.concat_tables(parts, promote_options="default"), layout)
+    layout, parts = task.pieces[0].layout, []
+    for (path, file), run in groupby(task.pieces, attrgetter("path", "file")):
+        if path == file.path or not path.endswith(_COPY):
+            with _opened(path) as parquet:
+                groups = [piece.start for piece in run]
+                parts.append(parquet.read_row_groups(groups, _stored_names(layout), use_threads=False))
+        else:
+            parts.append(spill.read_table(path))
+    return raw_table(pa.concat_tables(map(with_struct_fields, parts), promote_options="default"), layout)
 
 
 def raw_table(table: pa.Table, layout: Layout) -> RawTable:
-    columns = {name: _in_a_common_type(table[layout.names[place]]) for name, place in layout.positions}
+    table = with_struct_fields(table)
+    columns = {name: in_a_common_type(table[layout.names[place]]) for name, place in layout.positions}
     return RawTable(pa.table(columns), np.arange(len(table)))
 
 
-def _in_a_common_type(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Arrow's functions take neither half floats nor extension types, such as UUID and JSON."""
-    if pa.types.is_float16(column.type):
-        distinct, places = np.unique(column.to_numpy(), return_inverse=True)
-        return pa.chunked_array([pa.array(distinct.astype(str).astype(float)[places], from_pandas=True)])
-    if not isinstance(column.type, pa.BaseExtensionType):
-        return column
-    stored = column.cast(column.type.storage_type)
-    if column.type != pa.uuid():
-        return stored
-    distinct = pc.unique(stored).drop_null()
-    spelled = pa.array([str(uuid.UUID(bytes=value)) for value in distinct.to_pylist()], pa.string())
-    return spelled.take(pc.index_in(stored, distinct))
-
-
 def layout_from(schema: pa.Schema, file: InputFile, source: Source) -> Layout:
-    positions = find_columns(schema.names, source, file.path)
-    for name, place in positions:
-        if pa.types.is_nested(schema.types[place]):
-            raise InputError(
-                f"{file.path}: column {name!r} holds lists or records; single values are needed."
-            )
-    types = tuple(str(schema.types[place]) for _, place in positions)
-    table = source.table
-    nested = tuple(field.name for field in schema if pa.types.is_nested(field.type))
-    names, decimal = tuple(schema.names), table.decimal or "."
-    return Layout("parquet", names, positions, decimal, table.dates, types=types, nested=nested)
+    schema = (
+        with_struct_fields(schema.empty_table()).schema
+        if any(map(pa.types.is_struct, schema.types))
+        else schema
+    )
+    positions, table = find_columns(schema.names, source, file.path), source.table
+    kinds = [getattr(kind, "storage_type", kind) for kind in schema.types]
+    layout = Layout(
+        "parquet",
+        tuple(schema.names),
+        positions,
+        table.decimal or ".",
+        table.dates,
+        types=tuple(str(schema.types[place]) for _, place in positions),
+        nested=tuple(compress(schema.names, map(pa.types.is_nested, kinds))),
+        lists=tuple(compress(schema.names, map(is_list, kinds))),
+    )
+    if layout.nested:
+        refuse_nested(layout, source, file.path)
+    return layout
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[pq.ParquetFile]:
+def _opened(path: str, **options: object) -> Iterator[pq.ParquetFile]:
     try:
         with pa.OSFile(path) if files.is_local(path) else files.open_file(path) as file:
-            yield pq.ParquetFile(file)
+            yield pq.ParquetFile(file, **options)
     except (pa.ArrowInvalid, OSError) as error:
         raise_if_storage_failed(error)
         raise InputError(f"{path} cannot be read as Parquet; it may be truncated: {error}") from None

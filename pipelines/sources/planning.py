@@ -45,6 +45,16 @@ def cut_file(file: InputFile, source: Source) -> list[Piece]:
         return list(_PIECES[file.format](file, source))
 
 
+def first_pieces(file: InputFile, source: Source) -> tuple[list[Piece], bool]:
+    """About a block's worth of a binary file, and whether that is all of it. The rest is left unread."""
+    pieces: list[Piece] = []
+    for piece in _PIECES[file.format](file, source):
+        if sum(one.weight for one in pieces) > source.block_bytes / 2:
+            return pieces, False
+        pieces.append(piece)
+    return pieces, True
+
+
 def scan_piece(piece: Piece) -> list[Stretch]:
     if piece.layout.format not in ("csv", "json"):
         return [Stretch(piece)]

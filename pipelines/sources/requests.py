@@ -23,7 +23,8 @@ def training_request(config: Config) -> Request:
     bases = dict.fromkeys(filter(None, [features.base_score]), config.link)
     numbers |= dict.fromkeys(bases, "features.base_score")
     # With reports and no `label.train` the label is never read, so nothing in it can reach the model.
-    request = _request(config, texts, numbers, {}, config.label if config.reads_labels else None, trains=True)
+    label = config.label if config.reads_labels else None
+    request = _request(config, texts, numbers, _wide_kinds(config, None), {}, label, trains=True)
     return replace(request, weight=config.data.weight, stack=config.data.stack, base_links=bases)
 
 
@@ -38,9 +39,17 @@ def scoring_request(
     texts = dict.fromkeys(encoding.text_columns if encoding else config.features.texts, "features")
     numbers = dict.fromkeys(encoding.number_columns if encoding else config.features.numbers, "features")
     texts |= key_columns(config) if keys and isinstance(config, Config) else {}  # a model keeps no keys
-    request = _request(config, texts, numbers, dict.fromkeys(keep, "--keep"), label, trains=False)
-    scale = encoding.base_score if encoding else None
-    return replace(request, base_links={scale.column: str(scale.base_link)}) if scale else request
+    wide, verbatim = _wide_kinds(config, encoding), dict.fromkeys(keep, "--keep")
+    request = _request(config, texts, numbers, wide, verbatim, label, trains=False)
+    if not encoding:
+        return request
+    bases = {scale.column: str(scale.base_link)} if (scale := encoding.base_score) else {}
+    return replace(request, base_links=bases, widths=encoding.vector_widths)
+
+
+def _wide_kinds(config: RowSettings, encoding: Encoding | None) -> dict[str, str]:
+    vectors = encoding.vector_widths if encoding else config.features.vectors
+    return {**config.features.token_kinds, **dict.fromkeys(vectors, "vectors")}
 
 
 def key_columns(config: Config) -> dict[str, str]:
@@ -58,6 +67,7 @@ def _request(
     config: RowSettings,
     texts: dict[str, str],
     numbers: Mapping[str, str],
+    kinds: Mapping[str, str],
     verbatim: Mapping[str, str],
     label: Label | None,
     trains: bool,
@@ -66,7 +76,8 @@ def _request(
         Join(f"features.side_tables[{index}]", table, trains, config.data)
         for index, table in enumerate(config.features.side_tables)
     ]
-    joins = [join for join in joins if trains or set(join.table.joined) & set(texts)]
+    joins = [join for join in joins if trains or set(join.table.joined) & {*texts, *kinds}]
     texts = {name: join.key for join in joins for name in join.table.row_columns} | texts
     may_lack = config.label.column if config.label and not label else None
-    return Request(texts, numbers, verbatim, label, config.derived, tuple(joins), may_lack)
+    wide = {name: (f"features.{kind}", kind) for name, kind in kinds.items()}
+    return Request(texts, numbers, verbatim, label, config.derived, tuple(joins), may_lack, wide=wide)

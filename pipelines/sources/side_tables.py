@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 
 from llp_core import limits
 from llp_core.encoding.columns import KEY_SEPARATOR, Columns, Text
-from llp_core.encoding.parsing import MISSING_NUMBERS, matches
+from llp_core.encoding.list_cells import BRACKETED
+from llp_core.encoding.parsing import MISSING_NUMBERS, as_strings, matches
 from llp_core.errors import InputError
 from pipelines.config.load import suggest
 from pipelines.config.sections import Data, SideTable
-from pipelines.sources.blocks import read_block
-from pipelines.sources.planning import layout_of, plan_serially
+from pipelines.sources.blocks import read_block, with_widths
+from pipelines.sources.planning import layout_of, plan_serially, read_raw
 from pipelines.sources.sniffing import ROW_NAMES
 from pipelines.sources.source import InputFile, Request, Source, Task, list_files, plain_name
 from pipelines.storage import files
@@ -27,6 +28,8 @@ from pipelines.storage import files
 _NUMBER = r"^[-+$€£]*[\d.,' ]*\d([eE][-+]?\d+)? ?[%$€£]?$"
 _CODE = r"^0\d+$|^\d+\.\d\d?\.\d+$"
 """Digits that are no number: a leading zero, a date or a version."""
+_VECTOR = r"^\[[-+.\deE\s,]+\]$"
+_FIRST_LINES = 1000
 _reading = threading.Lock()
 
 
@@ -46,7 +49,8 @@ class SideLines:
         texts = {new(name): text for name, text in self.columns.texts.items()}
         numbers = {new(name): column for name, column in self.columns.numbers.items()}
         listed = {kind: tuple(map(new, getattr(self.table, kind))) for kind in self.table.KINDS}
-        columns = replace(self.columns, texts=texts, numbers=numbers)
+        vectors = {new(name): column for name, column in self.columns.vectors.items()}
+        columns = replace(self.columns, texts=texts, numbers=numbers, vectors=vectors)
         return SideLines(self.keys, columns, self.table.model_copy(update=listed))
 
 
@@ -82,6 +86,7 @@ class Join:
             table = self._expanded() if self.table.lists_columns else self._guessed()
         source = self._source(table)
         tasks = self._tasks(source)
+        source = self._with_list_cells(source, tasks, table.vector)
         blocks = [read_block(task, source) for task in tasks]
         if not sum(block.columns.rows for block in blocks):
             raise InputError(f"{self.key}.path holds no lines.")
@@ -109,26 +114,44 @@ class Join:
 
     def _tasks(self, source: Source) -> list[Task]:
         tasks = plan_serially(self.files(), source)
-        lines = sum(piece.lines for task in tasks for piece in task.pieces)
-        if (size := lines * len(source.request.file_columns)) > limits.SIDE_CELLS:
+        self._check_size(tasks, len(source.request.file_columns))
+        return tasks
+
+    def _check_size(self, tasks: list[Task], columns: int) -> None:
+        if (
+            size := columns * sum(piece.lines for task in tasks for piece in task.pieces)
+        ) > limits.SIDE_CELLS:
             raise InputError(
                 f"{self.key} has {size:,} cells in use; the limit is {limits.SIDE_CELLS:,}. List fewer "
                 "columns, or join the table to the rows beforehand."
             )
-        return tasks
 
     def _source(self, table: SideTable) -> Source:
         def asked(*kinds: str) -> dict[str, str]:
             return {name: f"{self.key}.{kind}" for kind in kinds for name in getattr(table, kind)}
 
-        request = Request(asked("keys", "joined", "categorical"), asked("numeric", "standardised", "vector"))
+        texts, numbers = asked("keys", "joined", "categorical"), asked("numeric", "standardised")
+        request = Request(texts, numbers, asked("vector"))
         return Source(self.key, table, request, files.join(self.scratch, re.sub(r"\W", "", self.key)))
+
+    def _with_list_cells(self, source: Source, tasks: list[Task], vector: tuple[str, ...]) -> Source:
+        """A column of `vector` holds one entry of a vector, or whole vectors if its first cells are lists."""
+        if not (vector and tasks):
+            return source
+        top, key = read_raw(tasks[0], source).table[:_FIRST_LINES], f"{self.key}.vector"
+        whole = [name for name in vector if matches(as_strings(top[name]).drop_null(), BRACKETED).any()]
+        numbers = {**source.request.numbers, **{name: key for name in vector if name not in whole}}
+        request = Request(source.request.texts, numbers, wide=dict.fromkeys(whole, (key, "vectors")))
+        source = with_widths(tasks, replace(source, request=request))
+        self._check_size(tasks, len(request.file_columns) + sum(source.request.widths.values()))
+        return source
 
     def _other_columns(self) -> list[str]:
         source = self._source(self.table.model_copy(update=dict.fromkeys(SideTable.KINDS, ())))
         layout = layout_of(self.files(), source)
         keys = {place for name, place in layout.positions if name in self.table.keys}
         names = (name.strip() for place, name in enumerate(layout.names) if place not in keys)
+        names = (name for name in names if name.rpartition(".")[0] not in layout.lists)  # JSON's `vector.0`
         return [name for name in names if name not in ("", ROW_NAMES, "__index_level_0__")]  # row numbers
 
     def _expanded(self) -> SideTable:
@@ -156,7 +179,7 @@ class Join:
         if not (names := self._other_columns()):
             raise InputError(f"{self.key}.path has no column but the keys.")
         source = replace(self._source(self.table), request=Request(verbatim=dict.fromkeys(names, self.key)))
-        numbers, values, codes = np.zeros((3, len(names)), np.int64)
+        numbers, values, codes, lists = np.zeros((4, len(names)), np.int64)
         for task in self._tasks(source):
             for place, column in enumerate(read_block(task, source).verbatim.values()):
                 distinct = pc.utf8_trim_whitespace(pc.unique(column).drop_null())
@@ -164,8 +187,10 @@ class Join:
                 values[place] += len(distinct)
                 numbers[place] += matches(distinct, _NUMBER).sum()
                 codes[place] += matches(distinct, _CODE).sum()
-        is_numeric = (2 * numbers > values) & (codes == 0)
-        kinds = {"standardised": np.array(names)[is_numeric], "categorical": np.array(names)[~is_numeric]}
+                lists[place] += matches(distinct, _VECTOR).sum()
+        is_numeric, is_vector = (2 * numbers > values) & (codes == 0), 2 * lists > values
+        masks = {"standardised": is_numeric, "categorical": ~is_numeric & ~is_vector, "vector": is_vector}
+        kinds = {kind: np.array(names)[mask] for kind, mask in masks.items()}
         return self.table.model_copy(update={kind: tuple(found.tolist()) for kind, found in kinds.items()})
 
 

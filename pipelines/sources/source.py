@@ -48,6 +48,14 @@ class Request:
     stack: Stack | None = None
     base_links: Mapping[str, str] = field(default_factory=dict)
     """The `numbers` that are a base model's scores, each with that model's link."""
+    wide: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """Columns of several values to a cell, each with its config key and `text`, `lists` or `vectors`."""
+    widths: Mapping[str, int] = field(default_factory=dict)
+    """The length of each column's vectors, once it is known."""
+
+    def of_kind(self, *kinds: str) -> list[str]:
+        return [name for name, (_, kind) in self.wide.items() if kind in kinds]
+
     keeps_blank_rows: bool = False
     """A line of bare delimiters is a row, as it must be where scores are matched to rows by position."""
 
@@ -57,7 +65,8 @@ class Request:
 
     @property
     def file_columns(self) -> dict[str, str]:
-        asked, computed = {**self.numbers, **self.texts}, (*self.derived, *self.joined, PART_COLUMN)
+        asked = {**self.numbers, **self.texts, **{name: key for name, (key, _) in self.wide.items()}}
+        computed = (*self.derived, *self.joined, PART_COLUMN)
         stored = {**self.verbatim, **{name: key for name, key in asked.items() if name not in computed}}
         for name, rule in self.derived.items():
             if rule.source and name in asked:
@@ -135,7 +144,9 @@ class Layout:
     types: tuple[str, ...] = ()
     """In Parquet, the types of the requested columns. In JSON, the path to each of `names`."""
     nested: tuple[str, ...] = ()
-    """The columns of lists or structs, which cannot be read."""
+    """The columns whose cells are no single values."""
+    lists: tuple[str, ...] = ()
+    """Those of `nested` whose cells are lists of single values. The others cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -243,6 +254,20 @@ def name_simplifier(source: Source) -> Callable[[str], str]:
 def reshaping_advice(source: Source) -> str:
     is_report = hasattr(source.table, "query") and not source.table.query
     return f" If the table has another shape, see {source.key}.query." if is_report else ""
+
+
+def refuse_nested(layout: Layout, source: Source, path: str) -> None:
+    """Raises for a column whose cells are not of the shape that is asked for."""
+    request = source.request
+    single = {*request.texts, *request.numbers}
+    takes_lists = {*request.wide, *request.verbatim} - single
+    for name, place in layout.positions:
+        written = layout.names[place]
+        if name and written in layout.nested and not (written in layout.lists and name in takes_lists):
+            raise InputError(
+                f"{path}: column {name!r} holds objects, or lists, where single values are needed. A list of "
+                "single values can be a feature under features.lists or features.vectors."
+            )
 
 
 def find_columns(names: Sequence[str], source: Source, path: str) -> tuple[tuple[str, int], ...]:

@@ -46,17 +46,25 @@ def read(task: Task, source: Source) -> RawTable:
     content = b"".join(files.read(piece.path, piece.start, piece.end) for piece in task.pieces)
     batch = _decode(list(read_records(io.BytesIO(content), path)), path)
     lines = np.arange(sum(piece.lines for piece in task.pieces))
-    columns, faults = {}, []
+    request, columns, faults = source.request, {}, []
     for name, place in layout.positions:
         lists = batch[layout.names[place]] if layout.names[place] in batch.column_names else None
         if lists is None or pa.types.is_null(lists.type):
             columns[name] = pa.nulls(len(lines), pa.string())
             continue
         lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        is_only_kept = name in request.verbatim and name not in (*request.texts, *request.numbers)
+        if name in request.of_kind("vectors") or (
+            lengths.max() > 1 and (is_only_kept or name in request.wide)
+        ):
+            columns[name] = lists
+            continue
         columns[name] = lists.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths != 1))
         if (several := lengths > 1).any():
             counts = pa.array(lengths[several]).cast(pa.string())
-            faults.append(Fault(lines[several], counts, name, "values stand where one is expected"))
+            faults.append(
+                Fault(lines[several], counts, name, "values stand where one is expected. See features.lists")
+            )
     return RawTable(pa.table(columns), lines, faults)
 
 

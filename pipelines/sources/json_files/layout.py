@@ -13,9 +13,18 @@ from llp_core import limits
 from llp_core.errors import InputError
 from pipelines.sources import splitting
 from pipelines.sources.json_files.documents import as_lines, check_depth
-from pipelines.sources.json_files.fields import SAMPLED_RECORDS, find_fields, texts_at
+from pipelines.sources.json_files.fields import SAMPLED_RECORDS, WHOLE_LIST, find_fields, texts_at
 from pipelines.sources.sniffing import date_order
-from pipelines.sources.source import BLOCK_ROWS, InputFile, Layout, Piece, Source, find_columns, plain_name
+from pipelines.sources.source import (
+    BLOCK_ROWS,
+    InputFile,
+    Layout,
+    Piece,
+    Source,
+    find_columns,
+    plain_name,
+    refuse_nested,
+)
 from pipelines.sources.unpack import is_packed, open_unpacked
 from pipelines.storage import files
 
@@ -112,17 +121,17 @@ def _layout(chunks: Iterator[bytes], file: InputFile, source: Source) -> Layout:
 
     fields = find_fields(records)
     positions, names = find_columns(list(fields), source, file.path), tuple(fields)
-    for name, place in positions:
-        if name and fields[names[place]] is None:
-            raise InputError(
-                f"{file.path}: column {name!r} holds objects, or lists of varying length; single values are "
-                "needed."
-            )
-    paths, nested = tuple(map(json.dumps, fields.values())), tuple(name for name in names if not fields[name])
+    paths = tuple(map(json.dumps, fields.values()))
+    lists = tuple(name for name, path in fields.items() if path and path[-1] == WHOLE_LIST)
+    nested = (*(name for name in names if not fields[name]), *lists)
     table = source.table
     in_use = [fields[names[place]] or () for _, place in positions]
     dates = table.dates or date_order({text for path in in_use for text in texts_at(records, path)})
-    return Layout("json", names, positions, table.decimal or ".", dates, types=paths, nested=nested)
+    layout = Layout(
+        "json", names, positions, table.decimal or ".", dates, types=paths, nested=nested, lists=lists
+    )
+    refuse_nested(layout, source, file.path)
+    return layout
 
 
 def key_pattern(column: str) -> str:

@@ -12,7 +12,7 @@ import pyarrow.json
 from llp_core.encoding.parsing import matches
 from llp_core.errors import InputError
 from pipelines.sources.json_files.documents import check_depth
-from pipelines.sources.json_files.fields import Path, type_of, values_at
+from pipelines.sources.json_files.fields import WHOLE_LIST, Path, type_of, values_at
 from pipelines.sources.json_files.layout import key_pattern
 from pipelines.sources.json_files.syntax import with_values_quoted
 from pipelines.sources.source import Fault, RawTable, Source, Task
@@ -56,8 +56,7 @@ def read(task: Task, source: Source) -> RawTable:
                 f"{names[0]} line {places[0]} {faults[0].cause}. Over {_MOST_FAULTS:,} lines near it "
                 "cannot be read either."
             )
-    empty = pa.schema(dict.fromkeys(paths, pa.string())).empty_table()
-    table, lines = pa.concat_tables([empty, *tables]), np.concatenate([objects[:0], *parsed])
+    table, lines = pa.concat_tables([_empty(paths), *tables]), np.concatenate([objects[:0], *parsed])
 
     for name, path in paths.items():
         # A key in another spelling would pass for a missing value.
@@ -87,7 +86,7 @@ def _lines_of(task: Task, source: Source) -> pa.Array:
 
 def _parse(lines: pa.Array, paths: Mapping[str, Path], decimal: str, path: str) -> pa.Table:
     if not len(lines):
-        return pa.schema(dict.fromkeys(paths, pa.string())).empty_table()
+        return _empty(paths)
     content = lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()].to_pybytes()
     content = with_values_quoted(content, decimal)
     schema = pa.schema(type_of(list(paths.values())))
@@ -100,6 +99,11 @@ def _parse(lines: pa.Array, paths: Mapping[str, Path], decimal: str, path: str) 
     if len(records) != len(lines):
         raise pa.ArrowInvalid("a line must hold one object")
     return pa.table({name: values_at(records, steps) for name, steps in paths.items()})
+
+
+def _empty(paths: Mapping[str, Path]) -> pa.Table:
+    kinds = {name: type_of([path[-1:] if path[-1] == WHOLE_LIST else ()]) for name, path in paths.items()}
+    return pa.schema(kinds).empty_table()
 
 
 def _as_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
