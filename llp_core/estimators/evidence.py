@@ -16,7 +16,7 @@ from llp_core.errors import InputError
 from llp_core.inference.estimates import Rates
 from llp_core.inference.fit import Fit
 from llp_core.inference.posterior import Beliefs, Posterior
-from llp_core.inference.uncertainty import Relation
+from llp_core.inference.priors import Relation
 from llp_core.linearisation.sums import BagSums, Chunk, SubgroupSums
 from llp_core.optimisers.conditioning import condition
 from llp_core.training.recipe import Fitted
@@ -102,14 +102,14 @@ class Evidence:
         are_alike = np.allclose(np.diff(places)[ours[rows][1:] == ours[rows][:-1]], 0)
         return rows[np.argsort(order)] if are_alike else np.zeros(0, int)
 
-    def rates(self, rows: np.ndarray, codes: np.ndarray, relation: Relation) -> Rates:
+    def rates(self, rows: np.ndarray, codes: np.ndarray, relation: Relation, doubt: float) -> Rates:
         """The rows at these positions are in the subgroups `codes`. The other rows form one more."""
         count = codes.max() + 1
         subgroups = np.full(len(self.chunk.weights), count)
         subgroups[rows] = codes
         chunk = replace(self.chunk, subgroups=subgroups)
         sums = SubgroupSums.of(chunk, self.problem.design, self.fit.basis, count + 1).take(np.arange(count))
-        return Rates.of_own_rows(self.posterior, sums, [chunk], relation)
+        return Rates.of_own_rows(self.posterior, sums, [chunk], relation, doubt)
 
     def conditioned(self) -> np.ndarray:
         """[rows, outputs]: predictions that add up to the totals."""

@@ -153,6 +153,8 @@ class NetworkEstimator(LinearTerms):
         level: float = 0.9,
         versus: Any = None,
         population: bool = False,
+        among: Sequence[Any] | None = None,
+        doubt: float = 1.0,
         sample_weight: Any = None,
         own_rows: bool | None = None,
         **totals: Any,
@@ -164,14 +166,16 @@ class NetworkEstimator(LinearTerms):
             level: The probability that an interval holds the truth.
             versus: A value of the last column in `by`. Each subgroup is compared with the one that has it.
             population: Whether to estimate the population that the rows are drawn from, and not these rows.
+            among: Two classes or more. Each gets a line, with its share of the rows in these classes.
+            doubt: The factor on the allowance for confounding. 0 assumes none.
             sample_weight: How many like rows each one stands for. The rows of `fit` keep their weights.
             own_rows: Whether these are rows of `fit`, which are estimated given every total. Other rows
                 are estimated by the model alone. Unset: told by their values.
             totals: `bags` with their totals, or `reports`, as `fit` took them. A pickle has lost those.
         """
-        question = Question(level, versus, population)
-        rates, keys = self._rates(X, by, sample_weight, own_rows, totals)
-        table, cautions = estimates_table(rates, keys, self._output_names, question)
+        question = Question(level, versus, population, among, doubt)
+        rates, keys = self._rates(X, by, sample_weight, own_rows, totals, doubt)
+        table, cautions = estimates_table(rates, keys, self._class_names, question)
         for message in cautions:
             warnings.warn(message, BagWarning, stacklevel=2)
         return table
@@ -183,13 +187,16 @@ class NetworkEstimator(LinearTerms):
         n: int = 1000,
         *,
         population: bool = False,
+        among: Sequence[Any] | None = None,
+        doubt: float = 1.0,
         sample_weight: Any = None,
         own_rows: bool | None = None,
         **totals: Any,
     ) -> pd.DataFrame:
         """`n` joint draws of the rates that `estimate` describes, with a column for each rate."""
-        rates, keys = self._rates(X, by, sample_weight, own_rows, totals)
-        return draws_table(rates, keys, self._output_names, population, n, self.random_state)
+        question = Question(population=population, among=among, doubt=doubt)
+        rates, keys = self._rates(X, by, sample_weight, own_rows, totals, doubt)
+        return draws_table(rates, keys, self._class_names, question, n, self.random_state)
 
     def condition(self, X: Any, *, sample_weight: Any = None, **totals: Any) -> np.ndarray:
         """For rows of `fit`: `predict_proba`, or an amount's `predict`, made to add up to the totals."""
@@ -207,11 +214,11 @@ class NetworkEstimator(LinearTerms):
         save_model(Path(folder), self.columns_, self.network_, getattr(self, "classes_", None))
 
     @property
-    def _output_names(self) -> np.ndarray:
-        return getattr(self, "classes_", np.array([""]))[-self.network_.shapes[-1][1] :]
+    def _class_names(self) -> np.ndarray:
+        return getattr(self, "classes_", np.array([""]))
 
     def _rates(
-        self, X: Any, by: Any, sample_weight: Any, own_rows: bool | None, totals: dict[str, Any]
+        self, X: Any, by: Any, sample_weight: Any, own_rows: bool | None, totals: dict[str, Any], doubt: float
     ) -> tuple[Rates, pd.DataFrame]:
         """The subgroups' rates, and their keys."""
         design, keys, table = self._encode(X), subgroup_keys(X, by), as_table(X)
@@ -234,11 +241,11 @@ class NetworkEstimator(LinearTerms):
         fit = evidence.fit if evidence else self._evidence.beliefs.fit
         relation = relation_of(list(map(column_name, keys)), self.columns_.encoding, fit)
         if evidence:
-            return evidence.rates(rows[kept], codes, relation), keys
+            return evidence.rates(rows[kept], codes, relation, doubt), keys
         sums = SubgroupSums.of(
             fit.chunk(design[kept], weights[kept], None, codes), design[kept], fit.basis, len(keys)
         )
-        return Rates.of_other_rows(self._evidence.beliefs, sums, relation), keys
+        return Rates.of_other_rows(self._evidence.beliefs, sums, relation, doubt), keys
 
     def _weights_of_other_rows(self, sample_weight: Any, table: Any) -> np.ndarray:
         fitted = self._fit_arguments.sample_weight

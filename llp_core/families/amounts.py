@@ -23,7 +23,7 @@ class Gaussian(Family):
 
     is_amount, is_discrete = True, False
     # The unit is the rows' residual deviation, and an effect may be many times that.
-    largest_prior_variance, usual_prior_variance = 1e3, 0.04
+    largest_prior_variance = 1e3
 
     def mean(self, xp: Any, logits: Array) -> Array:
         return logits

@@ -19,9 +19,6 @@ class Family(ABC):
     """A total whose noise has no more than this variance is taken as it is."""
     largest_prior_variance = 1.0
     """The weakest penalty, as a weight's variance. Larger effects are more often confounded than real."""
-    usual_prior_variance = 0.25
-    """Intervals allow at least this. Where totals tell little, the penalty that predicts best is huge, which
-    is no evidence that the effects are small. Set on the real groups that docs/estimate.md names."""
 
     @abstractmethod
     def mean(self, xp: Any, logits: Array) -> Array:

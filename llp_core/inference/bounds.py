@@ -21,7 +21,7 @@ def label_range(family: Family) -> tuple[float, float]:
     return least[0], most[0]
 
 
-def true_range(totals: Totals) -> tuple[np.ndarray, np.ndarray]:
+def true_range(totals: Totals, unions: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The least and the most that each total [bags, outputs] was before any noise or rounding."""
     slack, sizes = totals.reach, totals.sizes[:, None]
     # The publisher may have counted more rows than we hold, or fewer, and those may hold anything.
@@ -33,17 +33,27 @@ def true_range(totals: Totals) -> tuple[np.ndarray, np.ndarray]:
     if totals.outputs == 1:
         return low, high
     # A class holds whatever the others do not.
-    fewest, fullest = (sizes - end.sum(axis=1, keepdims=True) + end for end in (high, low))
+    sums = [end.sum(axis=1, keepdims=True) for end in (low, high)]
+    if unions is not None:
+        low, high = low @ unions.T, high @ unions.T
+    fewest, fullest = sizes - sums[1] + high, sizes - sums[0] + low
     return np.clip(fewest, low, high), np.clip(fullest, low, high)
 
 
 def subgroup_bounds(
-    subgroups: SubgroupSums, totals: Totals, bag_sizes: np.ndarray, layers: Sequence[np.ndarray]
+    subgroups: SubgroupSums,
+    totals: Totals,
+    bag_sizes: np.ndarray,
+    layers: Sequence[np.ndarray],
+    unions: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each subgroup's least and greatest rate [subgroups, outputs], and whether it consists of whole bags."""
-    labels, ends = label_range(totals.family), true_range(totals)
+    """Each subgroup's least and greatest rate [subgroups, outputs], and whether it consists of whole bags.
+
+    With `unions` [any, outputs], which mark some of many classes, the rates are those of each union.
+    """
+    labels, ends = label_range(totals.family), true_range(totals, unions)
     sizes, members = subgroups.sizes[:, None], sparse.csc_array(subgroups.members)
-    low, high = (np.full(subgroups.predicted.shape, float(end)) for end in labels)
+    low, high = (np.full((len(sizes), ends[0].shape[1]), float(end)) for end in labels)
     whole = np.zeros(len(sizes), bool)
     for bags in layers:
         pairs = members[:, bags].tocoo()
@@ -67,5 +77,5 @@ def _remainder(whole: np.ndarray, part: np.ndarray) -> np.ndarray:
 
 
 def _times(rows: np.ndarray, label: float) -> np.ndarray:
-    """No rows hold nothing, even where a label has no limit."""
+    """Zero rows sum to 0, even when the label's bound is infinite."""
     return rows * np.where(rows > 0, label, 0)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -11,10 +12,12 @@ from scipy import special
 from llp_core.errors import InputError
 from llp_core.inference.bounds import label_range, subgroup_bounds
 from llp_core.inference.fit import Fit
+from llp_core.inference.law import ErrorLaw, variance_within
 from llp_core.inference.observed import Observed
 from llp_core.inference.posterior import Beliefs, Posterior
+from llp_core.inference.priors import Relation
 from llp_core.inference.tilting import OwnRows
-from llp_core.inference.uncertainty import Relation, Uncertainty, uncertainty, uncertainty_of_other_rows
+from llp_core.inference.uncertainty import Uncertainty, uncertainty, uncertainty_of_other_rows
 from llp_core.linearisation.blocks import diagonals
 from llp_core.linearisation.sums import Chunk, SubgroupSums
 
@@ -25,6 +28,8 @@ _CLEAR_GAP = 1.645
 
 It does not follow the level, so that no choice of that can hide a flag.
 """
+LITTLE_FROM_TOTALS = 0.5
+"""Below this, more of a line's prior variance remains than the totals removed."""
 _LEAST_BAGS = 20
 """With fewer totals, an amount's standard deviation is uncertain by more than a sixth."""
 
@@ -44,17 +49,21 @@ class Estimates:
     sensitivity: np.ndarray
     """The standard deviation of the weakest hidden effect of bags that could erase the difference between
     this subgroup and all the rows. It is infinite where the bounds rule that out."""
+    from_totals: np.ndarray
+    """The part of the line's prior variance that the totals removed."""
 
 
 @dataclass(frozen=True)
 class Rates:
-    """The posterior of the subgroups' rates: normal, and cut off at the bounds. All is in the fit's unit.
+    """The posterior of the subgroups' rates, whose errors follow `law`. All is in the fit's unit.
 
     Every subgroup must have some weight.
     """
 
     fit: Fit
     subgroups: SubgroupSums
+    sizes: np.ndarray
+    """[subgroups, 1]: the weight of the rows that each rate is among."""
     overall: np.ndarray
     """[outputs]: the prediction for the average row in a bag."""
     rate: np.ndarray
@@ -64,6 +73,8 @@ class Rates:
     is_whole: np.ndarray
     """[subgroups]: whether it consists of whole bags."""
     uncertainty: Uncertainty
+    bounds_of: Callable[[np.ndarray], tuple[np.ndarray, ...]]
+    """The least and the greatest rates of some unions of classes, as `subgroup_bounds` takes those."""
     sampling: np.ndarray | None = None
     """The variance of the rate among these rows about that of their population, if that is asked for."""
 
@@ -73,6 +84,7 @@ class Rates:
         subgroups: SubgroupSums,
         chunks: Iterable[Chunk],
         relation: Relation = "category",
+        doubt: float = 1.0,
     ) -> Rates:
         """`chunks` holds the rows that the totals count."""
         sums, totals, sizes = posterior.sums, posterior.fit.totals, subgroups.sizes[:, None]
@@ -81,36 +93,53 @@ class Rates:
         alike = Observed.of(totals, bag_sizes * mean, bag_sizes[:, None] * constant.derivatives)
         rows = OwnRows.of(chunks, bool(posterior.links.nnz))
         neighbourhood = rows.tilted_totals(totals, alike, len(subgroups), constant.logits)
-        least, most, is_whole = subgroup_bounds(subgroups, totals, sums.sizes, posterior.layers)
-        unknown = uncertainty(posterior, subgroups, relation, is_whole)
+        bounds_of = partial(subgroup_bounds, subgroups, totals, sums.sizes, posterior.layers)
+        least, most, is_whole = bounds_of(None)
+        unknown, correction = uncertainty(posterior, subgroups, relation, is_whole, doubt)
         modelled = subgroups.predicted
         if posterior.fit.dispersion is None:
             modelled = rows.tilted_totals(totals, posterior.observed, len(subgroups))
-        modelled = modelled + unknown.correction
-        rate, neighbourhood = (within(one / sizes, least, most) for one in (modelled, neighbourhood))
-        return Rates(posterior.fit, subgroups, mean, rate, least, most, neighbourhood, is_whole, unknown)
+        rate, nearby = (within(one / sizes, least, most) for one in (modelled + correction, neighbourhood))
+        figures = sizes, mean, rate, least, most, nearby, is_whole
+        return Rates(posterior.fit, subgroups, *figures, unknown, bounds_of)
 
     @staticmethod
-    def of_other_rows(beliefs: Beliefs, subgroups: SubgroupSums, relation: Relation = "category") -> Rates:
-        """The rate stays the model's own, so its distance from the posterior mean is a further error."""
-        unknown, rate = (
-            uncertainty_of_other_rows(beliefs, subgroups, relation),
-            subgroups.predicted / subgroups.sizes[:, None],
-        )
-        variance = unknown.variance + unknown.correction**2
-        unknown = unknown._replace(variance=variance, factored_variance=variance)
-        least, most = (np.full(rate.shape, float(end)) for end in label_range(beliefs.fit.totals.family))
-        alike, is_whole = 0 * rate + beliefs.mean, np.zeros(len(rate), bool)
-        return Rates(beliefs.fit, subgroups, beliefs.mean, rate, least, most, alike, is_whole, unknown)
+    def of_other_rows(
+        beliefs: Beliefs, subgroups: SubgroupSums, relation: Relation = "category", doubt: float = 1.0
+    ) -> Rates:
+        sizes, labels = subgroups.sizes[:, None], label_range(beliefs.fit.totals.family)
+
+        def bounds_of(unions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            least, most = (np.full((len(sizes), len(unions)), float(end)) for end in labels)
+            return least, most
+
+        rate, ends = subgroups.predicted / sizes, bounds_of(np.eye(subgroups.outputs))
+        figures = sizes, beliefs.mean, rate, *ends, 0 * rate + beliefs.mean, np.zeros(len(rate), bool)
+        unknown = uncertainty_of_other_rows(beliefs, subgroups, relation, doubt)
+        return Rates(beliefs.fit, subgroups, *figures, unknown, bounds_of)
+
+    def _variance(self, blocks: np.ndarray) -> np.ndarray:
+        """From the covariance of the subgroups' totals to the variance of their rates."""
+        return np.maximum(diagonals(blocks), 0) / self.sizes**2
 
     @property
-    def deviation(self) -> np.ndarray:
-        """Before the cut at the bounds."""
-        return np.sqrt(self.uncertainty.variance) / self.subgroups.sizes[:, None]
+    def law(self) -> ErrorLaw:
+        total, assumed = map(self._variance, self.uncertainty.covariance)
+        below, above = (np.maximum(end, 0) for end in (self.rate - self.least, self.most - self.rate))
+        return ErrorLaw(
+            np.maximum(total - assumed, 0), assumed, below, above, self.fit.priors.degrees_of_freedom
+        )
+
+    @property
+    def from_totals(self) -> np.ndarray:
+        law, (least, most) = self.law, label_range(self.fit.totals.family)
+        before = variance_within(self._variance(self.uncertainty.prior), self.rate - least, most - self.rate)
+        after = variance_within(law.chance + law.assumed, law.below, law.above)
+        return np.where(self.least < self.most, np.clip(1 - after / (before + 1e-300), 0, 1), 1.0)
 
     def in_population(self) -> Rates:
         """The rates in the population that the rows are drawn from."""
-        subgroups, sizes = self.subgroups, self.subgroups.sizes[:, None]
+        subgroups, sizes = self.subgroups, self.sizes
         if self.fit.totals.family.is_amount:
             if 0 < len(self.fit.totals) < _LEAST_BAGS:
                 raise InputError(
@@ -126,10 +155,7 @@ class Rates:
 
     def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
         """The shortest that holds `level`."""
-        rate, sizes, family = self.rate, self.subgroups.sizes[:, None], self.fit.totals.family
-        near, far = np.sort([rate - self.least, self.most - rate], axis=0) / (self.deviation + 1e-12)
-        held = level * (special.ndtr(far) - special.ndtr(-near))
-        margin = self.deviation * special.ndtri(np.maximum((1 + held) / 2, special.ndtr(-near) + held))
+        rate, sizes, family, margin = self.rate, self.sizes, self.fit.totals.family, self.law.margin(level)
         # A count is whole, so each end gives half a row. It matters where only a few rows are in doubt.
         low, high = (
             np.maximum(rate - margin - 0.5 / sizes, self.least),
@@ -148,14 +174,17 @@ class Rates:
             rate + np.hypot(high - rate, above), most
         )
 
+    @property
+    def is_disputed(self) -> np.ndarray:
+        """Whether the neighbourhood estimate, which fits the totals as well, is clearly another."""
+        gap, slope = np.abs(self.rate - self.neighbourhood), self.fit.totals.family.variance(self.overall)
+        deviation = np.sqrt(self._variance(self.uncertainty.covariance.total))
+        return (gap > FRAGILE_GAP * slope) & (gap > _CLEAR_GAP * deviation) & ~self.is_whole[:, None]
+
     def estimates(self, level: float = 0.9) -> Estimates:
-        rate, sizes, unit = self.rate, self.subgroups.sizes[:, None], self.fit.unit
-        gap, slope = (
-            np.abs(rate - self.neighbourhood),
-            self.fit.constant(self.overall).derivatives[0].diagonal(),
-        )
-        fragile = (gap > FRAGILE_GAP * slope) & (gap > _CLEAR_GAP * self.deviation) & ~self.is_whole[:, None]
-        overall, exposure = (sizes * rate).sum(axis=0) / sizes.sum(), self.uncertainty.exposure
+        rate, sizes, unit, from_totals = self.rate, self.sizes, self.fit.unit, self.from_totals
+        overall = (sizes * rate).sum(axis=0) / sizes.sum()
+        exposure = np.sqrt(np.maximum(diagonals(self.uncertainty.exposure), 0))
         possible = (self.least <= overall) & (overall <= self.most) & (exposure > 0)
         sensitivity = np.divide(
             sizes * abs(rate - overall), exposure, np.full(rate.shape, np.inf), where=possible
@@ -166,8 +195,9 @@ class Rates:
         columns = (
             self.subgroups.sizes,
             *rates,
-            fragile,
+            self.is_disputed | (from_totals < LITTLE_FROM_TOTALS),
             sensitivity / self.fit.totals.family.logit_change(unit)[1],
+            from_totals,
         )
         return Estimates(*columns)
 

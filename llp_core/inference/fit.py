@@ -15,12 +15,11 @@ from scipy import sparse
 
 from llp_core.arrays import Matrix
 from llp_core.data.totals import Totals
+from llp_core.inference.priors import Priors
 from llp_core.linearisation.sums import Chunk
 from llp_core.models.network import Network
 from llp_core.objectives.penalty import Penalty
 
-_WEAKEST_PENALTY = 0.01
-_INTERCEPT_DEVIATION = 10.0
 MOST_EFFECTS, _LEAST_EFFECTS = 2000, 64
 _MOST_PRODUCTS = 5e9
 _MOST_ROW_EFFECTS, _LEAST_ROW_EFFECTS = 5e8, 128
@@ -36,6 +35,7 @@ class Fit:
     """[bags]: the model was fitted without these totals."""
     basis: sparse.csr_array
     """[width + 1, effects]: it turns standard normal effects into the features' weights and the intercept."""
+    priors: Priors
     unit: float
     dispersion: np.ndarray | None = None
     """[width + 1]: the weights and the intercept of the log of a row's dispersion. Unset: it is 1."""
@@ -59,19 +59,17 @@ class Fit:
 
         `summary` is what training recorded.
         """
-        family = totals.family
-        root = penalty.within(
-            _WEAKEST_PENALTY / family.largest_prior_variance, 1 / family.usual_prior_variance
-        ).root()
-        # The log odds of two among many classes have twice the variance of one weight. A lone output gets
-        # the same, which also allows for its penalty having been tuned on these very totals.
-        root *= np.sqrt(2) if totals.outputs == 1 else 1
+        # The penalty gives the prior its shape alone. Where totals tell little, the strength that predicts
+        # best is huge, which is no evidence that the effects are small.
+        priors = Priors.of(totals.family, totals.outputs)
+        root = penalty.within(priors.effect**-2, priors.effect**-2).root()
         affordable = max(int(_MOST_ROW_EFFECTS / (rows or sample.shape[0])), _LEAST_ROW_EFFECTS)
         most = min(most_effects(len(totals), totals.outputs), affordable, limit) - 1
         if root.shape[1] > most:
-            influence = (sparse.csr_array(sample) @ root).power(2).sum(axis=0)
+            tuned = penalty.within(1e-6, priors.effect**-2).root()
+            influence = (sparse.csr_array(sample) @ tuned).power(2).sum(axis=0)
             root = root[:, np.sort(np.argsort(-influence, kind="stable")[:most])]
-        basis = sparse.csr_array(sparse.block_diag([root, [[_INTERCEPT_DEVIATION]]], "csr"))
+        basis = sparse.csr_array(sparse.block_diag([root, [[priors.intercept]]], "csr"))
         held_out = np.zeros(len(totals), bool) if held_out is None else held_out
         summary = summary or {}
         unit, (dispersion, scatter) = (
@@ -79,7 +77,7 @@ class Fit:
             (summary.get("dispersion"), summary.get("scatter")),
         )
         patterns = (None if one is None else np.array(one) for one in (dispersion, scatter))
-        return Fit(network.in_units(unit), totals.in_units(unit), held_out, basis, unit, *patterns)
+        return Fit(network.in_units(unit), totals.in_units(unit), held_out, basis, priors, unit, *patterns)
 
     @property
     def keeps_every_effect(self) -> bool:

@@ -1,18 +1,20 @@
-"""Questions about several subgroups at once: differences, ratios and joint draws."""
+"""Questions about several subgroups at once: differences, ratios, joint draws and the largest class."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from llp_core.arrays import dense
 from llp_core.errors import InputError
 from llp_core.inference.bounds import label_range
 from llp_core.inference.estimates import Rates, within
-from llp_core.linearisation.blocks import block_diagonal, row_products
+from llp_core.linearisation.blocks import diagonals, positions, row_products, row_slices
 
 _PAIRS_AT_ONCE = 500
 MOST_DRAWN_RATES = 5000
+_DRAWN_FOR_LARGEST, _LEAST_DRAWS, _MOST_DRAWS = 20_000_000, 200, 10_000
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,14 @@ def _correlations(rates: Rates, others: np.ndarray) -> np.ndarray:
         sum(
             row_products(left, right)
             for (left, _), (_, right) in zip(
-                unknown.factors(some), unknown.factors(numbers[others[some]]), strict=True
+                unknown.factors(some).pairs, unknown.factors(numbers[others[some]]).pairs, strict=True
             )
         )
         for some in np.array_split(numbers, 1 + rates.rate.size // _PAIRS_AT_ONCE)
         if len(some)
     ]
-    scale = np.sqrt(unknown.factored_variance * unknown.factored_variance[others]) + 1e-300
+    variance = np.maximum(diagonals(unknown.factored.total), 0)
+    scale = np.sqrt(variance * variance[others]) + 1e-300
     return np.clip(np.hstack(covariances).reshape(scale.shape) / scale, -1, 1)
 
 
@@ -89,28 +92,56 @@ def draw(rates: Rates, count: int, seed: int | None) -> np.ndarray:
         raise InputError(
             f"These are {rates.rate.size:,} rates; at most {MOST_DRAWN_RATES:,} are drawn jointly."
         )
-    unknown, random, shape = rates.uncertainty, np.random.default_rng(seed), (count, *rates.rate.shape)
-    covariance = block_diagonal(rates.subgroups.derivatives).toarray()
-    for left, right in unknown.factors(np.arange(len(rates.subgroups))):
-        covariance += dense(left @ right.T)
-    np.fill_diagonal(covariance, unknown.factored_variance.ravel())
-    deviations = np.sqrt(covariance.diagonal())
-    scale = np.divide(1, deviations, np.zeros_like(deviations), where=deviations > 0)
-    variances, axes = linalg.eigh(np.clip(covariance * scale * scale[:, None], -1, 1))
-    scores = (random.normal(size=(count, len(axes))) * np.sqrt(np.maximum(variances, 0)) @ axes.T).reshape(
-        shape
-    )
+    unknown, random, (subgroups, outputs) = rates.uncertainty, np.random.default_rng(seed), rates.rate.shape
+    pairs, assumed = unknown.factors(np.arange(subgroups))
+    covariances = reduce(np.add, (dense(left @ right.T) for left, right in pairs)), assumed @ assumed.T
+    own = positions(np.arange(subgroups), outputs).reshape(subgroups, outputs)
+    for covariance, blocks in zip(covariances, unknown.factored, strict=True):
+        covariance[own[:, :, None], own[:, None, :]] = blocks
+    scores = [_scores(one[None], count, random).reshape(count, subgroups, -1) for one in _parts(*covariances)]
+    widenings = rates.law.widenings(random.normal(size=count))
+    drawn = within(rates.rate + rates.law.errors(scores, widenings), rates.least, rates.most)
+    return rates.fit.unit * _in_population(rates, drawn, slice(None), random)
 
-    deviation = rates.deviation + 1e-300
-    first, last = (special.ndtr((end - rates.rate) / deviation) for end in (rates.least, rates.most))
-    drawn = rates.rate + deviation * special.ndtri(
-        np.clip(first + (last - first) * special.ndtr(scores), 1e-16, 1 - 1e-16)
-    )
-    drawn, family = within(drawn, rates.least, rates.most), rates.fit.totals.family
-    if rates.sampling is not None and family.is_amount:
-        drawn = np.clip(drawn + np.sqrt(rates.sampling) * random.normal(size=shape), *label_range(family))
-    elif rates.sampling is not None:  # a Dirichlet draw from the counts, with half a row of each class
-        shares = np.concatenate([1 - drawn, drawn], axis=2) if shape[2] == 1 else drawn
-        parts = random.gamma(np.maximum(shares, 0) * rates.subgroups.sizes[:, None] + 0.5)
-        drawn = (parts / parts.sum(axis=2, keepdims=True))[:, :, -shape[2] :]
-    return rates.fit.unit * drawn
+
+def largest(rates: Rates) -> np.ndarray:
+    """[subgroups, outputs]: the probability that each class is the subgroup's largest, from seeded draws."""
+    random, law, shares = np.random.default_rng(0), rates.law, []
+    count = int(np.clip(_DRAWN_FOR_LARGEST // rates.rate.size, _LEAST_DRAWS, _MOST_DRAWS))
+    widenings = law.widenings(special.ndtri((np.arange(count) + 0.5) / count))
+    for part in row_slices(len(rates.rate), 4 * count * rates.rate.shape[1]):
+        blocks = _parts(*(one[part] for one in rates.uncertainty.covariance))
+        errors = law.take(part).errors([_scores(one, count, random) for one in blocks], widenings)
+        drawn = within(rates.rate[part] + errors, rates.least[part], rates.most[part])
+        drawn = _in_population(rates, drawn, part, random)
+        is_largest = drawn >= drawn.max(axis=2, keepdims=True) - 1e-9  # classes that tie share the draw
+        shares.append(np.mean(is_largest / is_largest.sum(axis=2, keepdims=True), axis=0))
+    return np.concatenate(shares)
+
+
+def _parts(total: np.ndarray, assumed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The covariances that come from chance and from what is assumed."""
+    return total - assumed, assumed
+
+
+def _scores(covariances: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """[count, groups, size]: standard normal draws with the correlations of [groups, size, size]."""
+    deviations = np.sqrt(np.maximum(diagonals(covariances), 0))
+    scale = np.divide(1, deviations, np.zeros_like(deviations), where=deviations > 0)
+    variances, axes = np.linalg.eigh(np.clip(covariances * scale[:, :, None] * scale[:, None, :], -1, 1))
+    roots = axes * np.sqrt(np.maximum(variances, 0))[:, None, :]
+    roots /= np.linalg.norm(roots, axis=2, keepdims=True) + 1e-300
+    return (roots @ random.normal(size=(*deviations.shape, count))).transpose(2, 0, 1)
+
+
+def _in_population(rates: Rates, drawn: np.ndarray, part: slice, random: np.random.Generator) -> np.ndarray:
+    """From draws of the rates among these rows, for a `part` of the subgroups, to those asked for."""
+    if rates.sampling is None:
+        return drawn
+    if (family := rates.fit.totals.family).is_amount:
+        by_sampling = np.sqrt(rates.sampling[part]) * random.normal(size=drawn.shape)
+        return np.clip(drawn + by_sampling, *label_range(family))
+    # A Dirichlet draw from the counts, with half a row of each class.
+    shares = np.concatenate([1 - drawn, drawn], axis=2) if drawn.shape[2] == 1 else drawn
+    parts = random.gamma(np.maximum(shares, 0) * rates.sizes[part] + 0.5)
+    return (parts / parts.sum(axis=2, keepdims=True))[:, :, -drawn.shape[2] :]

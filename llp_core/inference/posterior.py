@@ -1,29 +1,32 @@
 """The totals as a Gaussian linear model near the fit, and what they leave unknown of the effects.
 
 With C = A D A' and T the variances of the bags' shifts, the totals' errors have the covariance
-C + C T C + noise. With J the totals' response to the effects, the effects have the posterior precision
-I + J' covariance^-1 J. The features' effects come first, and last that of the bags' make-up.
+C + C T C + noise. With J the totals' response to the effects, the totals hold the information
+J' covariance^-1 J. The features' effects come first, and last that of the bags' make-up.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import linalg, sparse
 
 from llp_core.arrays import Matrix, dense, fastest, scale_columns
+from llp_core.inference.effects import Effects
 from llp_core.inference.fit import Fit
 from llp_core.inference.layers import overlaps, split_into_layers
 from llp_core.inference.observed import Observed
-from llp_core.inference.within import FRACTION_DEVIATION, FRACTION_MEAN, MakeUpEffect
+from llp_core.inference.within import MakeUpEffect
 from llp_core.linearisation.blocks import (
     block_diagonal,
     cross,
     inverses,
+    per_output,
     plus_diagonal,
     positions,
+    row_slices,
     side_by_side,
 )
 from llp_core.linearisation.sums import BagSums
@@ -71,6 +74,21 @@ class Errors:
         precision = linalg.inv(covariance, assume_a="pos", overwrite_a=True)
         return Errors(np.arange(len(sums)), np.arange(len(sampling)), sampling, shifts, fractions, precision)
 
+    def times(self, left: Matrix, response: Matrix) -> np.ndarray:
+        """`left` [any, these totals] times their rows of `response`, which is too large to copy."""
+        if isinstance(left, np.ndarray):
+            parts = row_slices(len(self.totals), response.shape[1])
+            return reduce(np.add, (left[:, part] @ response[self.totals[part]] for part in parts))
+        left = sparse.csr_array(left)
+        shape = left.shape[0], response.shape[0]
+        return dense(sparse.csr_array((left.data, self.totals[left.indices], left.indptr), shape) @ response)
+
+    def gram(self, left: Matrix, response: Matrix) -> np.ndarray:
+        """M' M, where M is `times` of the two."""
+        left = left if isinstance(left, np.ndarray) else sparse.csr_array(left)
+        runs = (self.times(left[part], response) for part in row_slices(left.shape[0], response.shape[1]))
+        return reduce(np.add, (run.T @ run for run in runs))
+
 
 @dataclass(frozen=True)
 class Beliefs:
@@ -81,8 +99,9 @@ class Beliefs:
     make_up: MakeUpEffect
     mean: np.ndarray
     """[outputs]: the prediction for the average row."""
-    covariance: np.ndarray
-    step: np.ndarray
+    effects: Effects
+    level: np.ndarray
+    """[outputs, effects]: how the effects move the logits of the average row."""
     misread: np.ndarray
     """The covariance of the effects' gradient, if the bags have hidden effects of standard deviation 1."""
     misfit: float
@@ -112,7 +131,7 @@ class Posterior:
         unseen = sums.predicted - _expected(sums.predicted, fit, sums)
         fitted = sparse.diags_array(np.repeat(~fit.held_out, sums.outputs).astype(float)) @ response
         observed = Observed.of(totals, sums.predicted, sums.derivatives, fitted, unseen)
-        shifts = observed.shifts[totals.grouping]
+        shifts = observed.shifts.likeliest[totals.grouping]
         if links.nnz and totals.low.size <= MOST_JOINT_TOTALS:
             errors = [Errors.of_all(sums, shifts, observed)]
         else:
@@ -126,7 +145,9 @@ class Posterior:
 
     @cached_property
     def make_up(self) -> MakeUpEffect:
-        return MakeUpEffect.of(self.sums, self.layers, self.links).apart_from_scale(self.sums, self.weighed)
+        shifts = self.observed.shifts.most[self.fit.totals.grouping]
+        effect = MakeUpEffect.of(self.sums, self.layers, self.links, shifts)
+        return effect.apart_from_scale(self.sums, self.weighed)
 
     @cached_property
     def response(self) -> Matrix:
@@ -153,38 +174,32 @@ class Posterior:
     def weighed_residuals(self) -> np.ndarray:
         return self.weighed(self.residuals)
 
-    @cached_property
-    def weighed_response(self) -> Matrix:
-        return self.weighed(self.response)
+    @property
+    def information(self) -> np.ndarray:
+        """Some rows at a time, since the weighed response would be as large as the response."""
+        response, is_joint = self.response, isinstance(self.errors[0].precision, np.ndarray)
+        precision = self.errors[0].precision if is_joint else self._sparse_precision
+        parts = row_slices(*response.shape)
+        return reduce(np.add, (cross(response[part], precision[part] @ response) for part in parts))
 
     @cached_property
-    def precision(self) -> np.ndarray:
-        information = cross(self.response, self.weighed_response)
-        return np.eye(len(information)) + information
-
-    @cached_property
-    def covariance(self) -> np.ndarray:
-        """The effects' posterior covariance.
-
-        The basis turns the features' part, [effects * outputs], into the weights'.
-        """
-        return linalg.inv(self.precision)
-
-    @cached_property
-    def gradient(self) -> np.ndarray:
-        """The gradient of the log posterior at the fit, with the features' prior centred there."""
-        gradient = self.response.T @ self.weighed_residuals
-        gradient[-1] += FRACTION_MEAN / FRACTION_DEVIATION
-        return gradient
-
-    @cached_property
-    def step(self) -> np.ndarray:
-        """From the fit to the estimate, in which the features' effects keep their tuned penalty."""
+    def effects(self) -> Effects:
         # A fit takes all rows to vary alike, so where they do not, it has not weighed the totals rightly.
         is_fitted = np.repeat(~self.fit.held_out, self.sums.outputs) & (self.fit.dispersion is None)
-        resisted = (self.response.T @ (self.weighed_residuals * is_fitted))[:-1]
-        undone = linalg.solve(self.precision[:-1, :-1], resisted, assume_a="pos")
-        return self.covariance @ self.gradient - np.r_[undone, 0]
+        return Effects(
+            self.information,
+            self.response.T @ self.weighed_residuals,
+            (self.response.T @ (self.weighed_residuals * is_fitted))[:-1],
+            self.fit.priors,
+            self.make_up.spread,
+            self.make_up.imitable,
+        )
+
+    def level(self, response: Matrix) -> np.ndarray:
+        """[outputs, effects]: how effects with this `response` of the totals move the average logits."""
+        outputs = self.sums.outputs
+        overall = dense(per_output(np.ones((1, len(self.sums))), outputs) @ response)
+        return np.linalg.pinv(self.sums.slopes.sum(axis=0), 1e-9) @ overall
 
     @cached_property
     def reports(self) -> list[np.ndarray]:
@@ -201,16 +216,16 @@ class Posterior:
     @cached_property
     def beliefs(self) -> Beliefs:
         totals, sums, errors = self.fit.totals, self.sums, self.errors[0]
-        misread = scale_columns(errors.sampling, self.hidden(errors)).T @ self.weighed_response[errors.totals]
+        misread = scale_columns(errors.sampling, self.hidden(errors)).T @ errors.precision
         return Beliefs(
             replace(self.fit, totals=totals.take(np.zeros(0, int)), held_out=np.zeros(0, bool)),
             self.make_up.without_bags(),
             sums.predicted.sum(axis=0) / sums.sizes.sum(),
-            self.covariance,
-            self.step,
-            cross(misread, misread),
-            float(self.observed.evident_shifts[np.unique(totals.grouping)].min()),
-            np.array([self.observed.shifts[totals.grouping[bags[0]]] for bags in self.reports]),
+            self.effects,
+            self.level(self.response),
+            errors.gram(misread, self.response),
+            float(self.observed.shifts.least[np.unique(totals.grouping)].min()),
+            np.array([self.observed.shifts.likeliest[totals.grouping[bags[0]]] for bags in self.reports]),
             np.array([totals.sizes[bags].min() for bags in self.reports]),
         )
 

@@ -45,7 +45,7 @@ class OwnRows:
         counts = Counts(totals.sizes[:, None], observed.values, observed.values, observed.noise)
         dual = Dual.at(TiltedRows(self.parts, plain, totals.family), counts, 0 * observed.values)
         # The more that bags shift, the more a noisy total is believed.
-        trust = observed.fractions + observed.shifts[totals.grouping, None] * dual.variances
+        trust = observed.fractions + observed.shifts.likeliest[totals.grouping, None] * dual.variances
         dual = replace(dual, counts=counts._replace(noise=observed.noise / trust))
         steps, passes = (_FEW_STEPS, _FEW_PASSES) if self.rows > MANY_ROWS else (_STEPS, _PASSES)
         for _ in range(steps):

@@ -17,14 +17,12 @@ from scipy import sparse
 from llp_core.linearisation.blocks import diagonals, pseudo_solve
 from llp_core.linearisation.sums import BagSums, GroupSums
 
-FRACTION_MEAN, FRACTION_DEVIATION = 0.1, 0.3
-"""The prior of the fraction, set on the real groups that docs/estimate.md names."""
 _PURE = 1e-9
 
 
 @dataclass(frozen=True)
 class MakeUpEffect:
-    """The fraction in units of its prior deviation. It is shared out among the reports that a row is in."""
+    """The effect of the fraction, which is shared out among the reports that a row is in."""
 
     centre: np.ndarray
     """[outputs]: the mean of the learned logits."""
@@ -34,22 +32,39 @@ class MakeUpEffect:
     """[bags]: the rest of the variance in the bag's report, times that report's share of the fraction."""
     bag_logits: np.ndarray
     """[bags, outputs]: each bag's mean logits less the centre, times the same share."""
+    spread: float
+    imitable: float
+    """Both are as `Priors.settled` takes them."""
     rescaling: float = 0.0
     """The change in the scale of all the logits that goes with the fraction."""
 
     @staticmethod
-    def of(sums: BagSums, layers: Sequence[np.ndarray], links: sparse.csr_array) -> MakeUpEffect:
+    def of(
+        sums: BagSums, layers: Sequence[np.ndarray], links: sparse.csr_array, shifts: np.ndarray
+    ) -> MakeUpEffect:
+        """`shifts` [bags] is the largest plausible variance of each bag's shift."""
         centre = pseudo_solve(sums.slopes.sum(axis=0)[None], sums.pulls.sum(axis=0)[None])[0]
         pulls = sums.pulls - sums.slopes @ centre
         spread = sums.logit_squares - (sums.pulls + pulls) @ centre
         inside = spread - (pulls * pseudo_solve(sums.slopes, pulls)).sum(axis=1)
         mixed = [bags for bags in layers if inside[bags].sum() > _PURE * sums.logit_squares[bags].sum()]
         reports, within, (shares, between) = _merged(mixed, links), 0.0, np.zeros((2, len(sums)))
+        slopes, imitable = diagonals(sums.slopes).sum(axis=1), []
+        # Where rows differ in dispersion, `shifts` are multiples of that.
+        shifts = shifts * (diagonals(sums.derivatives).sum(axis=1) / slopes) ** 2
         for bags in reports:
             own = inside[bags].sum() / spread[bags].sum()
             within += own / len(reports)
             shares[bags], between[bags] = 1 / len(reports), (1 - own) / len(reports)
-        return MakeUpEffect(centre, within, between, shares[:, None] * pseudo_solve(sums.derivatives, pulls))
+            imitable.append(_imitable(shifts[bags], sums.sizes[bags], 1 - own))
+        return MakeUpEffect(
+            centre,
+            within,
+            between,
+            shares[:, None] * pseudo_solve(sums.derivatives, pulls),
+            max(spread.sum() / slopes.sum(), 0),
+            min(imitable, default=0.0),  # a false effect must deceive every report
+        )
 
     def response(self, groups: GroupSums) -> np.ndarray:
         """[groups * outputs, 1]: the derivative of the groups' totals in the effect."""
@@ -59,7 +74,7 @@ class MakeUpEffect:
             toward += (groups.shared @ self.bag_logits.ravel()).reshape(-1, outputs)
             traces = sum(groups.shared[output::outputs, output::outputs] for output in range(outputs))
             away += traces @ self.between / diagonals(groups.derivatives).sum(axis=1)
-        return FRACTION_DEVIATION * (toward - away[:, None] * self._pulls(groups)).reshape(-1, 1)
+        return (toward - away[:, None] * self._pulls(groups)).reshape(-1, 1)
 
     def apart_from_scale(self, sums: BagSums, weighed: Callable[[np.ndarray], np.ndarray]) -> MakeUpEffect:
         """To crossed reports the fraction looks much like smaller effects, whose size the fit has settled.
@@ -67,7 +82,7 @@ class MakeUpEffect:
         `weighed` multiplies by the inverse of the totals' covariance.
         """
         pulls = self._pulls(sums).ravel()
-        overlap, length = weighed(pulls) @ np.c_[self.response(sums) / FRACTION_DEVIATION, pulls]
+        overlap, length = weighed(pulls) @ np.c_[self.response(sums), pulls]
         return replace(self, rescaling=-overlap / length if self.within and length > 0 else 0.0)
 
     def without_bags(self) -> MakeUpEffect:
@@ -75,6 +90,15 @@ class MakeUpEffect:
 
     def _pulls(self, groups: GroupSums) -> np.ndarray:
         return groups.pulls - groups.slopes @ self.centre
+
+
+def _imitable(shifts: np.ndarray, sizes: np.ndarray, between: float) -> float:
+    """`between` is the share of the logits' variance that lies between these bags.
+
+    Even random bags differ in make-up, by chance. No shift can line up with that part.
+    """
+    by_chance = (len(sizes) + np.sqrt(2 * len(sizes))) / sizes.sum()
+    return np.average(shifts, weights=sizes) * max(between - by_chance, 0) / max(between, by_chance) ** 2
 
 
 def _merged(layers: Sequence[np.ndarray], links: sparse.csr_array) -> list[np.ndarray]:

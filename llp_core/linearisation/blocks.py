@@ -93,6 +93,23 @@ def row_products(left: Matrix, right: Matrix) -> np.ndarray:
     return (left * right).sum(axis=1)
 
 
+def block_products(left: Matrix, right: Matrix, outputs: int) -> np.ndarray:
+    """[groups, outputs, outputs]: the diagonal blocks of left right'."""
+    if outputs == 1:
+        return row_products(left, right)[:, None, None]
+    groups = left.shape[0] // outputs
+    if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+        ours, theirs = (dense(one).reshape(groups, outputs, -1) for one in (left, right))
+        return ours @ theirs.transpose(0, 2, 1)
+    # Each group gets columns of its own, so that the product has no other blocks.
+    both = sparse.vstack([left, right], "coo")
+    owners = (both.row // outputs % groups).astype(np.int64)
+    used, columns = np.unique(owners * both.shape[1] + both.col, return_inverse=True)
+    apart = sparse.csr_array((both.data, (both.row, columns)), (both.shape[0], len(used)))
+    product = apart[: groups * outputs] @ apart[groups * outputs :].T
+    return dense(product @ per_output(np.ones((groups, 1)), outputs)).reshape(groups, outputs, outputs)
+
+
 def column_blocks(matrix: Matrix) -> Iterator[tuple[np.ndarray, Matrix]]:
     """The columns that are not empty, some at a time. Well-filled ones come dense, for BLAS."""
     columns = sparse.csc_array(matrix)

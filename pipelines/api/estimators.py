@@ -59,6 +59,8 @@ class _Stored(NetworkEstimator):
         level: float = 0.9,
         versus: Any = None,
         population: bool = False,
+        among: Sequence[Any] | None = None,
+        doubt: float = 1.0,
     ) -> pd.DataFrame:
         """The table of `genbags estimate`, which needs the run folder. The subgroups' values are text.
 
@@ -66,14 +68,24 @@ class _Stored(NetworkEstimator):
             X: Other rows, which are estimated by the model alone. Unset: the run's own, given every total.
             by: A column or a list of them. The other arguments are those of `LLPClassifier.estimate`.
         """
-        table = self._answer(X, by, Question(level, versus, population)).table
+        question = Question(level, versus, population, among, doubt)
+        table, classes = self._answer(X, by, question).table, self._class_names
         keys = table.iloc[:, : table.columns.get_loc(CLASS)]
         table[keys.columns] = keys.mask(keys == "")
-        return table.assign(**{CLASS: np.resize(self._output_names, len(table))})
+        return table.assign(**{CLASS: np.resize(classes[question.chosen(classes)], len(table))})
 
-    def draws(self, X: Any = None, by: By = None, n: int = 1000, *, population: bool = False) -> pd.DataFrame:  # type: ignore[override]
+    def draws(  # type: ignore[override]
+        self,
+        X: Any = None,
+        by: By = None,
+        n: int = 1000,
+        *,
+        population: bool = False,
+        among: Sequence[Any] | None = None,
+        doubt: float = 1.0,
+    ) -> pd.DataFrame:
         """`n` joint draws of the rates that `estimate` describes."""
-        return self._answer(X, by, Question(population=population), n).draws
+        return self._answer(X, by, Question(population=population, among=among, doubt=doubt), n).draws
 
     def condition(self, X: Any) -> np.ndarray:  # type: ignore[override]
         """The scores of `genbags predict --condition`. `X` needs the bags' keys too."""

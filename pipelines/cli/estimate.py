@@ -30,6 +30,11 @@ def estimate(
     population: Annotated[
         bool, typer.Option("--population", help="Estimate the population that the rows are drawn from.")
     ] = False,
+    among: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CLASS", help="Give shares among the rows in these classes. Repeat it."),
+    ] = None,
+    doubt: Annotated[float, typer.Option(help="Scale the allowance for confounding. 0 assumes none.")] = 1.0,
     figure: Annotated[
         str | None, typer.Option(metavar="FILE", help="Draw it as PNG, SVG or PDF too.")
     ] = None,
@@ -49,7 +54,7 @@ def estimate(
         from pipelines.estimate.command import estimate
 
     with progress_shown():
-        question = Question(level, versus, population)
+        question = Question(level, versus, population, among or None, doubt)
         answer = estimate(run, next(iter(words), None), by, out, question, settings, beam, figure)
     if answer:
         _print_table(answer.table.head(_PREVIEW_LINES))

@@ -32,7 +32,7 @@ class Order:
     gathering: Gathering
     question: Question
     classes: tuple[str, ...]
-    """A name for each output."""
+    """The name of every class."""
     out: str
     page: str
     rejects: str
@@ -88,9 +88,9 @@ def _answer(
     fit, keys = gathering.fit, subgroups.values.to_pandas()
     posterior, relation = Posterior.of(fit, bags), relation_of(gathering.by, gathering.scorer.encoding, fit)
     if rows is None:
-        rates = Rates.of_other_rows(posterior.beliefs, subgroups.sums, relation)
+        rates = Rates.of_other_rows(posterior.beliefs, subgroups.sums, relation, question.doubt)
     else:
-        rates = Rates.of_own_rows(posterior, subgroups.sums, rows, relation)
+        rates = Rates.of_own_rows(posterior, subgroups.sums, rows, relation, question.doubt)
     table, cautions = estimates_table(rates, keys, classes, question)
     warnings, run = warnings + cautions, files.name_of(gathering.run)
     files.write(order.out, csv_bytes(pa.Table.from_pandas(table, preserve_index=False)))
@@ -105,11 +105,7 @@ def _answer(
             order.figure,
             estimates_figure(table, len(gathering.by), question, posterior, members, order.figure),
         )
-    draws = (
-        None
-        if order.draws is None
-        else draws_table(rates, keys, classes, question.population, order.draws, 0)
-    )
+    draws = None if order.draws is None else draws_table(rates, keys, classes, question, order.draws, 0)
     return Answer(table, order.page, warnings, draws)
 
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from llp_core.errors import InputError
 from llp_core.inference.table import Question
 from pipelines.config.load import check_config
@@ -82,7 +84,8 @@ def estimate(
     page = outputs.side_output(stem, ".html", protected, is_page)
     rejects = outputs.side_output(f"{stem}.rejects", ".csv", protected, is_rejects)
     fit = fit_of(prepared, scorer)
-    classes = ("",) if fit.totals.family.is_amount else tuple(scorer.about.classes[-fit.totals.outputs :])
+    classes = ("",) if fit.totals.family.is_amount else tuple(scorer.about.classes)
+    question.chosen(np.array(classes))  # refuses a wrong name before any row is read
 
     def build(phases: Phases) -> Outputs:
         scratch = phases.scratch

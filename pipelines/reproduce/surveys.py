@@ -5,7 +5,7 @@ precincts come from the user's data folder.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
@@ -19,15 +19,19 @@ from pipelines.reproduce.elections import NORTH_CAROLINA_RACES, north_carolina_p
 Label = Callable[[pd.DataFrame], pd.Series]
 TWO_CLASSES, MANY_CLASSES, AMOUNTS = "two classes", "many classes", "amounts"
 _ECO = "the R package eco, https://doi.org/10.32614/CRAN.package.eco"
+_MINNEAPOLIS = "the City of Minneapolis' cast vote record, in the form that docs/reproduce.md describes"
 _COUNTIES = ("literacy-1910", "registration", "illiteracy-1930")
 _ASSUMED_COUNTY_SIZE = 5000
 """The file of 1930 has rates only."""
 _UNSEEN = {
     *("mlmRev/Exam", "mlmRev/bdf", "mlmRev/egsingle", "mlmRev/ScotsSec", "Ecdat/Benefits"),
     *("stevedata/anes_vote84", "stevedata/gss_abortion", "stevedata/gss_wages", "mediation/student"),
-    *("openintro/loans_full_schema", "modeldata/ames", "COUNT/medpar"),
+    *("openintro/loans_full_schema", "modeldata/ames", "COUNT/medpar", "wooldridge/census2000"),
+    *("stevedata/Dee04", "modeldata/hotel_rates", "openintro/nycflights", "mosaicData/TenMileRace"),
+    *("openintro/mn_police_use_of_force", "medicaldata/covid_testing", "sampleSelection/RandHIE"),
+    *("mlmRev/Contraception", "mlmRev/Gcsemv", "openintro/birds"),
 }
-"""These data sets give a third of the problems. Set no constant of the intervals on them."""
+"""These data sets judge the intervals. Set no constant of the intervals on them."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,9 @@ class People:
     @property
     def features(self) -> list[str]:
         return [name for name in self.table if name not in ("group", "label", "people")]
+
+    def with_only(self, feature: str) -> "People":
+        return replace(self, table=self.table[[feature, "group", "label", "people"]])
 
 
 @dataclass(frozen=True)
@@ -163,6 +170,58 @@ SURVEYS = (
            AMOUNTS, "log"),
     Survey("income, by occupation", "stevedata/gss_wages", "occ10", _value("realrinc"), "gender educcat",
            "age", AMOUNTS, "log"),
+    Survey("chemistry points", "mlmRev/Chem97", "lea", _value("score"), "gender", "gcsescore age", AMOUNTS),
+    Survey("arithmetic scores", "mlmRev/star", "sch", _value("math"), "cltype ses sx eth", "", AMOUNTS),
+    Survey("ideology", "stevedata/TV16", "state", _value("ideo"), *_VOTERS, AMOUNTS),
+    Survey("days of illness", "Ecdat/VietNamI", "commune", _value("illdays"), *_VILLAGERS, AMOUNTS, "log"),
+    Survey("mean ratings", "lme4/InstEval", "d", _value("y"), "studage lectage service", "", AMOUNTS),
+    Survey("sums lent", "modeldata/lending_club", "addr_state", _value("funded_amnt"),
+           "term verification_status", "annual_inc", AMOUNTS, "log"),
+    Survey("vocabulary, by year", "carData/GSSvocab", "year", _value("vocab"), "gender nativeBorn educGroup",
+           "age", AMOUNTS),
+    Survey("women's wages", "sampleSelection/nlswork", "occ_code", _value("ln_wage"), "race collgrad south",
+           "tenure", AMOUNTS),
+    Survey("graduates' earnings", "causaldata/scorecard", "state_abbr", _value("earnings_med"),
+           "pred_degree_awarded_ipeds", "count_working", AMOUNTS, "log"),
+    Survey("party, by ideology", "stevedata/TV16", "state", _bands("pid7na", [2, 3, 4, 5]), "ideo racef", "",
+           MANY_CLASSES),
+    Survey("husbands' work", "mlmRev/guPrenat", "cluster", _value("husEmpl"), "indig husEd TV", "",
+           MANY_CLASSES),
+    Survey("race of those stopped", "carData/MplsStops", "neighborhood", _value("race"),
+           "preRace problem gender", "", MANY_CLASSES),
+    Survey("crash injuries", "DAAG/nassCDS", "yearVeh", _bands("injSeverity", [0, 2, 3]),
+           "airbag seatbelt dvcat sex", "", MANY_CLASSES),
+    Survey("ratings in full", "lme4/InstEval", "d", _bands("y", [2, 3, 4]), "studage service", "",
+           MANY_CLASSES),
+    Survey("college entry", "stevedata/Dee04", "schoolid", _value("college"),
+           "hispanic black female register"),
+    Survey("contraception", "mlmRev/Contraception", "district", _equals("use", "Y"), "livch urban", "age"),
+    Survey("positive tests", "medicaldata/covid_testing", "clinic_name", _equals("result", "positive"),
+           "gender demo_group drive_thru_ind", "age"),
+    Survey("late flights", "openintro/nycflights", "dest", _above("arr_delay", 15), "origin", "hour month"),
+    Survey("use of force", "openintro/mn_police_use_of_force", "neighborhood", _value("race"),
+           "is_911_call sex", "age", MANY_CLASSES),
+    Survey("hotel meals", "modeldata/hotel_rates", "country", _value("meal"), "market_segment customer_type",
+           "lead_time", MANY_CLASSES),
+    Survey("schooling", "wooldridge/census2000", "state", _bands("educ", [11, 12, 14]), "", "exper lweekinc",
+           MANY_CLASSES),
+    Survey("bird strikes", "openintro/birds", "state", _value("time_of_day"), "sky ac_mass", "height",
+           MANY_CLASSES),
+    Survey("weekly income", "wooldridge/census2000", "state", _value("lweekinc"), "", "educ exper", AMOUNTS),
+    Survey("room prices", "modeldata/hotel_rates", "country", _value("avg_price_per_room"),
+           "market_segment meal", "lead_time", AMOUNTS, "log"),
+    Survey("minutes late", "openintro/nycflights", "dest", _value("arr_delay"), "origin", "hour month",
+           AMOUNTS),
+    Survey("running times", "mosaicData/TenMileRace", "state", _value("net"), "sex", "age", AMOUNTS),
+    Survey("visits to doctors", "sampleSelection/RandHIE", "plan", _value("mdvis"), "female site",
+           "xage income", AMOUNTS, "log"),
+    Survey("coursework marks", "mlmRev/Gcsemv", "school", _value("course"), "gender", "written", AMOUNTS),
+    Survey("London exam scores", "mlmRev/Exam", "school", _value("normexam"), "sex intake", "standLRT",
+           AMOUNTS),
+    Survey("Dutch language scores", "mlmRev/bdf", "schoolNR", _value("langPOST"), "sex Minority",
+           "ses IQ.verb", AMOUNTS),
+    Survey("interest rates", "openintro/loans_full_schema", "state", _value("interest_rate"),
+           "term verified_income homeownership", "annual_income", AMOUNTS),
 )
 # fmt: on
 
@@ -180,6 +239,14 @@ def read_areas(folder: Path) -> Iterator[People]:
     for party, members in (("dem", "Democrats"), ("rep", "Republicans")):
         registered = {race: precincts[short + party] for race, short in NORTH_CAROLINA_RACES.items()}
         yield _from_cross_tables(f"North Carolina's {members}", sizes, pd.DataFrame(registered))
+
+
+def read_ranked_ballots(folder: Path) -> People:
+    """Second choices by first choice. Hardly anyone names one candidate twice, which no total shows."""
+    path = locate(folder, "elections/minneapolis-2013-mayor.csv", _MINNEAPOLIS)
+    names = {"precinct": "group", "first": "first", "second": "label", "ballots": "people"}
+    ballots = read_columns(path, list(names)).rename(columns=names)
+    return People("Minneapolis' second choices", MANY_CLASSES, ballots, unseen=True)
 
 
 def _from_cross_tables(name: str, sizes: pd.DataFrame, positives: pd.DataFrame) -> People:

@@ -6,11 +6,11 @@ for all. On average that makes an interval somewhat too wide.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from llp_core.arrays import NUMPY, dense
 from llp_core.data.design import design_of
@@ -20,7 +20,6 @@ from llp_core.data.problem import membership_of
 from llp_core.data.totals import Totals
 from llp_core.inference.fit import Fit
 from llp_core.inference.posterior import Posterior
-from llp_core.inference.within import FRACTION_DEVIATION
 from llp_core.linearisation.sums import BagSums
 from llp_core.selection.intervals import LEVEL
 from pipelines.execution.phases import merge
@@ -74,12 +73,12 @@ class ModelPosterior:
         assert sums is not None  # every bag has rows
         weight, trained_weight, predicted = overall[0], overall[1], overall[2:]
         posterior = Posterior.of(fit, sums)
-        precision, make_up = posterior.precision, posterior.make_up
+        effects, make_up = posterior.effects, posterior.make_up
         # Sampled bags seldom overlap, so they stand for no more than one report over all the rows.
-        scale, prior = max(trained_weight / sums.sizes.sum(), 1), np.eye(len(precision))
+        scale = max(trained_weight / sums.sizes.sum(), 1)
         gradient = dense(posterior.response).reshape(len(bags), outputs, -1).sum(axis=0) / sums.sizes.sum()
-        covariance = linalg.inv(prior + scale * (precision - prior))
-        change = FRACTION_DEVIATION * (make_up.rescaling - 1) * bool(make_up.within)
+        covariance = replace(effects, information=scale * effects.information).covariance
+        change = (make_up.rescaling - 1) * bool(make_up.within)
         if (exact := _exact_rate(totals_of(prepared.bag_table), weight)) is not None:
             return ModelPosterior(fit, covariance, change, exact, 0 * gradient)
         return ModelPosterior(fit, covariance, change, predicted / weight, gradient)

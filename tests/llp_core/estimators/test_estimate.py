@@ -81,13 +81,13 @@ def test_the_mean_of_an_amount_in_any_unit(link):
     amounts = pd.Series(random.gamma(2, np.where(rows.kind == "b", 60, 20)))
     models = (LLPRegressor(link=link).fit(rows, bag, unit * amounts.groupby(bag).sum()) for unit in (1, 1000))
     model, in_thousandths = models
-    table, truth = model.estimate(rows, "kind", level=0.99), amounts.groupby(rows.kind).mean().to_numpy()
+    table, truth = model.estimate(rows, "kind"), amounts.groupby(rows.kind).mean().to_numpy()
     assert ((table.low < truth) & (truth < table.high) & (table.high - table.low < 50)).all()
     assert (table["class"] == "").all() and np.isfinite(table.bound_high).all() == (link == "log")
     assert ((table.bound_low < truth) & (truth < table.bound_high)).all()
     figures = ["rate", "low", "high", "neighbourhood"]
     np.testing.assert_allclose(
-        in_thousandths.estimate(rows, "kind", level=0.99)[figures], 1000 * table[figures], rtol=0.01
+        in_thousandths.estimate(rows, "kind")[figures], 1000 * table[figures], rtol=0.01
     )
     np.testing.assert_allclose(
         model.estimate(rows, bag % 2)[["bound_low", "bound_high"]].T, [amounts.groupby(bag % 2).mean()] * 2
@@ -97,7 +97,7 @@ def test_the_mean_of_an_amount_in_any_unit(link):
 def test_subgroups_may_be_named_or_given(world):
     model, rows, _ = world
     table = model.estimate(rows, ["site", "hour"])
-    assert list(table) == ["site", "hour", *COLUMNS, "sensitivity"]
+    assert list(table) == ["site", "hour", *COLUMNS, "sensitivity", "from_totals"]
     assert table["rows"].tolist() == rows.groupby(["site", "hour"]).size().tolist()
     shuffled = rows.set_axis(rows.index * 2).sample(frac=1, random_state=0)
     for same in (

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 import pytest
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 from llp_core.data.totals import Totals
 from llp_core.inference import posterior as posterior_module
@@ -15,7 +15,6 @@ from llp_core.inference.estimates import Rates
 from llp_core.inference.fit import Fit
 from llp_core.inference.posterior import Posterior
 from llp_core.inference.uncertainty import uncertainty
-from llp_core.inference.within import FRACTION_DEVIATION
 from llp_core.linearisation.sums import BagSums, SubgroupSums
 from llp_core.models.network import Network
 from llp_core.objectives.penalty import Penalty
@@ -79,8 +78,8 @@ def test_variance_and_exposure_are_those_of_the_rows_joint_normal(classes, repor
     world.totals = world.totals.with_noise("gaussian", 0.5**0.5)
     subgroups = np.arange(240) % 4
     posterior, sums, (chunk,) = world.gather(subgroups)
-    assert posterior.observed.shifts.min() > 0
-    found = uncertainty(posterior, sums, "other", np.zeros(4, bool))
+    assert posterior.observed.shifts.likeliest.min() > 0
+    found, _ = uncertainty(posterior, sums, "other", np.zeros(4, bool))
 
     outputs = chunk.logits.shape[1]
     bags, groups, design = (
@@ -94,24 +93,34 @@ def test_variance_and_exposure_are_those_of_the_rows_joint_normal(classes, repor
     chance = sparse.block_diag(
         [weight * (np.diag(p) - np.outer(p, p)) for weight, p in zip(world.weights, chunk.means, strict=True)]
     ).toarray()
-    shifts = np.repeat(posterior.observed.shifts[world.totals.grouping], outputs)
-    own = max(0.25, posterior.observed.evident_shifts.mean())
+    shifts = np.repeat(posterior.observed.shifts.likeliest[world.totals.grouping], outputs)
+    own = max(0.25, posterior.observed.shifts.least.mean())
     # Each row's logits move toward the mean of its bags', which are weighted by `chance`.
     logits, pull = (chunk.logits - posterior.make_up.centre).ravel(), 0
     for report in range(reports):
         its = bags[np.repeat(world.totals.grouping == report, outputs)]
         pull += its.T @ np.linalg.pinv(its @ chance @ its.T) @ its @ chance @ logits / reports
-    design = np.c_[design, FRACTION_DEVIATION * (pull - (1 - posterior.make_up.rescaling) * logits)]
+    scale, _, fraction = posterior.effects.settled
+    design = np.c_[scale * design, fraction * (pull - (1 - posterior.make_up.rescaling) * logits)]
     labels = chance + chance @ (design @ design.T + bags.T * shifts @ bags + own * groups.T @ groups) @ chance
     gain = groups @ labels @ bags.T @ np.linalg.inv(bags @ labels @ bags.T + 0.5 * np.eye(len(bags)))
     error = groups - gain @ bags
-    np.testing.assert_allclose(found.variance.ravel(), np.diag(error @ labels @ groups.T), rtol=1e-3)
-    between = sum(left @ right.T for left, right in found.factors(np.arange(4)))
-    apart = np.kron(1 - np.eye(4), np.ones((outputs, outputs)))
-    np.testing.assert_allclose(apart * between, apart * (error @ labels @ groups.T), rtol=1e-2, atol=1e-3)
+    own_blocks, (pairs, assumed) = (
+        np.kron(np.eye(4), np.ones((outputs, outputs))),
+        found.factors(np.arange(4)),
+    )
+    between = sum(left @ right.T for left, right in pairs)
+    whole = (1 - own_blocks) * between + linalg.block_diag(*found.covariance.total)
+    np.testing.assert_allclose(whole, error @ labels @ groups.T, rtol=3e-3, atol=1e-3)
+    # The assumed part is what the estimate would miss by if the effects alone were random.
+    of_effects = error @ chance @ (design @ design.T + own * groups.T @ groups) @ chance @ error.T
+    np.testing.assert_allclose(assumed @ assumed.T, of_effects, rtol=3e-3, atol=1e-3)
+    np.testing.assert_allclose(
+        linalg.block_diag(*found.covariance.assumed), own_blocks * (assumed @ assumed.T)
+    )
     share = np.repeat(world.totals.sizes, outputs) / world.weights.sum()
     worst = np.sqrt((error @ chance @ bags.T) ** 2 @ (1 / share))
-    np.testing.assert_allclose(found.exposure.ravel(), worst, rtol=1e-3)
+    np.testing.assert_allclose(np.einsum("gkk->gk", found.exposure).ravel(), worst**2, rtol=2e-3)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -186,13 +195,15 @@ def test_the_neighbourhood_estimate_gives_each_row_its_bags_rate(classes):
 
 
 @pytest.mark.parametrize("noise", [0, 4])
-def test_whole_bags_are_never_fragile(noise):
+def test_whole_bags_are_never_disputed(noise):
     world = World(4, rows=600)
     world.totals = world.totals.with_noise("gaussian", noise)
     subgroups = world.membership[world.totals.grouping == 1].argmax(axis=0) // 2
-    found = world.estimate(subgroups)
-    assert not found.fragile.any()
+    rates = Rates.of_own_rows(*world.gather(subgroups))
+    found = rates.estimates()
+    assert not rates.is_disputed.any()
     if not noise:
+        assert not found.fragile.any() and (found.from_totals == 1).all()
         for column in (found.low, found.rate, found.high):
             np.testing.assert_allclose(column, world.truth(subgroups))
 

@@ -59,7 +59,7 @@ def run(visits, tmp_path_factory):
 
 def test_the_table_holds_the_truth_and_agrees_with_conditioned_scores(run, visits, tmp_path):
     table, by_device = table_of(run, ["device"], tmp_path), visits.groupby("device").bought
-    assert list(table) == ["device", "class", *FIGURES, "fragile", "sensitivity"]
+    assert list(table) == ["device", "class", *FIGURES, "fragile", "sensitivity", "from_totals"]
     assert table["rows"].tolist() == by_device.size().tolist()
     truth = by_device.mean().to_numpy()
     assert ((table.bound_low < truth) & (truth < table.bound_high)).all()

@@ -57,7 +57,7 @@ def test_a_survey_leaves_out_only_people_with_no_label():
 def test_a_third_of_each_kind_of_survey_is_unseen():
     unseen = pd.Series([survey.unseen for survey in SURVEYS], [survey.kind for survey in SURVEYS])
     assert unseen.groupby(level=0).mean().between(0.3, 0.6).all()
-    assert unseen.sum() == 13
+    assert unseen.sum() == 30
 
 
 def test_the_command_needs_no_data_folder(tmp_path, monkeypatch):
