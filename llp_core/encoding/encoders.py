@@ -356,10 +356,10 @@ class Encoding(_Frozen):
     @property
     def vector_widths(self) -> dict[str, int]:
         """The rows' own columns of vectors."""
-        return {name: len(means) for name, (_, means, _) in self._vectors.items()}
+        return {name: len(means) for name, (_, means, _) in self.vectors.items()}
 
     @cached_property
-    def _vectors(self) -> dict[str, tuple[slice, np.ndarray, np.ndarray]]:
+    def vectors(self) -> dict[str, tuple[slice, np.ndarray, np.ndarray]]:
         """Each column of vectors: its run among the rows' own values, its means and its deviations."""
         scales, found = self.own.standardised, {}
         for start, stop in _vector_runs(scales):
@@ -440,10 +440,10 @@ class Encoding(_Frozen):
 
         plain = [place for place, scale in enumerate(own.standardised) if scale.place is None]
         values = numbers = stacked([own.standardised[place] for place in plain], "<f4")
-        if self._vectors:
+        if self.vectors:
             values = np.empty((columns.rows, len(own.standardised)), "<f4")
             values[:, plain] = numbers
-        for name, (run, means, deviations) in self._vectors.items():
+        for name, (run, means, deviations) in self.vectors.items():
             if (width := columns.vectors[name].shape[1]) != len(means):
                 raise InputError(
                     f"{name!r} has vectors of {width:,} numbers, and the model takes {len(means):,}."

@@ -25,6 +25,7 @@ from llp_core.encoding.encoders import (
     Vocabulary,
     has_dates,
 )
+from llp_core.encoding.serving_tokens import entries_of, fold_table, rewritten, slot_table
 from llp_core.encoding.times import TimePart
 from llp_core.models.network import Network
 from llp_core.tensors.framework import TENSORFLOW, tf
@@ -65,18 +66,29 @@ def export_saved_model(
 ) -> None:
     """Its signature takes a vector for each column, of strings or, if it is only numeric, of float32.
 
+    A column of vectors is float32 [rows, width]. One of lists is text such as `Comedy|Drama`, or strings
+    [rows, longest] that are padded with the empty string.
+
     It returns `score`: [rows] for two classes, else [rows, classes].
     """
     sources = {name: derived[name].source if name in derived else name for name in encoding.text_columns}
     banded = [source for name, source in sources.items() if isinstance(derived.get(name), Bands)]
     texts = [source for name, source in sources.items() if not isinstance(derived.get(name), Bands)]
     types = dict.fromkeys(encoding.number_columns + banded, tf.float32) | dict.fromkeys(texts, tf.string)
+    shapes: dict[str, Any] = {name: [None, width] for name, width in encoding.vector_widths.items()}
+    shapes |= {one.column: None for one in encoding.tokens if one.kind == "lists" and one.column not in types}
+    types |= dict.fromkeys(encoding.vector_widths, tf.float32) | {
+        one.column: tf.string for one in encoding.tokens
+    }
     names = input_names(types)
     model = _Model(encoding, space, network, derived, date_order)
 
     @tf.function(
         input_signature=[
-            {names[column]: tf.TensorSpec([None], kind, names[column]) for column, kind in types.items()}
+            {
+                names[column]: tf.TensorSpec(shapes.get(column, [None]), kind, names[column])
+                for column, kind in types.items()
+            }
         ],
         autograph=False,
     )
@@ -100,6 +112,7 @@ class _Model:
         self.encoding, self.space, self.derived, self.date_order = encoding, space, derived, date_order
         # An item's product with the first kernel is stored, so that its numbers need not be.
         inputs = [sparse.eye_array(space.slots + space.value_columns), space.item_table]
+        inputs.append(sparse.eye_array(space.token_slots))
         folded = network.with_inputs(sparse.csr_array(sparse.block_diag(inputs)))
         folded = replace(folded, skip=None if folded.skip is None else folded.skip.astype(np.float32))
         self.network = folded.map(lambda array: tf.Variable(array, dtype=tf.float32))
@@ -108,14 +121,18 @@ class _Model:
             if isinstance(encoder, Vocabulary):
                 self.tables["exact", encoder.column] = _table(*encoder.exact, -1)
                 self.tables["lenient", encoder.column] = _table(*encoder.lenient, OTHER_SLOT)
+        for tokens in encoding.tokens:
+            self.tables["tokens", tokens.column] = slot_table(tokens)
+        if any(tokens.kind == "text" for tokens in encoding.tokens):
+            self.tables["folds", ""] = fold_table()
         for place, side in enumerate(encoding.side_tables):
             lines = len(side.keys)
             hashes = pa.array(np.array(side.keys, np.uint64).view(np.int64))
             self.tables["side", str(place)] = _table(hashes, np.arange(lines), lines)
 
     def features(self, columns: Mapping[str, Tensor]) -> Features:
-        """What `Encoding.encode` gives, as tensors."""
-        own, rows = self.encoding.own, tf.size(next(iter(columns.values())))
+        """What `Encoding.encode` gives, as tensors and without the tokens."""
+        own, rows = self.encoding.own, tf.shape(next(iter(columns.values())))[0]
 
         def stacked(parts: list[Tensor], dtype: Any) -> Tensor:
             return tf.cast(tf.stack(parts, 1), dtype) if parts else tf.zeros([rows, 0], dtype)
@@ -123,8 +140,15 @@ class _Model:
         ids = [
             self._slots(one, columns) + first for one, first in zip(own.slotted, own.offsets, strict=False)
         ]
-        scaled = [_standardised(_numbers(columns[one.column]), one) for one in own.standardised]
-        values, lines = stacked(scaled, tf.float32), []
+        scaled = [tf.zeros([rows, 0])]
+        for one in own.standardised:
+            if one.place is None:
+                scaled.append(_standardised(_numbers(columns[one.column]), one)[:, None])
+            elif one.place == 0:
+                _, means, deviations = own.vectors[str(one.vector)]
+                cells = tf.ensure_shape(columns[str(one.vector)], [None, len(means)])
+                scaled.append((cells - means) / deviations)
+        values, lines = tf.concat(scaled, 1), []
         for place, side in enumerate(self.encoding.side_tables):
             parts = [self._text(name, columns, side.has_dates) for name in side.columns]
             hashes = tf.bitcast(_hash_text(tf.strings.join(parts, KEY_SEPARATOR)), tf.int64)
@@ -136,13 +160,28 @@ class _Model:
         return Features(tf.cast(whole.ids, tf.int32), whole.values, whole.items)
 
     def score(self, columns: Mapping[str, Tensor]) -> Tensor:
-        features, space = self.features(columns), self.space
+        features, encoding, space = self.features(columns), self.encoding, self.space
+        tokens = [
+            entries_of(
+                one, columns[one.column], self.tables["tokens", one.column], self.tables.get(("folds", ""))
+            )
+            for one in encoding.tokens
+        ]
 
         def product(kernel: Tensor) -> Tensor:
             first_item = space.slots + space.value_columns
             parts = [tf.reduce_sum(tf.gather(kernel, features.ids), axis=1)] if space.id_columns else []
             parts += [features.values @ kernel[space.slots : first_item]] if space.value_columns else []
             parts += [tf.gather(kernel, first_item + features.items[:, 0])] if space.item_columns else []
+            for offset, (rows, slots, values) in zip(encoding.token_offsets, tokens, strict=False):
+                terms = values[:, None] * tf.gather(
+                    kernel, first_item + len(space.item_table) + offset + slots
+                )
+                # A long text has many terms, whose sum in float32 would lose digits.
+                sums = tf.math.unsorted_segment_sum(
+                    tf.cast(terms, tf.float64), rows, tf.shape(features.ids)[0]
+                )
+                parts.append(tf.cast(sums, tf.float32))
             return tf.add_n(parts)
 
         means = self.network.family.mean(TENSORFLOW, self.network.forward(TENSORFLOW, product)[-1])
@@ -171,15 +210,11 @@ class _Model:
         if isinstance(part, Bands):
             return _band_names(_numbers(text, tf.float64), part)
         if part and part.unit == "packed":
-            text = _rewritten(text, [*spelling.PLAIN_REWRITES, *times.PACKED_REWRITES])
+            text = rewritten(text, [*spelling.PLAIN_REWRITES, *times.PACKED_REWRITES])
         has_clock = tf.strings.regex_full_match(text, f".*{times.HAS_CLOCK}.*")
         dates = spelling.date_rewrites(self.date_order) if part or may_be_dates else []
-        text = _rewritten(text, [*spelling.PLAIN_REWRITES, *dates])
+        text = rewritten(text, [*spelling.PLAIN_REWRITES, *dates])
         return _time_part(text, part, has_clock) if part else text
-
-
-def _rewritten(text: Tensor, rewrites: spelling.Rewrites) -> Tensor:
-    return reduce(lambda text, rule: tf.strings.regex_replace(text, *rule), rewrites, text)
 
 
 def _table(keys: pa.Array, values: np.ndarray, default: int) -> Any:

@@ -3,6 +3,7 @@
 The rules are RE2 rewrites, which Arrow and TensorFlow run alike. A missing value becomes the empty string.
 """
 
+import re
 import unicodedata
 from collections.abc import Callable
 from functools import cache, reduce
@@ -51,6 +52,17 @@ _ONE_CLOCK: Rewrites = [
     (rf"^({_ISO_DATE} \d\d:\d\d)$", r"\1:00"),
     (rf"^({_ISO_DATE}) 00:00:00$", r"\1"),
 ]
+
+
+def plain_name(name: str) -> str:
+    """A column name without what people vary: letter case, and spaces or dashes for underscores."""
+    return re.sub(r"[\s_-]+", "_", name.strip().strip('"').casefold())
+
+
+def date_order(cells: set[str]) -> str | None:
+    dates = [re.split("[/-]", cell) for cell in cells if re.match(SLASH_DATE, cell)]
+    day_first, month_first = (any(int(date[place]) > 12 for date in dates) for place in (0, 1))
+    return None if day_first == month_first else "day_first" if day_first else "month_first"
 
 
 def date_rewrites(order: str | None) -> Rewrites:

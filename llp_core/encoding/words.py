@@ -28,6 +28,7 @@ NEIGHBOUR_REWRITES: Rewrites = [
     (rf"({UNSPACED}[\x{{3099}}\x{{309A}}]?)", r"\1 \1 \1"),
 ]
 """The run `abc` becomes `a a ab b bc c c`."""
+BLANK = MISSING.replace("^", r"^\s*").replace("$", r"\s*$")
 _ZERO_WIDTH_SPACE = "\u200b"
 _VARIATION_SELECTORS = range(0xFE00, 0xFE10)
 _BYTES_AT_ONCE = 1 << 20
@@ -83,7 +84,7 @@ def parse_words(column: Column) -> Parsed[Lists]:
 
 def _split(column: pa.ChunkedArray, skipped: np.ndarray) -> pa.ListArray:
     cells = column.combine_chunks()
-    is_blank = pc.or_(pc.match_substring_regex(cells, MISSING).fill_null(True), skipped)
+    is_blank = pc.or_(pc.match_substring_regex(cells, BLANK).fill_null(True), skipped)
     cells = translated(pc.if_else(is_blank, "", cells).cast(pa.string()), _ASCII_FOLDS)
     if (foreign := pc.invert(pc.string_is_ascii(cells))).true_count:
         # No cell holds a line break by now.

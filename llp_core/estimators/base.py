@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -40,6 +40,8 @@ class BagEstimator(BaseEstimator, ABC):
 
     numeric: Numeric = "scaled"
     """How numeric columns are encoded. A subclass may take it as a parameter."""
+    kinds: Mapping[Any, str] | None = None
+    """The kinds of columns that the user states. A subclass may take it as a parameter."""
     _takes_weights = False
     """Whether `_fit` heeds `Problem.weights`."""
     classes_: np.ndarray
@@ -50,6 +52,11 @@ class BagEstimator(BaseEstimator, ABC):
     @property
     def _link_name(self) -> str:
         return LOGIT
+
+    @property
+    def kinds_(self) -> dict[str, str]:
+        """The kind of each column of `fit`, as the parameter `kinds` would state it."""
+        return dict(self.columns_.kinds.by_column)
 
     @abstractmethod
     def _fit(self, problem: Problem) -> None: ...
@@ -70,7 +77,7 @@ class BagEstimator(BaseEstimator, ABC):
 
     def _fit_encoder(self, features: Any, table: Any, weights: np.ndarray | None) -> TableEncoder:
         """`features` are the columns of `table` that the model may use."""
-        return TableEncoder.fit(features, self.numeric, weights, self._link_name)
+        return TableEncoder.fit(features, self.numeric, weights, self._link_name, stated=self.kinds)
 
     def _fit_to(self, X: Any, y: Any, arguments: Arguments) -> Self:
         table = as_table(X)
@@ -95,7 +102,13 @@ class BagEstimator(BaseEstimator, ABC):
             totals = replace(totals, sizes=np.rint(totals.sizes).astype(np.int64))
         encoding = self.columns_.encoding
         problem = Problem(
-            design, membership, totals, encoding.ordered, encoding.sources, weights=known.weights
+            design,
+            membership,
+            totals,
+            encoding.ordered,
+            encoding.sources,
+            weights=known.weights,
+            wide=encoding.wide,
         )
         self._fit(problem)
         self._remember(problem, table)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, get_args
+from functools import cache
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 import pandas as pd
@@ -16,24 +18,31 @@ from llp_core.arrays import Matrix
 from llp_core.data.design import design_of
 from llp_core.data.features import FeatureSpace
 from llp_core.encoding.base_score import base_score_faults
-from llp_core.encoding.columns import Columns, as_text
+from llp_core.encoding.columns import Columns, Text
 from llp_core.encoding.encoders import Buckets, Encoding, Standardised
-from llp_core.encoding.policy import fit_encoders, value_counts
+from llp_core.encoding.list_cells import check_width, commonest_length, parse_lists, parse_vectors
+from llp_core.encoding.parsing import Parsed, as_strings, parse_numbers, parse_text
+from llp_core.encoding.policy import fit_encoders, token_counts, value_counts
+from llp_core.encoding.time_parts import derive
+from llp_core.encoding.words import parse_words
 from llp_core.errors import BagWarning, InputError
-from llp_core.estimators.frames import as_table, named_columns
+from llp_core.estimators.frames import arrow_column, as_table, named_columns
+from llp_core.estimators.kinds import TableKinds, column_name
 from llp_core.families import LOGIT
 from llp_core.settings import FeatureSettings
 
+Value = TypeVar("Value")
 Numeric = Literal["auto", "buckets", "both", "scaled", "raw"]
 _LINEAR_TERMS = {"auto": None, "buckets": False, "both": True}
 """`FeatureSettings.linear_terms` for each choice that cuts numbers into buckets."""
+_SHOWN_CHARACTERS = 60
 _MOSTLY_ZERO = 0.25
 """A column of a sparse matrix stays sparse if at most this fraction of it is filled."""
 
 
 @dataclass(frozen=True)
 class TableEncoder:
-    """Text columns are a config's `features.categorical`, and numbers its `features.numeric`.
+    """Each column is encoded as under the config's key for its kind.
 
     Buckets would fill a sparse matrix, so its mostly zero columns are only scaled. They come last.
     """
@@ -44,6 +53,7 @@ class TableEncoder:
     """The encoding of all but the columns that stay sparse."""
     sparse_scales: list[Standardised] = field(default_factory=list)
     item_table: np.ndarray = field(default_factory=lambda: FeatureSpace().item_table)
+    kinds: TableKinds = field(default_factory=TableKinds)
 
     @staticmethod
     def fit(
@@ -52,41 +62,46 @@ class TableEncoder:
         weights: np.ndarray | None = None,
         link: str = LOGIT,
         base_score: str | None = None,
+        stated: Mapping[Any, str] | None = None,
     ) -> TableEncoder:
+        """`stated` gives some columns' kinds."""
         if numeric not in get_args(Numeric):
             raise InputError(f"numeric is {numeric!r}. Use one of {', '.join(map(repr, get_args(Numeric)))}.")
-        table = as_table(table)
+        table, cuts = as_table(table), numeric in _LINEAR_TERMS
         names = pd.Index(map(column_name, getattr(table, "columns", range(table.shape[1]))))
         if names.has_duplicates:
             raise InputError(f"X has several columns named {names[names.duplicated()][0]!r}. Rename them.")
+        kinds = TableKinds.of(table, stated, weights, base_score, flags_are_numbers=not cuts)
         stays_sparse = np.zeros(len(names), bool)
         if sparse.issparse(table):
             stays_sparse = _numbers(table).count_nonzero(axis=0) <= _MOSTLY_ZERO * table.shape[0]
+            stays_sparse &= names.isin(kinds.named("numeric"))
         frame, mostly_zero = _split(table, names, stays_sparse)
-        is_number = frame.dtypes.map(pd.api.types.is_numeric_dtype).to_numpy(bool)
-        texts, numbers = (
-            [name for name in frame.columns[kind] if name != base_score] for kind in (~is_number, is_number)
-        )
-        cut, plain = (numbers, []) if numeric in _LINEAR_TERMS else ([], numbers)
-        columns = read_columns(frame, texts, [*plain, *filter(None, [base_score])], cut)
-        if base_score:
-            _check_base_scores(columns.numbers[base_score], base_score, link)
-
+        numbers = [name for name in kinds.named("numeric") if name in frame and name != base_score]
         settings = FeatureSettings.model_construct(  # an array may have more columns than a config can list
-            categorical=tuple(texts),
-            numeric=tuple(cut),
-            standardised=tuple(plain),
+            categorical=kinds.categorical,
+            numeric=tuple(numbers if cuts else ()),
+            standardised=(*(() if cuts else numbers), *kinds.named("standardised")),
+            **{kind: kinds.named(kind) for kind in ("hashed", "text", "lists", "vectors")},
             linear_terms=_LINEAR_TERMS.get(numeric),
             base_score=base_score,
         )
-        counts = {name: value_counts(text, weights) for name, text in columns.texts.items()}
-        encoding, messages = fit_encoders(settings, counts, columns.numbers.__getitem__, weights, link)
-        for message in messages:
+        texts = *settings.categorical, *settings.hashed
+        columns = read_columns(frame, texts, settings.numbers, settings.numeric, kinds)
+        if base_score:
+            _check_base_scores(columns.numbers[base_score], base_score, link)
+
+        counts = {name: value_counts(columns.texts[name], weights) for name in settings.categorical}
+        tokens = {name: token_counts(lists, weights) for name, lists in columns.lists.items()}
+        encoding, messages = fit_encoders(
+            settings, counts, (columns.numbers | columns.vectors).__getitem__, weights, link, tokens=tokens
+        )
+        for message in (*kinds.cautions, *messages):
             warnings.warn(message, BagWarning, stacklevel=4)
-        if plain:
-            encoding = _with_plain_numbers(encoding, columns, numeric == "raw")
+        if numbers and not cuts:
+            encoding = _with_plain_numbers(encoding, columns, numbers, numeric == "raw")
         scales = _sparse_scales(mostly_zero, names[stays_sparse], weights, numeric == "raw")
-        return TableEncoder(names, encoding, scales)
+        return TableEncoder(names, encoding, scales, kinds=kinds)
 
     @property
     def encoding(self) -> Encoding:
@@ -108,7 +123,9 @@ class TableEncoder:
         if inputs := [name for name in encoding.number_columns if name not in self.names]:
             given = named_columns(as_table(keys), inputs, "This pickled model's make_up of small groups")
             frame = frame.assign(**{name: column.to_numpy() for name, column in given.items()})
-        columns = read_columns(frame, encoding.own.text_columns, encoding.number_columns, cut)
+        columns = read_columns(
+            frame, encoding.own.text_columns, encoding.number_columns, cut, self.kinds, encoding.vector_widths
+        )
         if scale := encoding.base_score:
             _check_base_scores(columns.numbers[scale.column], scale.column, str(scale.base_link))
         if within := [name for side in encoding.side_tables for name in side.columns]:
@@ -121,16 +138,51 @@ class TableEncoder:
         return sparse.hstack([sparse.csr_array(design), scaled], "csr", np.float64)
 
 
-def column_name(label: Any) -> str:
-    return f"x{label}" if isinstance(label, int) else str(label)
+def read_columns(
+    frame: pd.DataFrame,
+    texts: Any,
+    numbers: Any = (),
+    cut: Any = (),
+    kinds: TableKinds | None = None,
+    widths: Mapping[str, int] | None = None,
+) -> Columns:
+    """By the parsers that read files. `kinds` adds the parts of times, text, lists and vectors.
 
+    Numbers that are `cut` into buckets are float32, as the pipeline and the SavedModel read them.
+    """
+    kinds, names = kinds or TableKinds(), list(dict.fromkeys([*numbers, *cut]))
+    cells = cache(lambda name: arrow_column(frame[name]))
 
-def read_columns(frame: pd.DataFrame, texts: Any, numbers: Any = (), cut: Any = ()) -> Columns:
-    """Numbers that are `cut` into buckets are float32, as the pipeline and the SavedModel read them."""
-    names = list(dict.fromkeys([*numbers, *cut]))
-    values = dict(zip(names, _numbers(frame[names]).T, strict=True))
+    def checked(name: str, parsed: Parsed[Value]) -> Value:
+        for cause, rows in parsed.unreadable.items():
+            row = int(np.argmax(rows))
+            cell = str(as_strings(cells(name)[row : row + 1])[0])[:_SHOWN_CHARACTERS]
+            raise InputError(
+                f"{name!r} at position {row}: {cell!r} {cause.partition('. ')[0]}. Mend or drop the "
+                f"{rows.sum():,} such rows, or give the column another kind in `kinds`."
+            )
+        return parsed.value
+
+    def text_of(name: str) -> Text:
+        if part := kinds.times.get(name):
+            return checked(part.source, derive(cells(part.source), part, kinds.dates, "X"))
+        return parse_text(cells(name), kinds.dates, "X").value
+
+    def vectors_of(name: str) -> np.ndarray:
+        check_width(name, width := widths[name] if widths else commonest_length(cells(name)), "X")
+        return checked(name, parse_vectors(cells(name), width))
+
+    dtypes = frame.dtypes
+    plain = [name for name in names if dtypes[name].kind in "biufc"]
+    values = dict(zip(plain, _numbers(frame[plain]).T, strict=True))
+    values |= {
+        name: checked(name, parse_numbers(cells(name), ".", "X")) for name in names if name not in values
+    }
     values |= {name: values[name].astype(np.float32) for name in cut}
-    return Columns(len(frame), {name: as_text(frame[name]) for name in texts}, values)
+    lists = {name: checked(name, parse_words(cells(name))) for name in kinds.named("text")}
+    lists |= {name: checked(name, parse_lists(cells(name))) for name in kinds.named("lists")}
+    vectors = {name: vectors_of(name) for name in kinds.named("vectors")}
+    return Columns(len(frame), {name: text_of(name) for name in texts}, values, lists, vectors)
 
 
 def _check_base_scores(scores: np.ndarray, name: str, link: str) -> None:
@@ -164,19 +216,19 @@ def _split(table: Any, names: pd.Index, stays_sparse: np.ndarray) -> tuple[pd.Da
     return pd.DataFrame(ordinary, columns=names[~stays_sparse]), mostly_zero
 
 
-def _with_plain_numbers(encoding: Encoding, columns: Columns, is_raw: bool) -> Encoding:
+def _with_plain_numbers(encoding: Encoding, columns: Columns, names: Sequence[str], is_raw: bool) -> Encoding:
     """Columns of 0 and 1 are not scaled. A column with gaps gets buckets with no cut, which flag the gaps."""
-    flags, scales = [], []
+    flags, scales, plain = [], [], set(names)
     for scale in encoding.standardised:
-        numbers = columns.numbers[scale.column]
-        if scale.base_link:
+        if scale.column not in plain:
             scales.append(scale)
             continue
+        numbers = columns.numbers[scale.column]
         if (missing := np.isnan(numbers)).any():
             flags.append(Buckets(column=scale.column, cuts=[]))
         as_it_is = Standardised(column=scale.column, mean=0, deviation=1, missing=scale.mean)
         scales.append(as_it_is if is_raw or np.isin(numbers[~missing], (0, 1)).all() else scale)
-    return Encoding(slotted=[*encoding.slotted, *flags], standardised=scales)
+    return encoding.changed(slotted=[*encoding.slotted, *flags], standardised=scales)
 
 
 def _sparse_scales(

@@ -8,14 +8,19 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from llp_core.encoding.parsing import in_a_common_type, with_struct_fields
 from llp_core.errors import InputError
 
 
 def as_table(table: Any, name: str = "X") -> Any:
-    """A pandas data frame, a sparse matrix or a numeric array, with at least one row and one column."""
+    """A pandas data frame, a sparse matrix or a numeric array, with at least one row and one column.
+
+    Each field of a column of structs or dicts becomes a column, such as `device.category`.
+    """
     if _is_arrow(table) and len(np.shape(table)) == 2:
-        arrow = pa.table(table)
-        table = pd.concat(map(_as_series, arrow.columns), axis=1).set_axis(arrow.column_names, axis=1)
+        arrow = with_struct_fields(pa.table(table))
+        columns = (_as_series(column, keeps_categories=True) for column in arrow.columns)
+        table = pd.concat(columns, axis=1).set_axis(arrow.column_names, axis=1)
     if not isinstance(table, pd.DataFrame) and not sparse.issparse(table):
         table = np.asarray(table)
     if table.ndim != 2:
@@ -27,7 +32,20 @@ def as_table(table: Any, name: str = "X") -> Any:
         )
     if isinstance(table, np.ndarray) and table.dtype.kind in "OSU":
         table = pd.DataFrame(table)
-    return table.infer_objects() if isinstance(table, pd.DataFrame) else table
+    return _with_struct_fields(table.infer_objects()) if isinstance(table, pd.DataFrame) else table
+
+
+def arrow_column(column: Any) -> pa.ChunkedArray:
+    """Values of several types become text, and so do pandas' own, such as intervals."""
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
+        try:
+            found = pa.array(column, from_pandas=True)
+        except (pa.ArrowException, OverflowError, TypeError):
+            found = None
+        if found is None or "pandas." in str(found.type):
+            found = pa.array(pd.Series(column, dtype=object).astype("string"))
+        column = found.cast(pa.string()) if pa.types.is_null(found.type) else found
+    return in_a_common_type(pa.chunked_array([column]) if isinstance(column, pa.Array) else column)
 
 
 def in_row_order(values: Any, table: Any, name: str) -> Any:
@@ -128,11 +146,36 @@ def _is_arrow(data: Any) -> bool:
     return exports and not isinstance(data, pd.DataFrame | pd.Series)
 
 
-def _as_series(column: Any) -> pd.Series:
+def _as_series(column: Any, keeps_categories: bool = False) -> pd.Series:
     """An Arrow column in pandas, where long ids keep every digit despite missing values."""
-    column = pa.chunked_array([column] if isinstance(column, pa.Array) else column)
-    if pa.types.is_dictionary(column.type):
-        column = pa.chunked_array([pa.array(column.to_pandas().astype(object), from_pandas=True)])
-    if pa.types.is_decimal(column.type) or pa.types.is_boolean(column.type):
+    column = in_a_common_type(pa.chunked_array([column] if isinstance(column, pa.Array) else column))
+    if pa.types.is_dictionary(column.type) and not keeps_categories:
+        column = column.cast(column.type.value_type)
+    if pa.types.is_decimal(column.type):  # by way of its digits, so that 0.3 is the float nearest to 0.3
+        column = column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_boolean(column.type):
         column = column.cast(pa.float64())
-    return column.to_pandas(types_mapper=pd.ArrowDtype if pa.types.is_integer(column.type) else None)
+    stays_arrow = pa.types.is_integer(column.type) or pa.types.is_nested(column.type)
+    return column.to_pandas(types_mapper=pd.ArrowDtype if stays_arrow else None)
+
+
+def _with_struct_fields(frame: pd.DataFrame) -> pd.DataFrame:
+    def holds_structs(place: int, dtype: Any) -> bool:
+        if isinstance(dtype, pd.ArrowDtype):
+            return pa.types.is_struct(dtype.pyarrow_dtype)
+        if dtype != np.dtype(object):
+            return False
+        first = next((cell for cell in frame.iloc[:, place].array if not _is_missing(cell)), None)
+        return isinstance(first, dict)
+
+    if not (places := [place for place, dtype in enumerate(frame.dtypes) if holds_structs(place, dtype)]):
+        return frame
+    parts = [column for _, column in frame.items()]
+    for place in places:
+        if pa.types.is_struct((cells := arrow_column(parts[place])).type):
+            parts[place] = as_table(pa.table({str(parts[place].name): cells})).set_axis(frame.index)
+    return pd.concat(parts, axis=1)
+
+
+def _is_missing(cell: Any) -> bool:
+    return pd.isna(cell) is True

@@ -11,8 +11,9 @@ from llp_core.encoding.encoders import Encoding, Keys
 from llp_core.encoding.make_up import MakeUp, make_up_scales
 from llp_core.encoding.policy import describes_people
 from llp_core.errors import InputError
-from llp_core.estimators.columns import TableEncoder, column_name, read_columns
+from llp_core.estimators.columns import TableEncoder, read_columns
 from llp_core.estimators.frames import named_columns
+from llp_core.estimators.kinds import TableKinds, column_name
 from llp_core.settings import FeatureSettings
 
 
@@ -30,7 +31,9 @@ def with_make_up(encoder: TableEncoder, option: Any, table: Any, weights: np.nda
         )
         for names in (option["of"], option["within"])
     )
-    numbers = of.select_dtypes("number").columns
+    known = {name: kind for name, kind in encoder.kinds.by_column.items() if name in of}
+    kinds = TableKinds.of(of, known, weights).by_column
+    numbers = [name for name, kind in kinds.items() if kind in ("numeric", "standardised")]
     described, key_columns = read_columns(of, of.columns.drop(numbers), numbers), read_columns(within, within)
     sums = MakeUp.of(Text.together([*key_columns.texts.values()]), described, list(of), weights)
     groups, lines = sums.finish()

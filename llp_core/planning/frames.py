@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,11 @@ import pandas as pd
 import pyarrow as pa
 
 from llp_core.encoding.columns import Columns, Text
+from llp_core.encoding.parsing import as_strings, parse_numbers, with_struct_fields
 from llp_core.errors import InputError
-from llp_core.estimators.frames import read_weights
+from llp_core.estimators.columns import read_columns
+from llp_core.estimators.frames import arrow_column, as_table, read_weights
+from llp_core.estimators.kinds import TableKinds
 from llp_core.planning.advice import Budget, Plan
 from llp_core.planning.keys import FEW_NUMBERS, count_lines, groups_of
 from llp_core.planning.sample import SAMPLE_ROWS, PlanningRows, label_variance
@@ -36,7 +40,8 @@ def plan(
     """The reports that would teach most about the rows `X`, a pandas, polars or Arrow table.
 
     Args:
-        columns: Those that a report may group by. Unset: all. Numbers may be cut into bands.
+        columns: Those that a report may group by. Unset: all but text, lists and vectors. Numbers may be
+            cut into bands.
         reports: How many reports to advise.
         max_lines: The most lines in each. A group of fewer than `min_size` rows gets no line.
         rate: A guess at the proportion of rows that are positive.
@@ -51,14 +56,23 @@ def plan(
     >>> plan(rows, features=["age"], reports=1, max_lines=4).sections()["derived"]
     {'age_band': {'from': 'age', 'cuts': [34, 50, 65]}}
     """
-    budget, table = Budget(reports, max_lines, min_size, noise), _as_arrow(X)
-    columns, features = _names("columns", columns, table), _names("features", features, table)
-    held = [_names("held", keys, table) for keys in held]
-    as_text = {name for keys in held for name in keys}
-    rows = _columns_of(table, {*columns, *features, *as_text}, as_text)
-    if not rows.rows:
+    budget, table = Budget(reports, max_lines, min_size, noise), with_struct_fields(_as_arrow(X))
+    if not len(table):
         raise InputError("X has no rows.")
     given = read_weights(sample_weight, X)
+    features = _names("features", features, table)
+    named = list(dict.fromkeys([*_names("columns", columns, table), *features]))
+    frame = as_table(table.select(named))
+    kinds = TableKinds.of(frame, weights=given)
+    wide = [name for kind in ("text", "lists", "vectors") for name in kinds.named(kind)]
+    columns = _names(
+        "columns",
+        [name for name in table.column_names if name not in wide] if columns is None else columns,
+        table,
+    )
+    held = [_names("held", keys, table) for keys in held]
+    as_text = {name for keys in held for name in keys}
+    rows = _columns_of(table, {*columns, *as_text, *(set(features) - set(wide))}, as_text, kinds)
     weights = np.ones(rows.rows) if given is None else given
     present = np.flatnonzero(weights)
     chosen = np.sort(np.random.default_rng(random_state).permutation(present)[:SAMPLE_ROWS])
@@ -67,6 +81,8 @@ def plan(
         probabilities = model.predict_proba(X)[chosen]
         variances = np.mean(probabilities * (1 - probabilities), axis=1)
     some = Columns.from_arrow(rows.take(chosen).to_arrow(dictionaries=False))
+    several = read_columns(frame.iloc[chosen], (), kinds=kinds)
+    some = replace(some, lists=several.lists, vectors=several.vectors)
     sample = PlanningRows(some, features, weights[chosen], variances, len(chosen) / len(present))
     return advise(
         sample,
@@ -94,12 +110,12 @@ def _names(argument: str, names: Sequence[str] | None, table: pa.Table) -> list[
     return list(dict.fromkeys(listed))
 
 
-def _columns_of(table: pa.Table, names: set[str], as_text: set[str]) -> Columns:
+def _columns_of(table: pa.Table, names: set[str], as_text: set[str], kinds: TableKinds) -> Columns:
     texts, numbers = {}, {}
     for name in names:
-        column = table[name]
-        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-            numbers[name] = column.cast(pa.float64(), safe=False).to_numpy()
+        column = arrow_column(table[name])
+        if kinds.by_column.get(name) == "numeric":
+            numbers[name] = parse_numbers(column, ".", "X").value
         if name in as_text or name not in numbers or len(column.unique()) <= FEW_NUMBERS:
-            texts[name] = Text.of(column.cast(pa.string()).fill_null(""))
+            texts[name] = Text.of(as_strings(column).cast(pa.string()).fill_null(""))
     return Columns(len(table), texts, numbers)

@@ -77,21 +77,42 @@ class Design:
 
 
 def _one_hot(sample: PlanningRows) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Buckets of each number and the commonest values of text; and the root of the trainer's prior."""
+    """The features, and the root of the trainer's prior.
+
+    They are the buckets of each number, the commonest values, words and items, and a sketch of each vector.
+    """
     columns = sample.columns
-    numbers, texts = [], []
+    numbers, texts, vectors = [], [], []
     for name in sample.features:
-        if name in columns.numbers:
+        if name in columns.lists:
+            # A row's words or items together move its logit as much as one category does.
+            present = columns.lists[name].present.astype(np.float32)
+            texts.append(sparse.csc_array(present) / np.sqrt(max(present.nnz / columns.rows, 1)))
+        elif name in columns.vectors:
+            vectors.append(sparse.csc_array(_sketch(columns.vectors[name])))
+        elif name in columns.numbers:
             buckets = Buckets(column=name, cuts=quantile_cuts(columns.numbers[name], _BUCKETS))
             numbers.append(_indicators(buckets.encode(columns), buckets.slots))
         else:
             texts.append(_indicators(columns.texts[name].codes, len(columns.texts[name].values)))
     ends = np.cumsum([0, *(block.shape[1] for block in numbers)]).tolist()
     ordered = tuple((missing + 1, end) for missing, end in pairwise(ends))
-    one_hot = sparse.hstack(numbers + texts, "csc")
-    commonest = np.argsort(-(sample.weights @ one_hot)[ends[-1] :], kind="stable")[:_MOST_VALUES]
-    one_hot = sparse.csr_array(one_hot[:, np.r_[: ends[-1], ends[-1] + commonest]])
+    one_hot, whole = (
+        sparse.hstack(numbers + vectors + texts, "csc"),
+        sum(one.shape[1] for one in numbers + vectors),
+    )
+    commonest = np.argsort(-(sample.weights @ one_hot)[whole:], kind="stable")[:_MOST_VALUES]
+    one_hot = sparse.csr_array(one_hot[:, np.r_[:whole, whole + commonest]])
     return one_hot, Penalty.of(_PENALTY, one_hot.shape[1], ordered).root()
+
+
+def _sketch(vectors: np.ndarray) -> np.ndarray:
+    """Centred, with a total variance of 1, and if they are wide then along some random directions."""
+    present = ~np.isnan(vectors)
+    centred = np.nan_to_num(vectors - np.nansum(vectors, axis=0) / np.maximum(present.sum(axis=0), 1))
+    if centred.shape[1] > _DIRECTIONS:
+        centred = centred @ np.random.default_rng(0).normal(size=(centred.shape[1], _DIRECTIONS))
+    return (centred / (np.sqrt(centred.var(axis=0).sum()) or 1)).astype(np.float32)
 
 
 def _indicators(codes: np.ndarray, width: int) -> sparse.csc_array:

@@ -1,14 +1,17 @@
 """Rows in memory, read by the very code that reads a Parquet file."""
 
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import is_list_like
 
+from llp_core.encoding.parsing import with_struct_fields
 from llp_core.errors import InputError
-from llp_core.estimators.frames import is_frame
+from llp_core.estimators.frames import arrow_column, is_frame
 from pipelines.sources import parquet
 from pipelines.sources.blocks import Block, parse_block
 from pipelines.sources.source import BLOCK_ROWS, InputFile, Piece, Source, Task, name_simplifier
@@ -19,7 +22,7 @@ _FILE = InputFile(0, "X", "", "parquet", 0, 0)
 def arrow_table(X: Any, source: Source, every_column: bool = False) -> pa.Table:
     """From a data frame, one row as a dict, a dict of columns or a list of rows."""
     if isinstance(X, Mapping):
-        is_row = not any(np.ndim(value) for value in X.values())
+        is_row = _is_one_row(X, source)
         named = [(name, [value] if is_row else value) for name, value in X.items()]
     elif isinstance(X, list | tuple) and all(isinstance(row, Mapping) for row in X):
         named = [
@@ -37,19 +40,28 @@ def arrow_table(X: Any, source: Source, every_column: bool = False) -> pa.Table:
         )
     simplify = name_simplifier(source)
     wanted = set(map(simplify, source.request.file_columns))
+    wanted |= {name.partition(".")[0] for name in wanted}  # a struct, whose fields are columns
     named = [pair for pair in named if every_column or simplify(str(pair[0])) in wanted] or named[:1]
-    return pa.table([_arrow_column(column) for _, column in named], [str(name) for name, _ in named])
+    table = pa.table([arrow_column(column) for _, column in named], [str(name) for name, _ in named])
+    return with_struct_fields(table)
 
 
-def _arrow_column(column: Any) -> pa.Array | pa.ChunkedArray:
-    """Values of several types become text."""
-    if isinstance(column, pa.Array | pa.ChunkedArray):
-        return column
-    try:
-        found = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        return pa.array(pd.Series(column, dtype=object).astype("string"))
-    return found.cast(pa.string()) if pa.types.is_null(found.type) else found
+def _is_one_row(X: Mapping[Any, Any], source: Source) -> bool:
+    """A sequence is a column, unless it can be one list or vector beside single values."""
+    simplify, request = name_simplifier(source), source.request
+    kinds = {simplify(name): kind for name, (_, kind) in request.wide.items()}
+    is_sequence = {
+        simplify(str(name)): is_list_like(cell) and not isinstance(cell, dict) for name, cell in X.items()
+    }
+    if any(
+        is_sequence.get(simplify(name)) and kinds.get(simplify(name), "text") == "text"
+        for name in request.file_columns
+    ):
+        return False
+    vectors = [
+        cell for name, cell in X.items() if kinds.get(simplify(str(name))) == "vectors" and is_list_like(cell)
+    ]
+    return not all(is_sequence.values()) or any(isinstance(next(iter(cell), None), Real) for cell in vectors)
 
 
 def blocks_of(table: pa.Table, source: Source) -> Iterator[Block]:

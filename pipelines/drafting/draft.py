@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import ValidationError
 
+from llp_core.encoding.kinds import guess_kind, time_parts
 from llp_core.errors import InputError
 from llp_core.reports.settings import UNITS
 from llp_core.settings import Section
@@ -15,7 +16,7 @@ from pipelines.config.formats import with_format_defaults
 from pipelines.config.load import apply_override, check_config, suggest
 from pipelines.config.reference import SCHEMA_FILE
 from pipelines.config.sections import Data, Label, Table
-from pipelines.drafting.columns import Column, guess_kind, time_parts
+from pipelines.drafting.columns import Column
 from pipelines.drafting.groupings import BAG_ROWS, propose_groupings
 from pipelines.drafting.label import LABEL_NAMES, find_label, gives_away, label_rule
 from pipelines.drafting.report import draft_report, find_weight, weights_of
@@ -30,6 +31,7 @@ from pipelines.sources.source import plain_name
 from pipelines.storage import files
 
 Checked = TypeVar("Checked", bound=Section)
+_KINDS = "categorical", "numeric", "text", "lists", "vectors"
 _READING_NOTES = {
     "columns": "the file seems to have no header; rename these as you like",
     "format": "the files are laid out as in that data set",
@@ -64,7 +66,7 @@ def draft_config(
     columns = {name: Column.of(name, sample) for name in sample.columns}
     keys = [_named(key, columns, "--key") for key in keys]
     config: dict[str, Any] = {"data": _reading(rows, sample, folder) | data}
-    left_out = dict.fromkeys(sample.unusable, "its name stands twice, or its cells are lists")
+    left_out = dict.fromkeys(sample.unusable, "its name stands twice, or its cells are maps or nested lists")
 
     weights = None
     if table.stack:
@@ -118,7 +120,7 @@ def draft_config(
         bags = [{"keys": keys}]
     elif not reports:
         used = without_notes(features)
-        candidates = [columns[name] for kind in used.values() for name in kind if name in columns]
+        candidates = [columns[name] for kind in _KINDS[:2] for name in used.get(kind, ()) if name in columns]
         # Numbers come second: their rare values, which make groups too small to keep, are the telling ones.
         bags = propose_groupings([one for one in candidates if one.name in used.get("categorical", ())])
         bags = bags or propose_groupings(
@@ -151,6 +153,11 @@ def draft_config(
         f"Totals    {'; '.join(sources) or f'from the label {checked.label and checked.label.column!r}'}",
         f"Bags      by {'; '.join(', '.join(grouping.keys) for grouping in checked.bags)}",
         f"Features  {len(checked.features.categorical)} categorical, {len(checked.features.numeric)} numeric"
+        + "".join(
+            f"; {kind}: {', '.join(names)}"
+            for kind in _KINDS[2:]
+            if (names := getattr(checked.features, kind))
+        )
         + (
             f"; left out: {', '.join(list(left_out)[:10])}{', ...' * (len(left_out) > 10)}"
             if left_out
@@ -233,14 +240,16 @@ def _features(
 ) -> tuple[dict[str, Any], dict[str, list[Noted]]]:
     """The sections `derived` and `features`. Columns that are of no use are added to `left_out`."""
     derived: dict[str, Any] = {}
-    features: dict[str, list[Noted]] = {"categorical": [], "numeric": []}
+    features: dict[str, list[Noted]] = {kind: [] for kind in _KINDS}
     for name, column in columns.items():
         kind, reason = ("unused", left_out[name]) if name in left_out else guess_kind(column, sample.is_whole)
         if kind == "unused":
             left_out[name] = reason
         elif kind == "time":
-            for part in time_parts(column):
-                derived[new := _free_name(f"{name}_{part}", columns)] = {"from": name, "take": part}
+            for new, part in time_parts(column, columns).items():
+                derived[new] = {"from": name, "take": part.take} | (
+                    {} if part.unit == "s" else {"unit": part.unit}
+                )
                 features["categorical"].append(Noted(new, f"from {reason}"))
         else:
             features[kind].append(Noted(name, reason))

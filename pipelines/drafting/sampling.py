@@ -18,7 +18,7 @@ from pipelines.reports.export import Written, read_whole
 from pipelines.sources import splitting
 from pipelines.sources.blocks import REJECTS, read_block
 from pipelines.sources.json_files import layout as json_layout
-from pipelines.sources.planning import cut_file, layout_of
+from pipelines.sources.planning import first_pieces, layout_of
 from pipelines.sources.recognition import recognised
 from pipelines.sources.sniffing import HEAD_BYTES, date_order, decimal_mark
 from pipelines.sources.source import (
@@ -47,7 +47,7 @@ class Sample:
     is_whole: bool
     rejects: pa.Table
     unusable: tuple[str, ...] = ()
-    """Names that stand twice, or whose cells are lists."""
+    """Names that stand twice, or whose cells are maps or nested lists."""
     settings: tuple[tuple[str, Any], ...] = ()
     """What the config must say for the table to be read like this."""
     lines: Sequence[int] | np.ndarray = ()
@@ -107,7 +107,9 @@ def columns_of(written: Written) -> dict[str, pa.ChunkedArray]:
 def _read(inputs: list[InputFile], table: Table, key: str, layout: Layout, size: int) -> Sample:
     times = Counter(map(plain_name, layout.names))
     named = [name.strip() for name in layout.names if plain_name(name)]
-    usable = [name for name in named if times[plain_name(name)] == 1 and name not in layout.nested]
+    unreadable = set(layout.nested) - set(layout.lists)
+    usable = [name for name in named if times[plain_name(name)] == 1 and name not in unreadable]
+    usable = [name for name in usable if name.rpartition(".")[0] not in layout.lists]  # JSON's `vector.0`
     if size > HEAD_BYTES:  # not while it is being decided whether there is a header
         below = [name for name in inputs[0].folders if f"/{name}=" not in f"{table.path}".replace("=*", "")]
         usable += [
@@ -138,7 +140,7 @@ def _read(inputs: list[InputFile], table: Table, key: str, layout: Layout, size:
         layout,
         is_whole,
         pa.concat_tables(block.rejects for block in blocks),
-        tuple(dict.fromkeys(name for name in named if name not in columns.column_names)),
+        tuple(dict.fromkeys(name for name in named if times[plain_name(name)] > 1 or name in unreadable)),
         lines=np.concatenate(lines),
     )
 
@@ -148,12 +150,7 @@ def _top(file: InputFile, source: Source) -> tuple[list[Piece], bool]:
     file, source = recognised(file, source)
     if file.format in ("csv", "json"):
         return (splitting.top if file.format == "csv" else json_layout.top)(file, source)
-    pieces: list[Piece] = []
-    for piece in cut_file(file, source):
-        if sum(one.weight for one in pieces) > source.block_bytes / 2:
-            return pieces, False
-        pieces.append(piece)
-    return pieces, True
+    return first_pieces(file, source)
 
 
 def _first_line_is_a_row(sample: Sample) -> bool:

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from llp_core.encoding.hashing import combine
+from llp_core.encoding.kinds import guess_kind
 from llp_core.errors import InputError
 from pipelines.config.sections import Stack
-from pipelines.drafting.columns import Column, guess_kind
+from pipelines.drafting.columns import Column
 from pipelines.drafting.report_figures import SIZE_NAME
 from pipelines.drafting.sampling import Sample
 from pipelines.sources.source import RawTable, plain_name

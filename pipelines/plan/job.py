@@ -15,7 +15,7 @@ from llp_core.planning.keys import Grouping, count_lines, groups_of
 from llp_core.planning.sample import SAMPLE_ROWS, PlanningRows
 from llp_core.planning.search import advise, sample_lines
 from pipelines.execution.phases import Outputs, Phases
-from pipelines.execution.reading import Receipt, plan_reading, receipt_for, settle_rejects
+from pipelines.execution.reading import Receipt, measured, plan_reading, receipt_for, settle_rejects
 from pipelines.execution.scratch import Scratch
 from pipelines.plan.earlier_run import held_reports, label_variances, unit_of
 from pipelines.plan.subject import Subject
@@ -63,7 +63,8 @@ class Planned:
 
 def build(phases: Phases, job: Planning, inputs: Sequence[InputFile]) -> Outputs:
     tasks = plan_reading(phases, inputs, job.source)
-    blocks = phases.for_each(tasks, store_keys, job, phases.once(sampling_rate, tasks).only)
+    source = measured(phases, tasks, job.source)
+    blocks = phases.for_each(tasks, store_keys, job, source, phases.once(sampling_rate, tasks).only)
     return phases.once(choose_reports, blocks, job).only
 
 
@@ -71,8 +72,8 @@ def sampling_rate(tasks: Sequence[Task]) -> list[float]:
     return [SAMPLE_ROWS / max(1, sum(piece.lines for task in tasks for piece in task.pieces))]
 
 
-def store_keys(task: Task, job: Planning, rate: float) -> list[StoredKeys]:
-    block = read_block(task, job.source)
+def store_keys(task: Task, job: Planning, source: Source, rate: float) -> list[StoredKeys]:
+    block = read_block(task, source)
     columns = block.columns
     weights = np.ones(columns.rows, np.float32) if block.weights is None else block.weights
     file_of_row = np.array([piece.file.position for piece in task.pieces])[task.pieces_of(block.lines)]

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+from llp_core.encoding.kinds import guess_kind
 from llp_core.errors import InputError
 from llp_core.planning.keys import FEW_NUMBERS
 from pipelines.config.load import apply_override, check_config, suggest
 from pipelines.config.schema import Config
-from pipelines.drafting.columns import Column, guess_kind
+from pipelines.drafting.columns import Column
 from pipelines.drafting.label import LABEL_NAMES
 from pipelines.drafting.sampling import sample_table
 from pipelines.runs.folder import read_manifest
@@ -19,6 +20,7 @@ from pipelines.sources.source import Request, plain_name
 from pipelines.storage import files
 
 _ROWS_FOR_GUESSES = 10_000
+_WIDE_KINDS = "text", "lists", "vectors"
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ def find_subject(target: str, asked: Asked, overrides: Sequence[str]) -> Subject
         else Request(derived=config.derived, may_lack="label")
     )
     computed = [name for name, rule in config.derived.items() if rule.source]
-    known = {plain_name(name): name for name in (*top.columns, *computed, *own.texts, *own.numbers)}
+    known = {
+        plain_name(name): name for name in (*top.columns, *computed, *own.texts, *own.numbers, *own.wide)
+    }
     label = plain_name(config.label.column) if run and config.label else None
 
     def named(name: str, option: str) -> str:
@@ -76,6 +80,8 @@ def find_subject(target: str, asked: Asked, overrides: Sequence[str]) -> Subject
         return list(dict.fromkeys(named(name, option) for name in names))
 
     def kind_of(name: str) -> str:
+        if name in own.wide:
+            return own.wide[name][1]
         if name in own.numbers:
             return "numeric"
         if name in (*categorical, *computed, *config.features.texts * bool(run)):
@@ -92,23 +98,30 @@ def find_subject(target: str, asked: Asked, overrides: Sequence[str]) -> Subject
     held = [each([one] if plain_name(one) in known else one.split("+"), "--have") for one in asked.held]
     features = each(asked.features, "--feature")
     if not features and run:
-        features = list(dict.fromkeys(config.features.texts + config.features.numbers))
+        features = list(dict.fromkeys(config.features.texts + config.features.numbers + config.features.wide))
     elif not features:
         usable = (name for plain, name in known.items() if plain not in LABEL_NAMES and name != weight)
-        features = [name for name in usable if kind_of(name) in ("categorical", "numeric")] or keys
+        features = [name for name in usable if kind_of(name) not in ("time", "unused")] or keys
     if not features:
         raise InputError(f"{target} has no column to learn from. Name some with --feature.")
-    keys = keys or features
+    wide = {name: ("--feature", kind) for name in features if (kind := kind_of(name)) in _WIDE_KINDS}
+    if not (keys := keys or [name for name in features if name not in wide]):
+        raise InputError(
+            "Every feature is text, a list or a vector. Name the reports' possible keys with --from."
+        )
 
     numbers = [name for name in dict.fromkeys(keys + features) if kind_of(name) == "numeric"]
     texts = [
-        name for name in keys + features if name not in numbers or (name in keys and has_few_values(name))
+        name
+        for name in keys + [name for name in features if name not in wide]
+        if name not in numbers or (name in keys and has_few_values(name))
     ]
     request = replace(
         own,
         texts=dict.fromkeys([*texts, *(name for one in held for name in one)], "--from") | dict(own.texts),
         numbers=dict.fromkeys(numbers, "--from") | dict(own.numbers),
         weight=weight,
+        wide=wide | dict(own.wide),
     )
     return Subject(config, run, request, keys, features, held, [*known.values(), *config.derived])
 

@@ -12,8 +12,8 @@ Slotted = Vocabulary | Buckets | Hashed
 def carry_over(network: Network, old: Encoding, new: Encoding) -> Network:
     """The network that scores rows under `new` as `network` did under `old`, as nearly as `new` allows.
 
-    A new value starts from the weight of rare values, a bucket from the old bucket at its middle, and a new
-    column from zero.
+    A new value starts from the weight of rare values, and a bucket from the old bucket at its middle. A new
+    word, item or column starts from zero.
     """
     positions = {name: position for position, name in enumerate(old.feature_names())}
     earlier_input = np.array([positions.get(name, -1) for name in new.feature_names()])

@@ -1,6 +1,6 @@
 """The keys of the JSON that a run stores and its commands return. docs/scoring.md explains the figures."""
 
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 WITHOUT_SIDE_LINE = "no_genome"
 """The entry of `Manifest.rows` for rows that a side table leaves out. The stored format fixes its name."""
@@ -52,6 +52,9 @@ class Influence(TypedDict):
     """Standard deviation over rows of what the column adds to the logit."""
     raises: Effect | None
     lowers: Effect | None
+    raising: NotRequired[list[Effect]]
+    """For text or a list, this and `lowering` have the words or items that matter most."""
+    lowering: NotRequired[list[Effect]]
 
 
 class Metrics(TypedDict, total=False):

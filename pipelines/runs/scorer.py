@@ -35,6 +35,8 @@ class Description(BaseModel):
     encoding: Encoding
     prepared: str
     """The fingerprint of the bags that it was trained on."""
+    columns: tuple[str, ...] = ()
+    """For a model that was fitted in Python: the columns of `X`, by which an array is read."""
 
     @staticmethod
     def of(config: Config, encoding: Encoding, prepared: str) -> Description:

@@ -1,6 +1,7 @@
 """Which columns move the model's scores most, measured on a sample of the training rows."""
 
 import io
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 
@@ -11,7 +12,7 @@ from llp_core.data.design import design_of
 from llp_core.data.features import Features, FeatureSpace
 from llp_core.data.records import CHUNK_ROWS, read_rows
 from llp_core.data.tfrecord import read_records, write_records
-from llp_core.encoding.encoders import Buckets, Encoding, Hashed, Vocabulary
+from llp_core.encoding.encoders import Buckets, Encoding, Hashed, Tokens, Vocabulary
 from llp_core.models.network import Network
 from pipelines.prepare.output import Prepared
 from pipelines.runs.layout import ROWS
@@ -20,6 +21,7 @@ from pipelines.scoring.model_posterior import ModelPosterior
 from pipelines.storage import files
 
 _SAMPLED_ROWS, _SAMPLED_BYTES, _SAMPLED_SHARDS = 16 * CHUNK_ROWS, 8 << 20, 16
+_NAMED_TOKENS = 12
 _LEAST_PROPORTION = 0.005
 """A rarer value is not named: its weight is mostly noise, and it moves few scores."""
 
@@ -97,10 +99,41 @@ def influences(
         }
         return influence(encoder.column, _spread(effects, by_slot), values)
 
+    def of_tokens(offset: int, encoder: Tokens) -> Influence:
+        """A word's effect is on the rows that have it. The words that move all the scores most are named."""
+        assert rows.tokens is not None
+        values, first = rows.tokens[:, offset : offset + encoder.slots], space.first_token + offset
+        weights, shares = by_input[first : first + encoder.slots], proportions @ (values > 0)
+        typical = proportions @ values / np.maximum(shares, 1e-12)
+        importance = (np.sqrt(shares * np.abs(1 - shares)) * typical)[:, None] * weights
+        names = [
+            "(empty)",
+            "(only rare ones)",
+            *(unicodedata.normalize("NFC", one) for one in encoder.values),
+        ]
+
+        def strongest(sign: int) -> list[Effect]:
+            slots = np.argsort(-(sign * importance).max(axis=1), kind="stable")[:_NAMED_TOKENS]
+            contrasts = ({names[slot]: (np.array([first + slot]), typical[[slot]])} for slot in slots)
+            found = (
+                influence(encoder.column, 0, one)["raises" if sign > 0 else "lowers"] for one in contrasts
+            )
+            return list(filter(None, found))
+
+        raising, lowering = strongest(1), strongest(-1)
+        return Influence(
+            column=encoder.column,
+            spread=significant(_spread(values @ weights, proportions), 4),
+            raises=next(iter(raising), None),
+            lowers=next(iter(lowering), None),
+            raising=raising,
+            lowering=lowering,
+        )
+
     def of_columns() -> Iterator[Influence]:
         yield from map(of_slots, rows.ids.T, encoding.offsets, encoding.slotted)
         for place, scaled in enumerate(encoding.standardised):
-            if scaled.limits and scaled.column not in terms:
+            if scaled.vector or (scaled.limits and scaled.column not in terms):
                 continue
             own, sides = np.array([space.slots + place]), {"above": 1.0, "below": -1.0}
             steps = {
@@ -109,11 +142,21 @@ def influences(
             yield influence(
                 scaled.column, _spread(rows.values[:, [place]] * by_input[own], proportions), steps
             )
+        for start, stop in space.wide:
+            if start < space.slots + space.value_columns:
+                entries = rows.values[:, start - space.slots : stop - space.slots]
+                name = str(encoding.standardised[start - space.slots].vector)
+                yield influence(name, _spread(entries @ by_input[start:stop], proportions), {})
+        yield from map(of_tokens, encoding.token_offsets, encoding.tokens)
         if encoding.items:
             vectors, first = space.item_table[rows.items[:, 0]], space.slots + space.value_columns
             named = enumerate(zip(encoding.items.score_names, vectors.std(axis=0), strict=True), first)
             steps = {name: (np.array([place]), np.array([deviation])) for place, (name, deviation) in named}
-            yield influence(encoding.items.column, _spread(vectors @ by_input[first:], proportions), steps)
+            yield influence(
+                encoding.items.column,
+                _spread(vectors @ by_input[first : space.first_token], proportions),
+                steps,
+            )
 
     return sorted(of_columns(), key=lambda one: -one["spread"])
 

@@ -12,7 +12,7 @@ from statistics import median
 
 from llp_core import limits
 from llp_core.encoding.parsing import decimal_evidence
-from llp_core.encoding.spelling import SLASH_DATE
+from llp_core.encoding.spelling import date_order
 from llp_core.errors import InputError
 from pipelines.config.formats import CRITEO_COLUMNS
 from pipelines.config.sections import Data
@@ -301,9 +301,3 @@ def decimal_mark(cells: set[str], delimiter: str) -> str | None:
     if points or commas:
         return "." if points >= commas else ","
     return None if delimiter == ";" or (delimiter != "," and any("," in cell for cell in either)) else "."
-
-
-def date_order(cells: set[str]) -> str | None:
-    dates = [re.split("[/-]", cell) for cell in cells if re.match(SLASH_DATE, cell)]
-    day_first, month_first = (any(int(date[place]) > 12 for date in dates) for place in (0, 1))
-    return None if day_first == month_first else "day_first" if day_first else "month_first"

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from llp_core import limits
+from llp_core.encoding.spelling import plain_name
 from llp_core.errors import InputError
 from pipelines.config.formats import FOLDER_FILES, FOLDER_MARKS
 from pipelines.config.load import suggest
@@ -240,11 +241,6 @@ def _format_of(path: str, stated: str | None) -> str:
     return next((kind for kind, ending in _FORMAT_BY_NAME.items() if re.search(ending, path, re.I)), "csv")
 
 
-def plain_name(name: str) -> str:
-    """A column name without what people vary: letter case, and spaces or dashes for underscores."""
-    return re.sub(r"[\s_-]+", "_", name.strip().strip('"').casefold())
-
-
 def name_simplifier(source: Source) -> Callable[[str], str]:
     if source.table.format == "criteo":  # Kaggle's header calls the numeric columns I1..I13
         return lambda name: re.sub(r"^i(?=\d+$)", "n", plain_name(name))
@@ -264,9 +260,10 @@ def refuse_nested(layout: Layout, source: Source, path: str) -> None:
     for name, place in layout.positions:
         written = layout.names[place]
         if name and written in layout.nested and not (written in layout.lists and name in takes_lists):
+            cells = "objects, or lists" if layout.format == "json" else "lists or records"
             raise InputError(
-                f"{path}: column {name!r} holds objects, or lists, where single values are needed. A list of "
-                "single values can be a feature under features.lists or features.vectors."
+                f"{path}: column {name!r} holds {cells}; single values are needed here. A list of single "
+                "values can be a feature under features.lists or features.vectors."
             )
 
 

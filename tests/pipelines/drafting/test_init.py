@@ -78,7 +78,7 @@ def test_public_files_as_they_are(name, rows, rate, shared_data):
     assert prepared.rate[0] == pytest.approx(rate, abs=0.015)
 
 
-def test_columns_are_typed_and_ids_and_free_text_are_left_out(shop):
+def test_columns_are_typed_and_ids_are_left_out(shop):
     rows = shop.assign(
         zip=shop.store.map("{:05}".format),
         serial=np.arange(len(shop)),
@@ -92,11 +92,11 @@ def test_columns_are_typed_and_ids_and_free_text_are_left_out(shop):
     assert config["features"] == {
         "categorical": ["device", "page", "zip", "seen_month", "seen_weekday", "seen_hour"],
         "numeric": ["store", "week", "price"],
+        "text": ["remark"],
     }
     for reason in (
         "id: an id",
         "serial: a row number",
-        "remark: free text",
         "site: the same",
         "paid: it gives",
     ):
