@@ -87,7 +87,7 @@ def run_cell(name: str, scheme: str, seed: int, folder: Path, peers: bool = True
         for strength in PENALTIES:
             penalty = Penalty.of(strength, design.shape[1], problem.ordered)
             network = fit_full_batch(problem, objective, penalty, network, seed=seed, tolerance=0.02).network
-            shift = intercept_shift(problem.scored(network.layers))
+            shift = intercept_shift(problem.scored(network.layers).split())
             record(network.rescaled(shift), method=method, penalty=strength)
             if strength < PENALTIES[0] and results[-1]["auc"] < results[-2]["auc"]:
                 break  # past the peak, where fits are slowest
@@ -99,7 +99,7 @@ def run_cell(name: str, scheme: str, seed: int, folder: Path, peers: bool = True
         fitted = train(InMemory(problem), start, TrainSettings(), seed, cautious=False)
         record(fitted.network, method="auto", seconds=time.process_time() - began)
     if peers and scheme != ROW_LABELS:
-        problem, weights = solve_for_weights(problem, seed)
+        problem, weights = solve_for_weights(problem, seed, start)
         default = train(InMemory(problem, weights, seed), start, TrainSettings(method="genbags"), seed, False)
         record(default.network, method="genbags, default")
         for method in METHODS + (RANDOM_BAG_METHODS if scheme == "random bags of 64" else ()):

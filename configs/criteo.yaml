@@ -12,6 +12,8 @@ solve: {balance: false, diagonal_penalty: 101, off_diagonal_penalty: 1}
 model: {type: linear}
 train:
   method: genbags
+  residuals: raw
+  residuals: raw
   weights: gaussian
   tuples: 8
   draws: 25

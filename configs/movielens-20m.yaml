@@ -13,6 +13,8 @@ solve: {balance: true, diagonal_penalty: 101, off_diagonal_penalty: 1}
 model: {type: mlp, hidden: [64]}
 train:
   method: genbags
+  residuals: raw
+  residuals: raw
   weights: gaussian
   tuples: 4
   draws: 60

@@ -108,6 +108,10 @@ class FeatureSettings(Section):
         return [*self.text, *self.lists, *self.vectors]
 
 
+PROXIES, DISTRIBUTIONS = 50, 5
+"""By default: the most proxies, and the distributions that a single grouping is dealt into."""
+
+
 class SolveSettings(Settings):
     mode: Literal["auto", "exact", "relaxed"] = "auto"
     """`auto` takes the exact SDP where it is feasible and the relaxed one otherwise."""
@@ -132,29 +136,35 @@ class TrainSettings(Settings):
     method: MethodName = DEFAULT_METHOD
     """The loss; `auto` is `joint`, tuned on the totals. `supervised` is the baseline on row labels."""
     penalty: float | None = Field(None, ge=0)
-    """L2 penalty. Unset: `auto` chooses it, and other methods take their default."""
+    """L2 penalty. Unset: tuned on the totals for `auto` and for scaled residuals, and otherwise 10."""
+    residuals: Literal["scaled", "raw"] = "scaled"
+    """Each residual is divided by its deviation, or left `raw`, as in the paper."""
     weights: Literal["gaussian", "decomposition", "exact"] = "exact"
     """How generalized bags are weighted: drawn from N(0, W), drawn from W's factors, or in expectation."""
     tuples: PositiveInt | None = None
-    """Tuples in a minibatch; a tuple holds one bag from each distribution. Unset: about 8,000 rows' worth."""
+    """Tuples in a minibatch; a tuple holds one bag from each distribution. Unset: by the number of rows."""
     draws: PositiveInt = 25
     """Weight vectors drawn for each tuple."""
     epochs: PositiveInt | None = None
-    """Passes over the bags. Unset: 20, and as few as 3 for a linear `auto` on a large table."""
+    """Passes over the bags. Unset: until the fit stops improving, and at most 100."""
     max_steps: PositiveInt | None = None
     """Epochs are dropped, down to 3, to stay near this many steps."""
     min_steps: int = Field(2000, ge=0)
-    """Epochs are lengthened until training takes this many steps, so that small tables converge."""
+    """Adam's epochs are lengthened until `epochs`, or 20, have this many steps, for small tables."""
     learning_rate: float | None = Field(None, gt=0)
-    """A constant step size. Unset: a schedule that suits the model."""
+    """Adam's step size, which is constant if `epochs` is given. Unset: a schedule that suits the model."""
     optimiser: Literal["auto", "streaming"] = "auto"
     """`auto` fits a linear model by L-BFGS where it can. `streaming` always takes minibatches."""
 
     @property
-    def takes_passes(self) -> bool:
-        """Whether a linear model is fitted by L-BFGS on a large table too.
+    def scales_residuals(self) -> bool:
+        return METHODS[self.method].scaled and self.residuals == "scaled"
 
-        Any setting of minibatches says no.
-        """
-        changed = self.model_dump(exclude_defaults=True, exclude={"method", "penalty"})
-        return METHODS[self.method].takes_parts and not changed
+    @property
+    def sets_minibatches(self) -> bool:
+        return bool(self.model_dump(exclude_defaults=True, exclude={"method", "penalty", "residuals"}))
+
+    @property
+    def takes_passes(self) -> bool:
+        """Whether a linear model is fitted by L-BFGS on a large table too."""
+        return METHODS[self.method].takes_parts and not self.sets_minibatches

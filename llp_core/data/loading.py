@@ -84,8 +84,8 @@ def load_labelled(stored: StoredBags) -> Loaded:
 def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool = False) -> Loaded:
     """A sample of about `rows` rows: the first bags of each distribution, which stand in random order.
 
-    A bag that would crowd the others out is thinned. Every bag has its own copy of its rows, unless
-    `share_rows` asks for the true overlaps.
+    A bag that would crowd the others out is thinned, and its rows are weighted back to its size.
+    Every bag has its own copy of its rows, unless `share_rows` asks for the true overlaps.
     """
     sizes, training = stored.row_counts, np.flatnonzero(~stored.held_out)
     largest = max(rows // min(len(training), 200), 1)
@@ -114,9 +114,17 @@ def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool 
         ]
 
     loaded = _loaded(stored, list(chain.from_iterable(in_threads(chosen, stored.row_parts))))
-    held = loaded.membership @ (np.ones((len(loaded.features), 1)) * loaded.features.row_weights)
-    thinned = (wanted < sizes)[loaded.bags]
-    return replace(loaded, totals=loaded.totals.shared(np.where(thinned, held[:, 0], loaded.totals.sizes)))
+    return _weighted_back(loaded, (wanted < sizes)[loaded.bags])
+
+
+def _weighted_back(loaded: Loaded, thinned: np.ndarray) -> Loaded:
+    """The rows of a `thinned` bag are in no other."""
+    if not thinned.any():
+        return loaded
+    totals, weights = loaded.totals, (np.ones((len(loaded.features), 1)) * loaded.features.row_weights)[:, 0]
+    kept = np.where(thinned, loaded.membership @ weights / totals.sizes, 1)
+    features = replace(loaded.features, weights=weights * (1 + loaded.membership.T @ (1 / kept - 1)))
+    return replace(loaded, features=features, totals=replace(totals, held=totals.held * kept))
 
 
 def _loaded(stored: StoredBags, parts: Sequence[Rows]) -> Loaded:

@@ -61,10 +61,12 @@ class Totals:
     arrived: np.ndarray = field(default_factory=lambda: np.ones(1))
     """The part of each true count that was in when it was published. The counts and their noise have been
     divided by it. It is 1 for an amount, whose late part is stated by `scale`."""
+    held: np.ndarray = field(default_factory=lambda: np.ones(1))
+    """The effective number of rows over the size. It is below 1 where the weights are a sample's."""
 
     def __post_init__(self) -> None:
         by_output = self.overdispersion[:, None] if self.overdispersion.ndim == 1 else self.overdispersion
-        for name in ("grouping", "distribution", "noise", "law", "scale", "arrived"):
+        for name in ("grouping", "distribution", "noise", "law", "scale", "arrived", "held"):
             object.__setattr__(self, name, np.broadcast_to(getattr(self, name), self.sizes.shape))
         object.__setattr__(self, "overdispersion", np.broadcast_to(by_output, self.low.shape))
 
@@ -130,33 +132,42 @@ class Totals:
 
     def _likeliest_rate(self, rate: np.ndarray) -> np.ndarray:
         """From a `rate` that is right already where no total is in doubt."""
-        family, sizes = self.family.marginal, self.sizes[:, None]
+        family = self.family.marginal
         logits = family.link(rate)
         if self.published.noise.any() or (self.low < self.high).any():
-            logits = logits + self.level(family, logits, sizes.__mul__, lambda *_: 1.0).shift
+            logits = logits + self.level_of_bags(logits, 1.0).shift
         return family.mean(NUMPY, logits)
+
+    def level_of_bags(self, logits: np.ndarray, prior_weight: float, limit: float = np.inf) -> Level:
+        """The `level` of each output alone, where all the rows of a bag have its `logits`."""
+        family, sizes = self.family.marginal, self.sizes[:, None]
+
+        def sums_at(shift: np.ndarray) -> list[np.ndarray]:
+            means = family.mean(NUMPY, logits + shift)
+            return [sizes * means, sizes * family.variance(means)]
+
+        return self.level(family, sums_at, lambda *_: prior_weight, limit)
 
     def level(
         self,
         family: Family,
-        logits: np.ndarray,
-        total: Callable[[np.ndarray], np.ndarray],
+        sums_at: Callable[[np.ndarray], Sequence[np.ndarray]],
         prior_weight: Callable[[np.ndarray, np.ndarray], Any],
         limit: float = np.inf,
     ) -> Level:
-        """The one shift of all the `logits` under which these totals are likeliest, by Newton's method.
+        """The one shift of all the logits under which these totals are likeliest, by Newton's method.
 
         Args:
             family: The totals' own, or its marginal to take each class alone.
-            total: From values in the shape of `logits` to their sums in each bag.
+            sums_at: From a shift to each bag's predicted counts and their variances.
             prior_weight: Of `Family.rate_prior`, given the information on the shift, and that of exact
                 totals.
             limit: The largest shift.
         """
         shift, classes_compete = np.zeros(self.outputs), type(family) is not type(family.marginal)
         for _ in range(100):
-            means = family.mean(NUMPY, logits + shift)
-            sums, variances = total(means), total(family.variance(means)) + 1e-12
+            sums, variances = sums_at(shift)
+            variances = variances + 1e-12
             counts, noise = self.equivalent(sums)
             trust, predicted = variances / (variances + noise + self.overdispersion), sums.sum(axis=0)
             gradients, information = trust * (counts - sums), np.sum(trust * variances, axis=0)

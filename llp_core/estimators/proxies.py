@@ -3,42 +3,32 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
-from sklearn.cluster import MiniBatchKMeans
 
-from llp_core.arrays import Matrix, dense
 from llp_core.data.problem import Problem
-from llp_core.settings import SolveSettings
-from llp_core.weights.moments import MomentSums
+from llp_core.models.network import Network
+from llp_core.settings import DISTRIBUTIONS, PROXIES, SolveSettings
+from llp_core.training.generalized import cluster_counts, moments_of
+from llp_core.training.sources import InMemory
+from llp_core.weights.proxies import Clusters
 
-_PROXIES = 50
-_DISTRIBUTIONS = 5
+
+def with_distributions(problem: Problem, seed: int) -> tuple[Problem, np.ndarray]:
+    """A single distribution is dealt into five. The numbers are `dealt_from`, as `moments_of` takes it."""
+    totals = problem.totals
+    dealt_from, distribution = np.unique(totals.distribution, return_inverse=True)
+    if len(dealt_from) == 1:
+        dealt_from = np.zeros(min(DISTRIBUTIONS, len(totals)), int)
+        distribution = np.random.default_rng(seed).permutation(len(totals)) % len(dealt_from)
+    return replace(problem, totals=replace(totals, distribution=distribution)), dealt_from
 
 
-def solve_for_weights(problem: Problem, seed: int) -> tuple[Problem, np.ndarray]:
-    """W, and the problem that it is for: a single distribution is first cut into five."""
+def solve_for_weights(
+    problem: Problem, seed: int, start: Network | None = None
+) -> tuple[Problem, np.ndarray]:
+    """The problem with its distributions, and W. With a `start` to tune from, W is for the scaled bags."""
     from llp_core.weights.sdp import solve_weights  # loads cvxpy
 
-    design, totals = problem.design, problem.totals
-    distribution = np.unique(totals.distribution, return_inverse=True)[1]
-    if not distribution.any():
-        distribution = np.random.default_rng(seed).permutation(len(totals)) % _DISTRIBUTIONS
-    if not isinstance(design, np.ndarray):  # scikit-learn takes only 32-bit indices
-        design = sparse.csr_array((design.data, *sparse.safely_cast_index_arrays(design)), design.shape)
-    clusters = _clusters(design, problem.weights, seed)
-    indicators = sparse.eye_array(_PROXIES, format="csr")[clusters]
-    proxy_counts = dense(problem.weighted(np.ones(len(clusters))) @ indicators)
-    sums = MomentSums.of(proxy_counts[:, proxy_counts.any(axis=0)], distribution, distribution.max() + 1)
-    weights = solve_weights(sums.finish(), SolveSettings())
-    return replace(problem, totals=replace(totals, distribution=distribution)), weights.matrix
-
-
-def _clusters(design: Matrix, weights: np.ndarray | None, seed: int) -> np.ndarray:
-    """Like rows are merged first, so that repeating a row and weighting it give the same clusters."""
-    rows = np.arange(design.shape[0]) if weights is None else np.flatnonzero(weights)
-    kinds = pd.factorize((design @ np.random.default_rng(0).normal(size=design.shape[1]))[rows].round(9))[0]
-    distinct = design[rows[np.unique(kinds, return_index=True)[1]]]
-    k_means = MiniBatchKMeans(min(_PROXIES, distinct.shape[0]), n_init=1, max_iter=10, random_state=seed)
-    masses = np.bincount(kinds, None if weights is None else weights[rows])
-    return k_means.fit(distinct, sample_weight=masses).predict(design)
+    problem, dealt_from = with_distributions(problem, seed)
+    source = InMemory(problem)
+    counts = cluster_counts(source.split, Clusters.fit(problem.design, problem.weights, PROXIES, seed))
+    return problem, solve_weights(moments_of(counts, source, start, seed, dealt_from), SolveSettings()).matrix

@@ -18,9 +18,10 @@ from llp_core.data.parts import Part
 from llp_core.data.problem import SplitProblem
 from llp_core.linearisation.blocks import column_blocks, gram, row_products
 from llp_core.linearisation.sums import response_of
-from llp_core.methods import Method
 from llp_core.models.network import Network
 from llp_core.objectives.batch import NOISE_FLOOR
+from llp_core.objectives.deviations import relative_draws
+from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
 from llp_core.objectives.tilts import class_covariances, with_noise
 
@@ -45,13 +46,14 @@ def is_factorable(bags: int, width: int) -> bool:
 
 
 def preconditioner_of(
-    problem: SplitProblem, network: Network, method: Method, penalty: Penalty, rough: bool
+    problem: SplitProblem, network: Network, objective: Objective, penalty: Penalty, rough: bool
 ) -> Solve:
     """Roughly the inverse Hessian, on [width + 1, outputs]. A `rough` one factors no large matrix."""
     # A preconditioner needs some penalty, even where the fit has none.
     width, (bags, outputs) = len(penalty.ridge), problem.totals.low.shape
     root = root_with_intercept(penalty if penalty.strength > 0.01 else Penalty.of(0.01, width, ()))
-    curvature, weights = _Curvature(problem, network, method, root), (width + 1) * outputs
+    curvature, weights = _Curvature(problem, network, objective, root), (width + 1) * outputs
+    method = objective.method
     if method.by_row:
         solve = curvature.by_rows()
     elif rough and (min(bags, width) > _BLOCKS[0] or bags * width > _MOST_JACOBIAN_ENTRIES):
@@ -73,7 +75,7 @@ def _can_couple_classes(bags: int, outputs: int, weights: int) -> bool:
 class _Curvature:
     problem: SplitProblem
     network: Network
-    method: Method
+    objective: Objective
     root: sparse.csr_array
 
     @cached_property
@@ -88,10 +90,12 @@ class _Curvature:
     @cached_property
     def scales(self) -> np.ndarray:
         """[bags]: roughly, the root of the loss's second derivative in each bag's sum."""
-        totals = self.problem.totals
-        if self.method.is_likelihood:
+        totals, method = self.problem.totals, self.objective.method
+        if (variances := self.objective.residual_variances) is not None:
+            return np.mean((relative_draws(totals) if method.takes_tuples else 1) / variances, axis=1) ** 0.5
+        if method.is_likelihood:
             return ((self.sums[1] + self.noise).mean(axis=1) + _LEAST_VARIANCE * totals.sizes) ** -0.5
-        sizes = np.where(self.method.weighs_bags == "by size", totals.sizes, totals.sizes.mean())
+        sizes = np.where(method.weighs_bags == "by size", totals.sizes, totals.sizes.mean())
         return (sizes * totals.row_variance) ** -0.5
 
     def slopes(self, part: Part, design: Array) -> np.ndarray:

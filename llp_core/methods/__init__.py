@@ -17,6 +17,10 @@ class Method:
     """Overlapping bags are fitted together."""
     tuned: bool = False
     """The penalty is chosen from the totals."""
+    scaled: bool = False
+    """Each residual is divided by its deviation, unless `train.residuals` is `raw`."""
+    takes_tuples: bool = False
+    """The loss combines a bag from each distribution."""
     needs_weights: bool = False
     """W, from the SDP."""
     needs_row_labels: bool = False
@@ -46,16 +50,16 @@ def needs_row_labels(*names: str) -> bool:
 
 METHODS.add(DEFAULT_METHOD, Method(weighs_bags="by likelihood", joint=True, takes_parts=True, tuned=True))
 for _name in ("genbags", "genbags_l1"):
-    METHODS.add(_name, Method(needs_weights=True, takes_sgd=True))
+    METHODS.add(_name, Method(scaled=True, takes_tuples=True, needs_weights=True, takes_sgd=True))
 for _name in ("bag_l2", "bag_l1"):
-    METHODS.add(_name, Method(takes_sgd=True))
+    METHODS.add(_name, Method(scaled=True, takes_sgd=True))
 METHODS.add("bag_kl", Method(weighs_bags="by size", takes_amounts=False, takes_sgd=True))
 for _name in ("random_l2", "random_l1"):
-    METHODS.add(_name, Method(takes_sgd=True))
+    METHODS.add(_name, Method(scaled=True, takes_tuples=True, takes_sgd=True))
 METHODS.add(JOINT, Method(weighs_bags="by likelihood", joint=True, takes_parts=True))
 METHODS.add(COUNT, Method(weighs_bags="by likelihood"))
 METHODS.add("easy_llp", Method(weighs_bags="by size", by_row=True, takes_amounts=False))
-METHODS.add("centred_square", Method(weighs_bags="by size"))
+METHODS.add("centred_square", Method(weighs_bags="by size", scaled=True))
 METHODS.add("mean_map", Method(by_row=True, takes_parts=True, calibrated=False, takes_amounts=False))
 METHODS.add(
     "supervised", Method(weighs_bags="by likelihood", needs_row_labels=True, by_row=True, calibrated=False)

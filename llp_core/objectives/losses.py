@@ -10,6 +10,7 @@ from llp_core.data.totals import Totals
 from llp_core.errors import InputError
 from llp_core.methods import METHODS
 from llp_core.objectives import likelihood, residuals
+from llp_core.objectives.batch import Counts
 from llp_core.objectives.objective import Objective
 
 _BUILT_IN: dict[str, Callable[..., Objective]] = {
@@ -28,11 +29,24 @@ _BUILT_IN: dict[str, Callable[..., Objective]] = {
 }
 
 
-def objective_of(name: str, totals: Totals, weights: np.ndarray | None = None) -> Objective:
-    """`weights` is W, with a row for each distribution. Those with no bag in `totals` are left out."""
+def objective_of(
+    name: str, totals: Totals, weights: np.ndarray | None = None, counts: Counts | None = None
+) -> Objective:
+    """`weights` is W, with a row for each distribution. Those with no bag in `totals` are left out.
+
+    `counts` are from `objectives.deviations`. Without them a loss takes the raw residuals.
+    """
     method = METHODS.get(name)
     if not method or not (build := method.objective or _BUILT_IN.get(name)):
         raise InputError(f"There is no loss named {name!r}.")
     if method.needs_weights and weights is None:
         raise InputError(f"The method {name} needs the weights W, which solving the SDP gives.")
-    return replace(build(totals, weights), name=name)
+    if counts and method.scaled:
+        build = partial(build, scaled=True)
+    elif counts:
+        totals = replace(
+            Totals.exact(totals.sizes, counts.low, totals.link),
+            grouping=totals.grouping,
+            distribution=totals.distribution,
+        )
+    return replace(build(totals, weights), name=name, counts=counts)

@@ -1,6 +1,7 @@
 """Losses on the residuals r = (sum of a bag's predictions) - (its count), and their relatives.
 
-Where a count is a range, the residual runs to its nearest end. Each function here makes an `Objective`.
+Each function here makes an `Objective`. A `scaled` one divides each residual by its deviation, the root of
+the count's `noise`. Where a count is still a range, the residual runs to its nearest end.
 """
 
 import math
@@ -15,30 +16,40 @@ from llp_core.objectives.mean_map import mean_map_mixing
 from llp_core.objectives.objective import Objective
 
 _TINY = 1e-6
+_MEAN_ABSOLUTE = math.sqrt(2 / math.pi)
+"""Of a standard normal number."""
+_ROUNDED_KINK = 0.1
+"""A scaled |r| is rounded within this fraction of a deviation, so that every optimiser finds one minimum."""
 
 
-def single(totals: Totals, _: object, power: int) -> Objective:
+def single(totals: Totals, _: object, power: int, scaled: bool = False) -> Objective:
     """The sum over bags of |r|^power."""
 
     def loss(batch: Batch, logits: Array) -> tuple[Array, Array]:
         means, _, residuals = _predict(batch, logits)
-        cost, gradient = _power(batch, residuals, power)
-        return batch.xp.sum(batch.weight * cost), batch.to_logits(means, batch.weight * gradient)
+        deviations = batch.xp.sqrt(batch.counts.noise) if scaled else 1.0
+        cost, gradient = _power(batch, residuals / deviations, power, scaled)
+        return batch.xp.sum(batch.weight * cost), batch.to_logits(means, batch.weight * gradient / deviations)
 
-    return Objective(loss, _unit(totals, power))
+    return Objective(loss, _unit(totals, power, scaled))
 
 
-def generalized(totals: Totals, weights: np.ndarray, power: int) -> Objective:
+def generalized(totals: Totals, weights: np.ndarray, power: int, scaled: bool = False) -> Objective:
     """The sum over tuples of E |w.r|^power, where w has the covariance W = `weights`.
 
     Without draws, the expectation is exact: r'Wr, or sqrt(2/pi r'Wr) for the absolute loss.
     """
     factor = _factor(weights, np.unique(totals.distribution))
+    trace = float(np.sum(factor**2))
+    least = _ROUNDED_KINK**2 * trace if scaled else _TINY
 
     def loss(batch: Batch, logits: Array) -> tuple[Array, Array]:
         xp = batch.xp
         means, _, residuals = _predict(batch, logits)
-        mixed = xp.constant(factor.T) @ xp.take(residuals, batch.tuples)  # [tuples, rank, outputs]
+        deviations = xp.sqrt(batch.counts.noise) if scaled else 1.0
+        mixed = xp.constant(factor.T) @ xp.take(
+            residuals / deviations, batch.tuples
+        )  # [tuples, rank, outputs]
         if batch.draws is not None:
             cost, gradient = _power(batch, batch.draws @ mixed, power)
             cost = cost / batch.draws.shape[1]
@@ -46,19 +57,19 @@ def generalized(totals: Totals, weights: np.ndarray, power: int) -> Objective:
         elif power == 2:
             cost, gradient = _power(batch, mixed, power)
         else:
-            length = xp.sqrt(xp.sum(mixed**2, axis=1, keepdims=True) + _TINY)
-            cost, gradient = math.sqrt(2 / math.pi) * length, math.sqrt(2 / math.pi) * mixed / length
+            length = xp.sqrt(xp.sum(mixed**2, axis=1, keepdims=True) + least)
+            cost, gradient = _MEAN_ABSOLUTE * length, _MEAN_ABSOLUTE * mixed / length
         weight = xp.take(batch.weight, batch.tuples[:, :1])
         by_bag = xp.segment_sum(xp.constant(factor) @ (weight * gradient), batch.tuples, residuals.shape[0])
         inside = (batch.counts.low < batch.counts.high) & (xp.abs(residuals) <= 0)
-        return xp.sum(weight * cost), batch.to_logits(means, xp.where(inside, 0.0, by_bag))
+        return xp.sum(weight * cost), batch.to_logits(means, xp.where(inside, 0.0, by_bag / deviations))
 
-    return Objective(loss, _unit(totals, power) * float(np.sum(factor**2)) ** (power / 2), factor)
+    return Objective(loss, _unit(totals, power, scaled) * trace ** (power / 2), factor)
 
 
-def random(totals: Totals, _: object, power: int) -> Objective:
+def random(totals: Totals, _: object, power: int, scaled: bool = False) -> Objective:
     """Generalized bags with W = I."""
-    return generalized(totals, np.eye(totals.distribution.max() + 1), power)
+    return generalized(totals, np.eye(totals.distribution.max() + 1), power, scaled)
 
 
 def divergence(totals: Totals, _: object) -> Objective:
@@ -117,8 +128,11 @@ def supervised(totals: Totals, _: object) -> Objective:
     )
 
 
-def centred_square(totals: Totals, _: object) -> Objective:
-    """(r - n(m - p))^2 / n + (m - p)^2, with m the other bags' mean prediction and p the overall rate."""
+def centred_square(totals: Totals, _: object, scaled: bool = False) -> Objective:
+    """(r - n(m - p))^2 / n + (m - p)^2, with m the other bags' mean prediction and p the overall rate.
+
+    Where it is `scaled`, the divisor n is the residual's variance over that of one row.
+    """
 
     def loss(batch: Batch, logits: Array) -> tuple[Array, Array]:
         xp, sizes, means = batch.xp, batch.counts.sizes, batch.mean(logits)
@@ -127,9 +141,10 @@ def centred_square(totals: Totals, _: object) -> Objective:
         drift = (xp.sum(sums, axis=0) - sums) / others - xp.constant(totals.rate)
         centred = sums - sizes * drift
         residuals = centred - batch.counts.nearest(xp, centred)
-        by_others = 2 * batch.weight * (drift - residuals) / others
-        gradient = 2 * batch.weight * residuals / sizes + xp.sum(by_others, axis=0) - by_others
-        return xp.sum(batch.weight * (residuals**2 / sizes + drift**2)), batch.to_logits(means, gradient)
+        ratios = residuals / (batch.counts.noise / totals.row_variance if scaled else sizes)
+        by_others = 2 * batch.weight * (drift - sizes * ratios) / others
+        gradient = 2 * batch.weight * ratios + xp.sum(by_others, axis=0) - by_others
+        return xp.sum(batch.weight * (residuals * ratios + drift**2)), batch.to_logits(means, gradient)
 
     return Objective(loss, 2 * totals.row_variance)
 
@@ -148,13 +163,18 @@ def _predict(batch: Batch, logits: Array) -> tuple[Array, Array, Array]:
     return means, sums, sums - batch.counts.nearest(batch.xp, sums)
 
 
-def _power(batch: Batch, residuals: Array, power: int) -> tuple[Array, Array]:
+def _power(batch: Batch, residuals: Array, power: int, rounded: bool = False) -> tuple[Array, Array]:
     if power == 2:
         return residuals**2, 2 * residuals
+    if rounded:
+        length = batch.xp.sqrt(residuals**2 + _ROUNDED_KINK**2)
+        return length, residuals / length
     return batch.xp.abs(residuals), batch.xp.sign(residuals)
 
 
-def _unit(totals: Totals, power: int) -> float:
+def _unit(totals: Totals, power: int, scaled: bool) -> float:
+    if scaled:
+        return 2.0 if power == 2 else _MEAN_ABSOLUTE
     variance = float(totals.sizes.mean()) * totals.row_variance
     return 2 * variance if power == 2 else variance**0.5
 

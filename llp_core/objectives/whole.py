@@ -42,9 +42,9 @@ def split_loss(
 
 
 def _summed(parts: Parts, totals: Totals, objective: Objective, seed: int = 0) -> SplitLoss:
-    counts, tuples = Counts.of(totals), None
+    counts, tuples = objective.counts or Counts.of(totals), None
     if objective.factor is not None:
-        tuples = balanced_tuples(totals.distribution, np.random.default_rng(seed))
+        tuples = balanced_tuples(totals.distribution, _LEAST_TUPLES, np.random.default_rng(seed))
 
     def of_part(part: Part, logits: np.ndarray) -> tuple[np.ndarray, list[float]]:
         batch = Batch.of(part, totals, counts)
@@ -60,10 +60,10 @@ def _summed(parts: Parts, totals: Totals, objective: Objective, seed: int = 0) -
     return loss
 
 
-def balanced_tuples(distribution: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def balanced_tuples(distribution: np.ndarray, least: int, random: np.random.Generator) -> np.ndarray:
     """[tuples, distributions]: independent columns, in each of which every bag stands about equally often."""
     members = [np.flatnonzero(distribution == index) for index in np.unique(distribution)]
-    count = max(_LEAST_TUPLES, 4 * max(map(len, members)))
+    count = max(least, 16 * max(map(len, members)))
     return np.column_stack([random.permutation(np.resize(bags, count)) for bags in members])
 
 

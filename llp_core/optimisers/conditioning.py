@@ -37,7 +37,7 @@ def stand_alone(stored: StoredBags, network: Network, together: bool) -> Counts:
     tilts of other, overlapping bags explain, to first order. A bag then takes the tilt that it has in the
     joint likelihood, which can therefore be trained from whole bags, as the other losses are.
     """
-    totals, training = stored.training_totals, ~stored.held_out
+    totals = stored.training_totals
     stand_ins, explained = StandIns.of(totals), np.zeros(totals.low.shape)
     rows = TiltedRows.of(stored.split().scored(network.layers))
     dual = Dual.at(rows, stand_ins.plain, np.zeros(totals.low.shape))
@@ -52,6 +52,12 @@ def stand_alone(stored: StoredBags, network: Network, together: bool) -> Counts:
             return NUMPY.segment_sum(part.row_weights[members] * changes, bags, len(totals))
 
         explained = dual.summed(by_others)
-    counts = Counts.of(stored.totals)
-    counts.low[training], counts.noise[training] = stand_ins.alone(dual.sums, dual.variances, explained)
+    counts, noise = stand_ins.alone(dual.sums, dual.variances, explained)
+    return on_every_bag(Counts(stand_ins.plain.sizes, counts, counts, noise), stored)
+
+
+def on_every_bag(of_training: Counts, stored: StoredBags) -> Counts:
+    """From the training bags' counts to a table with the held-out bags too, as records number them."""
+    counts, training = Counts.of(stored.totals), ~stored.held_out
+    counts.low[training], counts.noise[training] = of_training.low, of_training.noise
     return counts._replace(high=counts.low)

@@ -75,7 +75,7 @@ def fit_full_batch(
     def preconditioner(point: np.ndarray) -> Precondition:
         if not start.is_linear:
             return lambda gradient: gradient / weight
-        solve = preconditioner_of(split, start.with_vector(point), method, penalty, rough)
+        solve = preconditioner_of(split, start.with_vector(point), objective, penalty, rough)
         return lambda gradient: team.from_chief(solve(gradient.reshape(-1, split.totals.outputs)).ravel())[0]
 
     def on_step(search: Search) -> None:

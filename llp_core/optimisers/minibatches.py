@@ -19,8 +19,8 @@ from llp_core.tensors.framework import tf
 _PIECE_BYTES, _BYTES_IN_MEMORY, _PIECES_AT_ONCE = 2 << 20, 128 << 20, 4
 _PIECES_PER_MEMBER = 8
 _GROWTH = 1.25
-# Each length costs a second to compile, so a short training takes fewer lengths, with more padding.
-_SHORT_STEPS, _SHORT_GROWTH = 6000, 2.0
+# Each length costs a second to compile, so training on few rows takes fewer lengths, with more padding.
+_FEW_ROWS, _SHORT_GROWTH = 2_500_000, 2.0
 _as_written = tf.autograph.experimental.do_not_convert
 
 
@@ -129,7 +129,9 @@ def _assemble(records: Array, stored: StoredBags, plan: Schedule, labelled: bool
     slack = parsed["size"] - sizes
     starts = tf.random.stateless_uniform(sizes.shape, seed, 0, 1 << 40, tf.int64) % (slack + 1)
     rows = tf.reduce_sum(sizes)
-    length = _rung(rows, plan.rows, _SHORT_GROWTH if plan.steps < _SHORT_STEPS else _GROWTH)
+    length = _rung(
+        rows, plan.rows, _SHORT_GROWTH if plan.rows * plan.steps_per_epoch < _FEW_ROWS else _GROWTH
+    )
 
     def unpack(name: str) -> Array:
         width, dtype = layouts[name]

@@ -25,6 +25,7 @@ class Epoch(TypedDict, total=False):
     loss: float
     steps: int
     rows: int
+    gain: float
     held_out_error: float
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from llp_core.data.records import CHUNK_ROWS
 from llp_core.data.stored import StoredBags
-from llp_core.methods import METHODS
 from llp_core.models.network import Network
 from llp_core.objectives.objective import Objective
+from llp_core.objectives.whole import balanced_tuples
 from llp_core.settings import TrainSettings
 
 _TYPICAL_ROWS = 8192
@@ -20,7 +20,11 @@ _ROWS_BETWEEN_SUMS = 32_768
 _MOST_ROWS = 1 << 18
 _MOST_BYTES = 128 << 20
 _SMALLEST_WINDOW = 2560
-_EPOCHS, _LEAST_EPOCHS, _ENOUGH_STEPS = 20, 3, 4000
+_USUAL_EPOCHS, _LEAST_EPOCHS, _MOST_EPOCHS = 20, 3, 100
+_PRECONDITIONED_STEPS, _PRECONDITIONED_ROWS = 64, 65_536
+"""Preconditioned steps need be no more than this many in an epoch, so their minibatches grow to this size."""
+_NEWTON_STEPS, _LONGEST_STEP = 8.0, 0.5
+"""At first the preconditioned steps of an epoch add up to this many Newton steps, each at most this long."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,16 @@ class Schedule:
     """The most rows that one record gives to a minibatch."""
     rows: int
     """Few minibatches have more rows than this."""
+    tuples: np.ndarray | None
+    """[tuples, distributions]: places in a minibatch, where the loss takes tuples of bags."""
     epochs: int
+    """The most, where the fit `settles`."""
     steps_per_epoch: int
     learning_rate: float
     anneal: bool
+    settles: bool
+    """Training goes on until the fit stops improving."""
+    preconditioned: bool
 
     @property
     def steps(self) -> int:
@@ -46,9 +56,10 @@ class Schedule:
 
     @staticmethod
     def of(stored: StoredBags, objective: Objective, start: Network, train: TrainSettings) -> Schedule:
-        members = stored.team.size
-        typical = _TYPICAL_ROWS if members == 1 else _ROWS_BETWEEN_SUMS
-        if objective.method.needs_row_labels:
+        members, labelled, settles = stored.team.size, objective.method.needs_row_labels, not train.epochs
+        preconditioned = settles and start.is_linear and not (labelled or train.learning_rate)
+        typical, tuples = _TYPICAL_ROWS if members == 1 else _ROWS_BETWEEN_SUMS, None
+        if labelled:
             units, window = stored.labelled_rows, CHUNK_ROWS
             quotas, weights = np.array([min(typical, units // members + window) // window]), np.ones(1)
             rows = min(quotas[0] * window, units)
@@ -57,34 +68,62 @@ class Schedule:
             recorded = np.r_[np.flatnonzero(~stored.held_out), stored.set_aside].astype(int)
             totals, sizes = stored.totals.take(recorded), stored.row_counts[recorded]
             units, bags = len(totals), np.bincount(totals.distribution, minlength=len(stored.bag_files))
-            shares = (bags > 0) * 1.0 if objective.factor is not None else bags / bags[bags > 0].mean()
-            per_bag = shares / np.maximum(bags, 1)
-            rows_in_tuple = per_bag[totals.distribution] @ sizes
-            tuples = train.tuples or min(max(round(typical / rows_in_tuple), 4), -(-bags.max() // members))
-            quotas = np.where(bags > 0, np.maximum(np.rint(tuples * shares), 1), 0).astype(int)
-            weights = bags / units / np.maximum(quotas, 1)
-            if objective.factor is not None:
-                weights = np.full(len(bags), 1 / tuples)
             most_rows = min(_MOST_ROWS * typical // _TYPICAL_ROWS, _MOST_BYTES // stored.space.row_bytes)
+            if preconditioned:
+                most = min(_PRECONDITIONED_ROWS, most_rows // 4)
+                typical = max(min(sizes.sum() // _PRECONDITIONED_STEPS, most), _TYPICAL_ROWS // members)
+            quotas = _quotas(bags, sizes.sum() / typical, members, train, objective.method.takes_tuples)
+            weights = bags / units / np.maximum(quotas, 1)
+            if objective.method.takes_tuples:
+                tuples = _tuples(quotas, train)
+                weights = np.full(len(bags), 1 / len(tuples))
             window = max(most_rows // int(quotas.sum()), _SMALLEST_WINDOW)
             rows = _usual_rows(np.minimum(sizes, window), totals.distribution, quotas)
-            steps = math.ceil(units / quotas.sum() / members)
-        # A team's step takes more rows than one trainer's, and so counts for more than one.
-        step_size = 1 if members == 1 else max(members * rows / _TYPICAL_ROWS, 1)
-        epochs = _epochs(train, start, steps, step_size)
-        steps = max(steps, math.ceil(train.min_steps / step_size / epochs))
-        # The rate is that of the whole length: a larger one would leave the last steps too noisy.
-        rate = train.learning_rate or _learning_rate(stored, start, steps * (train.epochs or _EPOCHS))
+            steps = math.ceil(units / quotas.sum() / members - 1e-9)
+        epochs = train.epochs or _MOST_EPOCHS
+        epochs = round(min(epochs, max((train.max_steps or np.inf) / steps, _LEAST_EPOCHS)))
+        if preconditioned:
+            rate = min(_NEWTON_STEPS / steps, _LONGEST_STEP)
+        else:
+            # A team's step takes more rows than one trainer's, and so counts for more than one.
+            step_size = 1 if members == 1 else max(members * rows / _TYPICAL_ROWS, 1)
+            usual = min(epochs, _USUAL_EPOCHS) if settles else epochs
+            steps = max(steps, math.ceil(train.min_steps / step_size / usual))
+            # The rate is that of the whole length: a larger one would leave the last steps too noisy.
+            rate = train.learning_rate or _learning_rate(
+                stored, start, steps * (train.epochs or _USUAL_EPOCHS)
+            )
+        anneal = not (settles or train.learning_rate)
         return Schedule(
-            quotas, weights, units, window, int(rows), epochs, steps, rate, not train.learning_rate
+            quotas,
+            weights,
+            units,
+            window,
+            int(rows),
+            tuples,
+            epochs,
+            steps,
+            rate,
+            anneal,
+            settles,
+            preconditioned,
         )
 
 
-def _epochs(train: TrainSettings, start: Network, steps_per_epoch: int, step_size: float) -> int:
-    """A tuned linear model starts from a fit to a sample, and settles in steps, however many the rows."""
-    epochs, settles = train.epochs or _EPOCHS, METHODS[train.method].tuned and start.is_linear
-    most = train.max_steps or (_ENOUGH_STEPS / step_size if settles and not train.epochs else np.inf)
-    return round(min(epochs, max(most / steps_per_epoch, _LEAST_EPOCHS)))
+def _quotas(
+    bags: np.ndarray, minibatches: float, members: int, train: TrainSettings, in_tuples: bool
+) -> np.ndarray:
+    """In proportion to the distributions' `bags`, so that an epoch reads each once, unless tuples are set."""
+    shares = (bags > 0) * 1.0 if in_tuples and train.tuples else bags / bags[bags > 0].mean()
+    wanted = min(max(bags[bags > 0].mean() / minibatches, 4), bags[bags > 0].mean() / members)
+    return np.where(bags > 0, np.maximum(np.rint((train.tuples or wanted) * shares), 1), 0).astype(int)
+
+
+def _tuples(quotas: np.ndarray, train: TrainSettings) -> np.ndarray:
+    """Unless their number is stated, each bag of a minibatch stands in many tuples, which costs nothing."""
+    if train.tuples:
+        return np.arange(quotas.sum()).reshape(-1, train.tuples).T
+    return balanced_tuples(np.repeat(np.arange(len(quotas)), quotas), 0, np.random.default_rng(0))
 
 
 def _usual_rows(sizes: np.ndarray, distribution: np.ndarray, quotas: np.ndarray) -> int:

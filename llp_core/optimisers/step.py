@@ -1,11 +1,10 @@
-"""One compiled step of Adam for a whole minibatch."""
+"""The compiled gradient of a whole minibatch, and a step of Adam along it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,10 +23,24 @@ from llp_core.tensors.first_layer import item_units, slot_units
 from llp_core.tensors.framework import TENSORFLOW, tf
 
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.999, 1e-8
-_TILT_STEPS = 3
+_TILT_STEPS, _WARM_UP_STEPS = 3, 40
 
 
 Table = tuple[Counts, Array, Array]
+
+
+class Pass(NamedTuple):
+    """What a run of steps saw."""
+
+    loss: float
+    """The mean over the steps, for each bag."""
+    rows: int
+    gradient: np.ndarray
+    """The mean over the steps, with the penalty's, as one vector."""
+
+
+def flattened(tensors: list[Array]) -> Array:
+    return tf.concat([tf.reshape(one, [-1]) for one in tensors], 0)
 
 
 def bag_table(counts: Counts, stored: StoredBags, plan: Schedule) -> Table:
@@ -60,19 +73,25 @@ class Stepper:
         self._steps = tf.Variable(0, dtype=tf.int32)
         self._item_table = tf.Variable(space.item_table, dtype=tf.float32)  # a constant would be compiled in
         self.variables = [*self._weights, *self._means, *self._squares, self._steps]
+        self._factor = tf.Variable(1.0)
+        self._gradient_sum = tf.Variable(tf.zeros_like(flattened(self._weights)))
         compiled = partial(tf.function, jit_compile=True, autograph=False)
-        if team.size == 1:
-            self.step = compiled(partial(self._step, self._gradient, self._adam))
-        else:  # XLA cannot compile a sum over machines
-            self.step = partial(self._step, compiled(self._gradient), compiled(self._adam))
-        self.run = tf.function(self._run, autograph=False)
+        self._compiled_gradient, self._compiled_adam = compiled(self._gradient), compiled(self._adam)
+        # XLA cannot compile a sum over machines.
+        self.step = compiled(self._step) if team.size == 1 else self._step
+        self._loop = tf.function(self._steps_in_a_graph, autograph=False)
 
     def network(self) -> Network:
         return self._network.map(lambda variable: variable.numpy())
 
-    def _run(self, iterator: Any, table: Table, steps: int) -> tuple[Array, Array]:
-        """The mean loss, and the rows seen."""
+    def run(self, iterator: Any, table: Table, steps: int, factor: float = 1.0) -> Pass:
+        """The step size is the schedule's times `factor`."""
+        self._factor.assign(factor)
+        self._gradient_sum.assign(tf.zeros_like(self._gradient_sum))
+        loss, rows = self._loop(iterator, table, steps)
+        return Pass(float(loss), int(rows), self._gradient_sum.numpy().astype(np.float64) / steps)
 
+    def _steps_in_a_graph(self, iterator: Any, table: Table, steps: int) -> tuple[Array, Array]:
         def advance(done: Array, loss: Array, rows: Array) -> tuple[Array, Array, Array]:
             minibatch = iterator.get_next()
             return done + 1, loss + self.step(minibatch, table), rows + tf.reduce_sum(minibatch.sizes)
@@ -81,18 +100,21 @@ class Stepper:
         _, loss, rows = tf.while_loop(lambda done, *_: done < steps, advance, start, parallel_iterations=1)
         return loss / steps, rows
 
-    def _step(
-        self, gradient: Callable[..., Any], adam: Callable[..., None], minibatch: Minibatch, table: Table
-    ) -> Array:
-        """Every member takes the same step, along the mean of their gradients."""
-        loss, gradients = gradient(minibatch, table)
-        if self._team.size > 1:
-            flat = tf.concat([tf.reshape(one, [-1]) for one in (loss, *gradients)], 0)
-            sizes = [1, *(weight.shape.num_elements() for weight in self._weights)]
-            loss, *parts = tf.split(self._team.sum(flat) / self._team.size, sizes)
-            loss, gradients = loss[0], list(map(tf.reshape, parts, [one.shape for one in self._weights]))
-        adam(gradients)
+    def _step(self, minibatch: Minibatch, table: Table) -> Array:
+        loss, gradients = self._agreed(*self._compiled_gradient(minibatch, table))
+        self._compiled_adam(gradients)
         return loss
+
+    def _agreed(self, loss: Array, gradients: list[Array]) -> tuple[Array, list[Array]]:
+        """The means over the team, so that every member takes the same step."""
+        if self._team.size == 1:
+            return loss, gradients
+        means = self._team.sum(flattened([loss, *gradients])) / self._team.size
+        return means[0], self._shaped(means[1:])
+
+    def _shaped(self, vector: Array) -> list[Array]:
+        parts = tf.split(vector, [weight.shape.num_elements() for weight in self._weights])
+        return list(map(tf.reshape, parts, [weight.shape for weight in self._weights]))
 
     def _gradient(self, minibatch: Minibatch, table: Table) -> tuple[Array, list[Array]]:
         with tf.GradientTape() as tape:
@@ -141,7 +163,7 @@ class Stepper:
         noise = counts.noise * share**2 + sizes * (1 - share) * row_variance
         tuples = draws = None
         if (factor := self._objective.factor) is not None:
-            tuples = tf.constant(np.arange(bags).reshape(len(factor), -1).T)
+            tuples = tf.constant(self._plan.tuples)
             draws = self._draws([tuples.shape[0], self._train.draws, factor.shape[1]])
         return Batch(
             TENSORFLOW,
@@ -171,6 +193,9 @@ class Stepper:
         if self._plan.anneal:
             progress = step / (self._plan.steps + 1)
             rate *= tf.minimum(50 * progress, (1 + tf.cos(math.pi * progress)) / 2)
+        elif self._plan.settles:
+            rate *= self._factor * tf.minimum(step / _WARM_UP_STEPS, 1)
+        self._gradient_sum.assign_add(flattened(gradients))
         for weight, mean, square, gradient in zip(
             self._weights, self._means, self._squares, gradients, strict=True
         ):

@@ -6,21 +6,28 @@ import numpy as np
 
 from llp_core.data.stored import StoredBags
 from llp_core.errors import SolverError
+from llp_core.linearisation.curvature import preconditioner_of
 from llp_core.models.network import Network
 from llp_core.objectives.batch import Counts
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
 from llp_core.objectives.stand_ins import StandIns
-from llp_core.optimisers.conditioning import stand_alone
+from llp_core.optimisers.conditioning import on_every_bag, stand_alone
 from llp_core.optimisers.minibatches import minibatches
+from llp_core.optimisers.preconditioned import PreconditionedStepper
 from llp_core.optimisers.progress import Checkpoints, OnEpoch, Progress, Solution, Stopping
 from llp_core.optimisers.schedule import Schedule
+from llp_core.optimisers.settling import Settling
 from llp_core.optimisers.step import Stepper, bag_table
 from llp_core.settings import TrainSettings
 from llp_core.tensors.cluster import lost_worker
 from llp_core.tensors.framework import tf
 
 _EPOCHS_PER_TILT, _FEW_EPOCHS = 4, 10
+_SETTLED_GAINS = (1e5, 1e6), (2e-4, 2e-3)
+"""By the rows: an epoch that gains less log likelihood than this for each weight ends a linear fit."""
+_SETTLED_GAIN_OF_A_NETWORK, _PATIENCE = 2e-3, 5
+"""A network's gain is for each bag. This many epochs with no lower held-out error end it too."""
 
 
 def fit_streaming(
@@ -39,7 +46,12 @@ def fit_streaming(
     team, failures = stored.team, list[Exception]()
     # Machines may round differently, so all members go on from the chief's start or checkpoint.
     start = start.with_parameters(team.from_chief(*start.parameters))
-    stepper = Stepper(start, stored.space, objective, penalty, plan, train, seed, team)
+    arguments = start, stored.space, objective, penalty, plan, train, seed, team
+    stepper = (
+        PreconditionedStepper(preconditioner_of(stored.split(), start, objective, penalty, True), *arguments)
+        if plan.preconditioned
+        else Stepper(*arguments)
+    )
     progress = Progress.resumed(checkpoints, team)
     if len(progress.history) > plan.epochs:  # a stored checkpoint may come from a longer schedule
         progress = Progress()
@@ -51,28 +63,50 @@ def fit_streaming(
     is_likelihood = method.is_likelihood and not method.needs_row_labels
     kept = progress.arrays.get("counts")
     counts = Counts(*kept) if kept else stand_ins.plain if is_likelihood else Counts.of(stored.totals)
-    table = bag_table(counts, stored, plan)
+    if objective.counts:
+        counts = on_every_bag(objective.counts, stored)
+    table, settling = bag_table(counts, stored, plan), Settling.of(progress.arrays.get("settling"))
     together = method.joint and stored.overlap > 1
     follows_fit = is_likelihood and stand_ins.summed.any()
 
+    least_epochs = 4 if together or follows_fit else 2
+
+    def has_settled() -> bool:
+        errors = [epoch.get("held_out_error", -epoch["epoch"]) for epoch in history]
+        is_still = settling.gain < _settled_gain(stored, start, plan.units)
+        return (
+            plan.settles
+            and len(history) >= least_epochs
+            and (is_still or min(errors) < min(errors[-_PATIENCE:]))
+        )
+
     for epoch in range(done, plan.epochs):
+        if has_settled():
+            break
         # The stand-ins for noisy and hidden counts, and what overlapping bags explain, move with the fit.
         is_stale = epoch % 2 == 0 or plan.epochs < _FEW_EPOCHS or "counts" not in progress.arrays
-        if (together and epoch % _EPOCHS_PER_TILT == 2) or (follows_fit and is_stale):
+        is_due = epoch >= 2 and epoch % 2 == 0 if plan.settles else epoch % _EPOCHS_PER_TILT == 2
+        if (together and is_due) or (follows_fit and is_stale):
             counts = stand_alone(stored, stepper.network(), together and epoch >= 2)
             table, progress.arrays["counts"] = bag_table(counts, stored, plan), list(counts)
+        before = stepper.network().vector()
         try:
-            loss, rows = stepper.run(iterator, table, plan.steps_per_epoch)
+            loss, rows, gradient = stepper.run(iterator, table, plan.steps_per_epoch, settling.factor)
         except tf.errors.OpError as error:
             if not failures and team.size == 1:
                 raise
             raise (failures[0] if failures else lost_worker(error)) from None
-        rows = team.sum(rows)
+        rows = team.sum(np.int64(rows))
         if not np.isfinite(loss):
             raise SolverError(f"The loss is not finite in epoch {epoch + 1}. Lower train.learning_rate.")
         history.append(
             {"epoch": epoch + 1, "loss": float(loss), "steps": plan.steps_per_epoch, "rows": int(rows)}
         )
+        if plan.settles:
+            settling = settling.after(stepper.network().vector() - before, plan.units * gradient)
+            progress.arrays["settling"] = team.from_chief(*settling.to_arrays())
+            settling = Settling.of(progress.arrays["settling"])
+            history[-1]["gain"] = settling.gain
         if stopping:
             network = stepper.network()
             history[-1]["held_out_error"] = stopping.error(network)
@@ -82,6 +116,14 @@ def fit_streaming(
             progress.arrays["variables"] = [variable.numpy() for variable in stepper.variables]
             checkpoints.save(progress.to_bytes())
         if on_epoch:
-            on_epoch(epoch + 1, plan.epochs, stepper.network)
+            on_epoch(epoch + 1, 0 if plan.settles else plan.epochs, stepper.network)
     network = start.with_parameters(progress.arrays["best"]) if stopping else stepper.network()
-    return Solution(network, "streaming", history, plan.steps, sum(epoch["rows"] for epoch in history))
+    steps, rows = (sum(epoch["steps"] for epoch in history), sum(epoch["rows"] for epoch in history))
+    return Solution(network, "streaming", history, steps, rows, has_settled() or not plan.settles)
+
+
+def _settled_gain(stored: StoredBags, start: Network, bags: int) -> float:
+    if not start.is_linear:
+        return _SETTLED_GAIN_OF_A_NETWORK * bags
+    width, outputs = start.shapes[0]
+    return float(np.interp(stored.rows, *_SETTLED_GAINS)) * min(bags, width + 1) * outputs

@@ -15,9 +15,11 @@ from llp_core.families import Family
 from llp_core.linearisation.evidence import Linearised, Usage
 from llp_core.methods import JOINT
 from llp_core.models.network import Network
+from llp_core.objectives.batch import Counts
 from llp_core.objectives.losses import objective_of
 from llp_core.objectives.penalty import DEFAULT_PENALTY, Penalty
 from llp_core.optimisers.full_batch import fit_full_batch
+from llp_core.selection.sampling import with_thinning_noise
 
 _MOST_BAGS, _ROUGH_SIZE = 2000, 1000
 _MOST_CLASSES = 3
@@ -67,6 +69,8 @@ class Choice:
     The likeliest weights stop where a prediction just reaches its range. The typical ones lie well inside.
     It is 0 where logits scale with the unit. Both would rest on the few shown totals, and overfit them.
     """
+    counts: Counts | None = None
+    """As `Objective.counts`."""
 
     def widen(self, totals: Totals, variances: np.ndarray) -> Totals:
         """Adds the shifts, the doubt and the slack as noise, given the predicted counts' `variances`."""
@@ -128,6 +132,7 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
         unit, network, squared = unit * change, network.in_units(change), family.logit_change(change)[1] ** 2
         tuned = _Variances(tuned.columns * (squared if strength is None else 1), tuned.shifts * squared)
         problem, choice = replace(problem, totals=given.in_units(unit)), choice_at(network)
+        problem = with_thinning_noise(problem, network.means(problem.design))
         objective = objective_of(JOINT, problem.totals)
         network = fit_full_batch(
             choice.widened(problem),

@@ -3,10 +3,11 @@
 import numpy as np
 from scipy import optimize
 
-from llp_core.arrays import dense
-from llp_core.data.problem import Problem
+from llp_core.arrays import NUMPY, dense
+from llp_core.data.problem import Problem, SplitProblem
 from llp_core.data.totals import Totals
 from llp_core.objectives.whole import separate_loss
+from llp_core.selection.sampling import with_thinning_noise
 
 _SOFTEST = 0.25
 _FEW_ROWS, _MANY_ROWS = 100, 1000
@@ -21,6 +22,7 @@ def best_slope(scored: Problem) -> float:
     """
     logits, bags = dense(scored.design), len(scored.totals)
     mean = np.average(logits, axis=0, weights=scored.weights)
+    scored = with_thinning_noise(scored, scored.totals.family.mean(NUMPY, logits))
     loss, centred = separate_loss(scored.split(whole=True), exact=False), logits - mean
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -28,7 +30,7 @@ def best_slope(scored: Problem) -> float:
         gradient = gradient * scored.row_weights
         return value / bags, np.r_[np.sum(gradient * centred), gradient.sum(axis=0)] / bags
 
-    start = np.r_[1, mean + intercept_shift(scored)]
+    start = np.r_[1, mean + intercept_shift(scored.split(whole=True))]
     bounds = [(_SOFTEST, 1), *[(None, None)] * logits.shape[1]]
     return float(optimize.minimize(evaluate, start, jac=True, bounds=bounds, tol=1e-3).x[0])
 
@@ -47,8 +49,8 @@ def slope_under_shifts(totals: Totals, shifts: np.ndarray) -> float:
     return float(1 + np.pi / 8 * np.sum(shown / np.maximum(np.bincount(totals.grouping), 1))) ** -0.5
 
 
-def intercept_shift(scored: Problem) -> np.ndarray:
-    """[outputs]: added to the logits, `scored.design`, it makes the predictions add up to the totals.
+def intercept_shift(scored: SplitProblem, slope: float = 1.0) -> np.ndarray:
+    """[outputs]: added to `slope` times the `scored` logits, it makes the predictions meet the totals.
 
     A noisy or hidden count is taken at its expected value given the report. As far as the counts are in
     doubt, or few among many rows, each class also gets the half row that keeps the constant predictor off 0.
@@ -60,4 +62,6 @@ def intercept_shift(scored: Problem) -> np.ndarray:
         rarity = np.exp(-information / 5) * np.interp(totals.sizes.sum(), (_FEW_ROWS, _MANY_ROWS), (0, 1))
         return np.maximum(1 - information / if_exact, rarity)
 
-    return totals.level(totals.family, dense(scored.design), scored.total, doubt).shift
+    return totals.level(
+        totals.family, lambda shift: scored.sums(lambda logits: [slope * logits + shift]), doubt
+    ).shift

@@ -6,6 +6,7 @@ from scipy import optimize, sparse, stats
 from llp_core.arrays import dense
 from llp_core.data.problem import Problem
 from llp_core.models.network import Network
+from llp_core.selection.sampling import with_thinning_noise
 
 _MOST_INPUTS = 8
 _FALSE_ALARMS = 0.25
@@ -23,6 +24,7 @@ def fit_dispersion(problem: Problem, network: Network) -> list[float]:
     totals, family, design = problem.totals, problem.totals.family, sparse.csc_array(problem.design)
     means = network.means(problem.design)
     counts, noise = (one[:, 0] for one in totals.equivalent(problem.total(means)))
+    noise = noise + with_thinning_noise(problem, means).totals.overdispersion[:, 0]
     variances = problem.weighted(family.variance(means)[:, 0])
     own, squares = variances.sum(axis=1), (counts - problem.total(means)[:, 0]) ** 2
     inputs = _telling_inputs(

@@ -22,6 +22,8 @@ from llp_core.selection.errors import bag_errors, clearly_lower, errors_on
 _STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0)
 _STEPS = 40
 _FEWEST_JUDGING_BAGS = 5
+NETWORK_ROWS = 30_000
+"""The penalties are tried on a sample of this many rows."""
 
 
 def judging_bags(bags: int, seed: int) -> np.ndarray:

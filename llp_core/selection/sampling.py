@@ -26,13 +26,28 @@ _LEAST_RELIABILITY = 0.2
 
 
 def held_fractions(totals: Totals) -> np.ndarray:
-    """[bags]: the fraction of each bag that the rows are, or 1 where they are nearly all of it."""
+    """[bags]: the fraction of each bag that the rows stand for, or 1 where that is nearly all of it."""
     return np.where(totals.scale < _NEARLY_ALL, totals.scale, 1.0)
 
 
+def sampled_fractions(totals: Totals) -> np.ndarray:
+    """[bags]: f, the effective number of rows over the number that the report counted."""
+    return held_fractions(totals) * np.where(totals.held < _NEARLY_ALL, totals.held, 1.0)
+
+
+def with_thinning_noise(problem: Problem, means: np.ndarray) -> Problem:
+    """A thinned bag's predicted total has an error of sampling, which this adds to the noise."""
+    totals = problem.totals
+    if (totals.held == 1).all():
+        return problem
+    squares = problem.total(means**2) - problem.total(means) ** 2 / totals.sizes[:, None]
+    noise = (1 / totals.held[:, None] - 1) * np.maximum(squares, 0)
+    return replace(problem, totals=replace(totals, overdispersion=totals.overdispersion + noise))
+
+
 def reliabilities(totals: Totals, scatter: np.ndarray) -> np.ndarray:
-    fractions, sizes = held_fractions(totals), totals.sizes
-    known = sizes / (sizes + scatter.take(totals.grouping, mode="clip"))
+    fractions, rows = sampled_fractions(totals), totals.sizes * totals.held
+    known = rows / (rows + scatter.take(totals.grouping, mode="clip"))
     return np.maximum(fractions + (1 - fractions) * known, _LEAST_RELIABILITY)
 
 
@@ -60,7 +75,7 @@ class Sampling:
     def corrected(self, totals: Totals) -> Totals:
         """For rows that each count `weight` times. Each total moves away from the overall rate."""
         fractions, family = held_fractions(totals)[:, None], totals.family
-        reliability, is_sample = reliabilities(totals, self.scatter)[:, None], fractions[:, 0] < 1
+        reliability, is_sample = reliabilities(totals, self.scatter)[:, None], sampled_fractions(totals) < 1
         expected = totals.sizes[:, None] * self.rate
         counts, noise = totals.equivalent(expected)
         counts, own = (
@@ -81,6 +96,7 @@ class Sampling:
             noise=np.where(is_sample, noise.min(axis=1), moved.noise),
             law=np.where(is_sample, GAUSSIAN, totals.law),
             scale=np.where(is_sample, 1, totals.scale),
+            held=np.ones(1),
             arrived=np.where(is_sample, 1, totals.arrived),
             overdispersion=moved.overdispersion
             + np.where(is_sample[:, None], noise - noise.min(axis=1, keepdims=True), missing),
@@ -90,12 +106,12 @@ class Sampling:
 def _scatter(problem: Problem) -> float:
     """The scatter, from an analysis of variance that is pooled over the encoded features."""
     sizes, design = problem.totals.sizes, sparse.csr_array(problem.design)
-    rows, bags = sizes.sum(), len(sizes)
-    if bags < 2 or rows <= bags:
+    rows, row_weights = sizes.sum(), 1 / problem.totals.held
+    if len(sizes) < 2 or rows <= row_weights.sum() * (1 + 1e-9):
         return 0.0
     sums = sparse.csr_array(problem.weighted(np.ones(design.shape[0]))) @ design
     explained = np.sum(sums.power(2).sum(axis=1) / sizes)
-    within = (problem.total(design.power(2).sum(axis=1)).sum() - explained) / (rows - bags)
+    within = (problem.total(design.power(2).sum(axis=1)).sum() - explained) / (rows - row_weights.sum())
     among = explained - np.sum(sums.sum(axis=0) ** 2) / rows
-    between = (among - (bags - 1) * within) / (rows - sizes @ sizes / rows)
+    between = (among - row_weights @ (1 - sizes / rows) * within) / (rows - sizes @ sizes / rows)
     return float(max(within, 0) / max(between, 1e-6 * within, 1e-300))

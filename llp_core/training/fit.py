@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from llp_core.arrays import Matrix
 from llp_core.data.loading import load_bags, load_labelled, pilot_rows, rows_in_memory
 from llp_core.data.stored import StoredBags
 from llp_core.errors import InputError
@@ -16,8 +17,11 @@ from llp_core.models.network import Network
 from llp_core.optimisers.progress import Checkpoints, OnEpoch
 from llp_core.settings import ModelSettings, TrainSettings
 from llp_core.training import recipe
+from llp_core.training.generalized import cluster_counts, moments_of
 from llp_core.training.recipe import Fitted
 from llp_core.training.sources import InMemory, Streamed, TrainingBags, takes_passes
+from llp_core.weights.moments import Moments
+from llp_core.weights.proxies import CLUSTERED_ROWS, Clusters
 
 
 def fit(
@@ -49,14 +53,36 @@ def fit(
     if in_memory := fits_in_memory(stored, start.is_linear, train):
         source = InMemory((load_labelled if labelled else load_bags)(stored).problem(), weights, seed)
     else:
-        stored = stored if takes_minibatches(stored, start.is_linear, train) else stored.shelved()
-        source = Streamed(stored, train, weights, seed, checkpoints, on_epoch)
+        source = Streamed(
+            stored if labelled else stored.shelved(), train, weights, seed, checkpoints, on_epoch
+        )
     fitted = recipe.train(source, start, train, seed)
     network = fitted.network.astype(np.float32)
     if on_epoch and in_memory:
         on_epoch(1, 1, lambda: network)
     fitted.summary["seconds"], fitted.summary["workers"] = time.perf_counter() - began, stored.team.size
     return replace(fitted, network=network)
+
+
+def stored_moments(
+    stored: StoredBags,
+    proxy_counts: Matrix | None,
+    clusters: int,
+    raw: bool,
+    dealt_from: np.ndarray,
+    seed: int,
+    skip: np.ndarray | None,
+) -> Moments:
+    """For the SDP. Without the bags' `proxy_counts`, the proxies are `clusters` of the stored rows."""
+    stored = replace(stored, totals=stored.totals.hiding(stored.held_out)).shelved()
+    source = Streamed(stored, TrainSettings())
+    if proxy_counts is None:
+        sample = source.sample(CLUSTERED_ROWS)
+        proxy_counts = cluster_counts(
+            source.split, Clusters.fit(sample.design, sample.weights, clusters, seed)
+        )
+    start = None if raw else replace(_start(stored, ModelSettings(), None, seed), skip=skip)
+    return moments_of(proxy_counts, source, start, seed, dealt_from)
 
 
 def takes_minibatches(stored: StoredBags, is_linear: bool, train: TrainSettings) -> bool:
@@ -67,12 +93,13 @@ def takes_minibatches(stored: StoredBags, is_linear: bool, train: TrainSettings)
 def fits_in_memory(stored: StoredBags, is_linear: bool, train: TrainSettings) -> bool:
     """With many bags and many weights, tuning on all the rows is slow, so `auto` turns to a sample early."""
     method, bags = METHODS[train.method], len(stored.training_totals)
-    is_quick = not method.tuned or is_factorable(bags, stored.space.width)
+    is_quick = not (method.tuned or train.scales_residuals) or is_factorable(bags, stored.space.width)
     rows = stored.labelled_rows if method.needs_row_labels else stored.rows
     is_small = rows <= (rows_in_memory if is_quick else pilot_rows)(stored)
-    return (
-        is_small and is_linear and (method.is_likelihood or method.takes_parts) and train.optimiser == "auto"
+    takes_lbfgs = (
+        method.is_likelihood or method.takes_parts or not (method.needs_weights or train.sets_minibatches)
     )
+    return is_small and is_linear and takes_lbfgs and train.optimiser == "auto"
 
 
 def _start(stored: StoredBags, model: ModelSettings, initial: Network | None, seed: int) -> Network:

@@ -11,18 +11,16 @@ from llp_core.data.totals import Totals
 from llp_core.errors import InputError
 from llp_core.methods import METHODS
 from llp_core.models.network import Network
-from llp_core.objectives.penalty import DEFAULT_PENALTY, Penalty
+from llp_core.objectives.penalty import Penalty
 from llp_core.optimisers.progress import Epoch, Solution, Stopping
 from llp_core.selection.auto import Choice, Tuning, choose_linear
 from llp_core.selection.calibration import best_slope, intercept_shift, slope_under_shifts
 from llp_core.selection.dispersion import fit_dispersion
 from llp_core.selection.errors import errors_on
-from llp_core.selection.networks import beats, choose_network, judging_bags
-from llp_core.selection.sampling import Sampling, held_fractions
+from llp_core.selection.networks import NETWORK_ROWS, beats, choose_network, judging_bags
 from llp_core.settings import TrainSettings
 from llp_core.training.sources import TrainingBags
-
-_NETWORK_ROWS = 30_000
+from llp_core.training.tuning import as_held, choose
 
 
 class Calibration(TypedDict):
@@ -35,6 +33,7 @@ class Summary(Tuning, total=False):
 
     method: str
     model: str
+    residuals: str
     penalty: float
     optimiser: str
     history: list[Epoch]
@@ -74,17 +73,20 @@ class Fitted:
         }
         if network.family.is_amount:
             summary["unit"] = choice.unit
-        # A network is stopped, not run to a minimum.
-        unsettled = network.is_linear and not solution.converged
-        warning = (
-            f"The fit had not converged after {solution.steps} steps, so it may be wrong. Raise the penalty."
-        )
-        return Fitted(network, summary, [warning] * unsettled, choice.penalty, choice.shifts, choice.unit)
-
-
-def _stated_choice(settings: TrainSettings, start: Network, ordered: tuple[tuple[int, int], ...]) -> Choice:
-    strength = DEFAULT_PENALTY if settings.penalty is None else settings.penalty
-    return Choice(settings.method, Penalty.of(strength, start.shapes[0][0], ordered), np.zeros(1), start, {})
+        if METHODS[choice.method].scaled:
+            summary["residuals"] = "scaled" if choice.counts else "raw"
+        warnings = []
+        if solution.optimiser == "streaming" and not solution.converged:
+            warnings.append(
+                f"The fit was still improving after {len(solution.history)} epochs, so it may be wrong. "
+                "Set a larger train.epochs, or raise the penalty."
+            )
+        elif network.is_linear and not solution.converged:  # L-BFGS stops a network short of its minimum
+            warnings.append(
+                f"The fit had not converged after {solution.steps} steps, so it may be wrong. "
+                "Raise the penalty."
+            )
+        return Fitted(network, summary, warnings, choice.penalty, choice.shifts, choice.unit)
 
 
 def train(
@@ -96,19 +98,9 @@ def train(
         _check_amounts(totals, settings.method)
     # Before the fit, so that the bags' overlaps and TensorFlow are never in memory together.
     warnings = source.cautions() if cautious and not method.needs_row_labels else []
-    tuned_linear, slope = method.tuned and start.is_linear, None
-    published, sampling = source, None
-    if (held_fractions(totals) < 1).any():
-        sampling = Sampling.of(source.pilot(), totals)
-        source = source.reweighted(sampling.corrected, sampling.weight)
-    choice = _stated_choice(settings, start, source.ordered)
-    if tuned_linear or totals.family.is_amount:  # only a fit tells an amount's unit
-        pilot = choose_linear(
-            source.pilot(), start if tuned_linear else start.linear_start(totals.rate), settings.penalty, seed
-        )
-        choice = (
-            pilot if tuned_linear else replace(choice, network=start.in_units(pilot.unit), unit=pilot.unit)
-        )
+    published, slope = source, None
+    source, sampling = as_held(source)
+    choice = choose(source, start, settings, seed)
     unit, source = choice.unit, source.in_units(choice.unit)
     if method.tuned and not start.is_linear:
         choice, solution, slope = _tuned_network(source, choice.network, settings.penalty, seed)
@@ -119,13 +111,12 @@ def train(
     fitted = Fitted.of(replace(choice, unit=unit), solution)
     network = fitted.network
     if method.calibrated:
-        scored = source.scored(network)
         if network.skip is not None:  # the logits are mostly the base model's, whose confidence is its own
             slope = 1.0
         elif slope is None:
-            slope = min(best_slope(scored), slope_under_shifts(totals, choice.shifts))
-        scored = published.in_units(unit).scored(network) if sampling else scored
-        shift = intercept_shift(replace(scored, design=slope * scored.design))
+            slope = min(best_slope(source.scored(network)), slope_under_shifts(totals, choice.shifts))
+        every_row = (published.in_units(unit) if sampling else source).split
+        shift = intercept_shift(every_row.scored(network.layers), slope)
         network = network.rescaled(shift, slope)
         fitted.summary["calibration"] = {"shift": shift.tolist(), "slope": slope}
     if sampling:
@@ -134,7 +125,7 @@ def train(
         fitted.summary["dispersion"] = dispersion
     if network.skip is not None:
         base = network.linear_start(source.totals.rate)
-        base = base.rescaled(intercept_shift(source.scored(base))).in_units(1 / unit)
+        base = base.rescaled(intercept_shift(source.split.scored(base.layers))).in_units(1 / unit)
         network = replace(network, base_level=float(base.biases[0][0]))
     return replace(fitted, network=network.in_units(1 / unit), warnings=fitted.warnings + warnings)
 
@@ -163,7 +154,7 @@ def _tuned_network(
     held_out = judging_bags(len(sample.totals), seed)
     if held_out.any():
         judging, rest = sample.take(np.flatnonzero(held_out)).covered(), source.without(sample.bags[held_out])
-        choice = choose_network(rest.sample(_NETWORK_ROWS), judging, start, strength)
+        choice = choose_network(rest.sample(NETWORK_ROWS), judging, start, strength)
         solution = rest.optimise(choice, Stopping(lambda network: float(errors_on(judging, network).mean())))
         rival = choose_linear(sample.take(np.flatnonzero(~held_out)).covered(), linear, strength, seed)
         if beats(solution.network, rival.network.in_units(1 / rival.unit), sample, held_out):

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from llp_core.data.loading import load_bags, pilot_rows, rows_in_memory, sample_bags
-from llp_core.data.problem import Problem
+from llp_core.data.problem import Problem, SplitProblem
 from llp_core.data.stored import StoredBags
 from llp_core.data.totals import Totals
 from llp_core.models.network import Network
@@ -39,6 +39,10 @@ class TrainingBags(Protocol):
     @property
     def ordered(self) -> tuple[tuple[int, int], ...]: ...
 
+    @property
+    def split(self) -> SplitProblem:
+        """Every bag, with all its rows."""
+
     def cautions(self) -> list[str]: ...
 
     def sample(self, rows: int | None = None) -> Problem:
@@ -48,7 +52,7 @@ class TrainingBags(Protocol):
         """A `sample` that is no larger than tuning a linear model needs."""
 
     def scored(self, network: Network) -> Problem:
-        """To calibrate on: bags whose design is their rows' logits."""
+        """A sample of bags whose design is their rows' logits."""
 
     def without(self, bags: np.ndarray) -> TrainingBags:
         """`bags` are as in `Problem.bags` of a sample."""
@@ -78,6 +82,10 @@ class InMemory:
     @property
     def ordered(self) -> tuple[tuple[int, int], ...]:
         return self.problem.ordered
+
+    @cached_property
+    def split(self) -> SplitProblem:
+        return self._merged.split()
 
     def cautions(self) -> list[str]:
         return cautions(self.totals, self.problem.split().parts if self.problem.overlap else None)
@@ -114,7 +122,7 @@ class InMemory:
     def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution:
         problem, objective = (
             choice.widened(self.sample()),
-            objective_of(choice.method, self.totals, self.weights),
+            objective_of(choice.method, self.totals, self.weights, choice.counts),
         )
         if not stopping:
             return fit_full_batch(problem, objective, choice.penalty, choice.network, seed=self.seed)
@@ -145,9 +153,13 @@ class Streamed:
     def ordered(self) -> tuple[tuple[int, int], ...]:
         return self.stored.space.ordered
 
+    @cached_property
+    def split(self) -> SplitProblem:
+        return self.stored.split()
+
     def cautions(self) -> list[str]:
         _release_freed_memory()
-        return cautions(self.totals, self.stored.split().parts if self.stored.overlap > 1 else None)
+        return cautions(self.totals, self.split.parts if self.stored.overlap > 1 else None)
 
     def sample(self, rows: int | None = None) -> Problem:
         most = rows_in_memory(self.stored)
@@ -172,7 +184,7 @@ class Streamed:
         return replace(self, checkpoints=None, on_epoch=None)
 
     def in_units(self, unit: float) -> Streamed:
-        return replace(self, stored=self.stored.in_units(unit))
+        return self if unit == 1 else replace(self, stored=self.stored.in_units(unit))
 
     def reweighted(self, change: Callable[[Totals], Totals], weight: float) -> Streamed:
         stored = self.stored
@@ -182,17 +194,17 @@ class Streamed:
         return replace(self, stored=self.stored.setting_aside(bags))
 
     def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution:
-        stored, objective = self.stored, objective_of(choice.method, self.totals, self.weights)
+        stored, objective = self.stored, objective_of(choice.method, self.totals, self.weights, choice.counts)
         penalty, start, watching = choice.penalty, choice.network, (self.checkpoints, self.on_epoch)
         _release_freed_memory()
         if start.is_linear and takes_passes(stored, self.settings):
-            whole = stored.split()
+            whole = self.split
             totals = choice.widen(whole.totals, whole.sums(start.layers)[1])
             totals = replace(totals, overdispersion=stored.team.from_chief(totals.overdispersion)[0])
             return fit_full_batch(replace(whole, totals=totals), objective, penalty, start, *watching)
         from llp_core.optimisers.streaming import fit_streaming  # loads TensorFlow
 
-        if choice.shifts.any():
+        if choice.shifts.any() and not choice.counts:
             variances = stored.with_every_bag().split().sums(start.layers)[1]
             stored = replace(stored, totals=replace(choice, slack=0).widen(stored.totals, variances))
         solution = fit_streaming(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from llp_core.arrays import Matrix, dense, fastest
 from llp_core.errors import InputError
 
 
@@ -65,14 +66,14 @@ class MomentSums:
     products: np.ndarray
 
     @staticmethod
-    def of(proxy_counts: np.ndarray, distribution: np.ndarray, distributions: int) -> MomentSums:
+    def of(proxy_counts: Matrix, distribution: np.ndarray, distributions: int) -> MomentSums:
         """From `proxy_counts` [bags, proxies] and each bag's distribution."""
         proxies = proxy_counts.shape[1]
         sums = np.zeros((distributions, proxies))
         products = np.zeros((distributions, proxies, proxies))
         for index in np.unique(distribution):
-            counts = proxy_counts[distribution == index].astype(np.float64)
-            sums[index], products[index] = counts.sum(axis=0), counts.T @ counts
+            counts = fastest(proxy_counts[distribution == index].astype(np.float64))
+            sums[index], products[index] = counts.sum(axis=0), dense(counts.T @ counts)
         return MomentSums(np.bincount(distribution, minlength=distributions), sums, products)
 
     def merge(self, other: MomentSums) -> MomentSums:

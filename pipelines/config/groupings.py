@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from llp_core import limits
 from llp_core.reports.settings import Simulation
-from llp_core.settings import Names, Section
+from llp_core.settings import DISTRIBUTIONS, PROXIES, Names, Section
 from pipelines.config.report import ReportFile
 from pipelines.config.sections import Table
 
@@ -23,7 +23,7 @@ class Membership(Table):
 
 
 class Distributions(Section):
-    count: int = Field(5, ge=1, le=limits.DISTRIBUTIONS)
+    count: int = Field(DISTRIBUTIONS, ge=1, le=limits.DISTRIBUTIONS)
     """How many bag distributions to cut the grouping into."""
     by: str | None = None
     """A column that is constant within a bag. Its values are packed so that each distribution has about as
@@ -87,7 +87,7 @@ class Proxy(Section):
 
     column: str | None = None
     """Its values are packed into buckets of about equal frequency. Unset: clusters of the rows' features."""
-    buckets: int = Field(50, ge=1, le=limits.PROXIES)
+    buckets: int = Field(PROXIES, ge=1, le=limits.PROXIES)
     """The most proxies."""
     split: int = Field(1, ge=1, le=100)
     """Cut each value of `column` into this many random parts first, to even out very frequent values."""

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from llp_core import limits
 from llp_core.formats import BINARY_CLASSES
 from llp_core.methods import METHODS, Method
-from llp_core.settings import ModelSettings, Names, Section, SolveSettings, TrainSettings
+from llp_core.settings import DISTRIBUTIONS, ModelSettings, Names, Section, SolveSettings, TrainSettings
 from pipelines.config.formats import with_format_defaults
 from pipelines.config.groupings import Grouping, Proxy
 from pipelines.config.report import ReportFile
@@ -237,7 +237,7 @@ class Config(RowSettings):
     def distribution_count(self, grouping: Grouping) -> int:
         if grouping.distributions:
             return grouping.distributions.count
-        return 5 if len(self.bags) == 1 else 1
+        return DISTRIBUTIONS if len(self.bags) == 1 else 1
 
     def replace(self, section: str, **values: Any) -> "Config":
         """A checked copy with some keys of one section changed."""

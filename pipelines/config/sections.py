@@ -73,6 +73,8 @@ class Stack(Section):
 class Data(Table):
     weight: str | None = None
     """The column that says how many like rows each row stands for. It may be fractional, or 0."""
+    sampled: bool | None = None
+    """Whether `weight` is a survey's. Unset: only if it is equal and above 1 within nearly every bag."""
     stack: Stack | None = None
     """Turns a wide file into weighted rows."""
     max_malformed: float = Field(0, ge=0)
@@ -86,6 +88,10 @@ class Data(Table):
     def _one_weight(self) -> Self:
         if self.stack and self.weight:
             raise ValueError("`stack` gives the rows their weights, so drop `weight`; see `stack.times`")
+        if self.sampled and not self.weight:
+            raise ValueError(
+                "`sampled` is about `weight`. For rows with no weights, give the report's `size`"
+            )
         if self.stack and self.stack.into in self.stack.read_columns:
             raise ValueError(
                 f"stack.into: {self.stack.into!r} is one of the stacked columns. Choose a new name"

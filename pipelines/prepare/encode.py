@@ -33,7 +33,7 @@ from pipelines.storage.spill import Spill
 
 @dataclass(frozen=True)
 class EncodedBlock:
-    proxy_counts: Spill
+    proxy_counts: Spill | None
     shards: list[Shard]
     accounting: Counter[str]
     """The number of rows that were used, held out, or left out for each reason."""
@@ -81,12 +81,11 @@ def encode_block(
     if job.extras.row_labels:
         shards += write_with_labels(LABELLED, shuffled(training))
 
-    places = pair_places[trains]
-    proxies = (
-        fitted.proxies.assign(columns, rows.hashes[covered], features, space) if len(covered) else covered
-    )
-    pairs = pair_bags[trains], proxies[places], rows.weights_of(pair_rows[trains])
-    proxy_counts = spill_proxy_counts(f"{block.index:07}", job, catalogue.moments, *pairs)
+    proxy_counts = None
+    if fitted.proxies.count and len(covered):
+        proxies = fitted.proxies.assign(columns, rows.hashes[covered], features, space)
+        pairs = pair_bags[trains], proxies[pair_places[trains]], rows.weights_of(pair_rows[trains])
+        proxy_counts = spill_proxy_counts(f"{block.index:07}", job, catalogue.moments, *pairs)
 
     accounting, weights = _accounting(rows, fates, covered, pair_rows[trains])
     progress.advance("encoding", rows.columns.rows)
@@ -94,7 +93,7 @@ def encode_block(
 
 
 def proxy_counts_of(blocks: Sequence[EncodedBlock]) -> list[Spill]:
-    return [block.proxy_counts for block in blocks]
+    return [block.proxy_counts for block in blocks if block.proxy_counts]
 
 
 def bags_of_rows(

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from llp_core.arrays import significant
 from llp_core.formats import FORMAT_VERSION
@@ -30,16 +31,13 @@ def summarise(
     fingerprints: dict[str, str],
     stored: Sequence[StoredBlock],
     encoded: Sequence[EncodedBlock],
-    sums: MomentSums,
+    moments: tuple[MomentSums, list[sparse.csr_array]] | None,
     fitted: FittedEncoding,
     catalogue: Catalogue,
 ) -> list[dict[str, Any]]:
     """Writes the moments, and returns the marker's content."""
-    moments = sums.finish()
-    arrays = {"means": moments.means, "second_moments": moments.second_moments, "bags": sums.bags}
-    with files.create(job.output(MOMENTS)) as file:
-        np.savez(file, allow_pickle=False, **arrays)
-
+    if moments:
+        _write_moments(job.output(MOMENTS), *moments)
     malformed = sum(block.receipt.malformed for block in stored)
     accounting = sum((block.accounting for block in encoded), Counter(malformed=malformed))
     total = malformed + sum(block.receipt.rows for block in stored)
@@ -74,6 +72,14 @@ def summarise(
         "shards": [asdict(shard) for shard in sorted(shards, key=lambda shard: shard.name)],
     }
     return [marker]
+
+
+def _write_moments(path: str, sums: MomentSums, by_task: list[sparse.csr_array]) -> None:
+    moments, counts = sums.finish(), sparse.vstack(by_task, "csr")
+    arrays = {"means": moments.means, "second_moments": moments.second_moments, "bags": sums.bags}
+    arrays |= {"counts": counts.data, "proxies": counts.indices, "starts": counts.indptr}
+    with files.create(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
 
 
 def write_marker(folder: str, summary: dict[str, Any]) -> list[str]:

@@ -112,4 +112,4 @@ def bag_partitions(job: Job, blocks: Sequence[PlacedBlock]) -> list[tuple[int, i
 
 
 def moment_tasks(catalogue: Catalogue) -> range:
-    return range(len(catalogue.moments.task_ends))
+    return range(len(catalogue.moments.task_ends) if catalogue.moments.proxies else 0)

@@ -31,6 +31,11 @@ class Job:
     def source(self) -> Source:
         return rows_source("data", self.config.data, training_request(self.config), self.scratch.path("data"))
 
+    @property
+    def counts_proxies(self) -> bool:
+        """Clusters are costly, and `solve` can find them in the stored rows if W is wanted after all."""
+        return self.extras.bag_records or self.config.method.needs_weights or bool(self.config.proxy.column)
+
     def output(self, *names: str) -> str:
         return files.join(self.folder, *names)
 

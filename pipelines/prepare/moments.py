@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from llp_core.matrices import table_of
 from llp_core.weights.moments import MomentSums
@@ -51,11 +52,14 @@ def spill_proxy_counts(
     return job.shuffle.write(job.scratch.path("proxy-counts", name), table, task, len(plan.task_ends))
 
 
-def sum_moments(task: int, plan: MomentPlan, spills: Sequence[Spill]) -> list[MomentSums]:
+def sum_moments(
+    task: int, plan: MomentPlan, spills: Sequence[Spill]
+) -> list[tuple[MomentSums, list[sparse.csr_array]]]:
+    """The sums, and the bags' own counts, from which `solve` finds the moments of the scaled bags."""
     if (table := read_partition(spills, task)) is None:
         return []
     bags = np.arange(*np.r_[0, plan.task_ends][task : task + 2])
     cells = table["cell"].to_numpy() - bags[0] * plan.proxies
     counts = np.bincount(cells, table["count"].to_numpy(), len(bags) * plan.proxies).reshape(len(bags), -1)
     distribution = np.searchsorted(plan.distribution_ends, bags, "right")
-    return [MomentSums.of(counts, distribution, len(plan.distribution_ends))]
+    return [(MomentSums.of(counts, distribution, len(plan.distribution_ends)), [sparse.csr_array(counts)])]

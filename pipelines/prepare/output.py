@@ -14,6 +14,7 @@ from zipfile import BadZipFile
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from scipy import sparse
 
 from llp_core.data.features import FeatureSpace
 from llp_core.data.stored import StoredBags
@@ -58,6 +59,18 @@ class Prepared:
         with self._reading(layout.MOMENTS) as path:
             arrays = np.load(io.BytesIO(files.read(path)))
             return Moments(arrays["means"], arrays["second_moments"])
+
+    @property
+    def proxy_counts(self) -> sparse.csr_array | None:
+        """[training bags, proxies], unless `prepare` counted none or is from before format version 4."""
+        if not self.summary["proxies"]:
+            return None
+        with self._reading(layout.MOMENTS) as path:
+            arrays = np.load(io.BytesIO(files.read(path)))
+            if "counts" not in arrays:
+                return None
+            shape = len(arrays["starts"]) - 1, self.summary["proxies"]
+            return sparse.csr_array((arrays["counts"], arrays["proxies"], arrays["starts"]), shape)
 
     @property
     def rate(self) -> np.ndarray:

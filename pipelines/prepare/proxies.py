@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
 
-from llp_core.arrays import one_hot
+from llp_core.data.design import Design, design_of
 from llp_core.data.features import Features, FeatureSpace
 from llp_core.encoding.columns import Columns
 from llp_core.encoding.fitting import pack
 from llp_core.encoding.hashing import below, hash_text, salted
-from llp_core.models.network import Network
+from llp_core.weights.proxies import CLUSTERED_ROWS, Clusters
 from pipelines.config.groupings import Proxy
 
 PACKED_VALUES = 50_000
 """So many of the most frequent values are spread evenly over the buckets. The rest go by hash."""
-_CLUSTERED_ROWS, _CLUSTERED_SLOTS, _ASSIGNED_ROWS = 10_000, 4096, 50_000
 
 
 @dataclass(frozen=True)
@@ -52,50 +49,21 @@ class ColumnProxies:
 
 @dataclass(frozen=True)
 class ClusterProxies:
-    slots: np.ndarray
-    """The frequent slots, the only ones that the centres use, in order."""
-    nearness: Network
-    """x.c - |c|^2 / 2 for each centre c, which is largest for the nearest."""
-    count: int
+    clusters: Clusters
 
     @staticmethod
     def fit(sample: Features, space: FeatureSpace, clusters: int, seed: int) -> ClusterProxies:
-        from sklearn.cluster import KMeans
-        from sklearn.exceptions import ConvergenceWarning
-        from threadpoolctl import threadpool_limits
+        sample = sample.take(slice(None, None, -(-len(sample) // CLUSTERED_ROWS)))
+        return ClusterProxies(Clusters.fit(design_of(sample, space), sample.weights, clusters, seed))
 
-        sample = sample.take(slice(None, None, -(-len(sample) // _CLUSTERED_ROWS)))
-        present, counts = np.unique(sample.ids, return_counts=True)
-        slots = np.sort(present[np.argsort(-counts, kind="stable")[:_CLUSTERED_SLOTS]])
-        dense = np.hstack(
-            [sample.values, *([space.item_table[sample.items[:, 0]]] if space.item_columns else [])]
-        )
-        points = dense
-        if len(slots) or space.token_slots:
-            tokens = [] if sample.tokens is None else [sample.tokens]
-            points = sparse.hstack(
-                [one_hot(sample.ids, space.slots)[:, slots], sparse.csr_array(dense), *tokens]
-            )
-            points = sparse.csr_matrix(points)
-            points.indices, points.indptr = points.indices.astype(np.int32), points.indptr.astype(np.int32)
-        # One thread, because sums taken in another order would move the centres in their last digits.
-        with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            found = KMeans(min(clusters, len(sample)), n_init=1, max_iter=15, random_state=seed)
-            found.fit(points, sample_weight=sample.weights)
-        centres = found.cluster_centers_[np.unique(found.labels_)]
-        kernel = np.insert(centres.T, len(slots), 0, axis=0)  # a row of zeros for every other slot
-        nearness = Network.linear(kernel, -np.sum(centres**2, axis=1) / 2).astype(np.float32)
-        return ClusterProxies(slots, nearness, len(centres))
+    @property
+    def count(self) -> int:
+        return self.clusters.count
 
     def assign(
         self, columns: Columns, hashes: np.ndarray, features: Features, space: FeatureSpace
     ) -> np.ndarray:
-        places = np.full(space.slots, len(self.slots), np.uint16)
-        places[self.slots] = np.arange(len(self.slots))
-        narrow = replace(space, slots=len(self.slots) + 1)
+        return self.clusters.nearest(Design(space.restore(features), space), len(features))
 
-        def nearest(start: int) -> np.ndarray:
-            part = space.restore(features.take(slice(start, start + _ASSIGNED_ROWS)))
-            return self.nearness.logits(replace(part, ids=places.take(part.ids)), narrow).argmax(axis=1)
 
-        return np.concatenate(list(map(nearest, range(0, len(features), _ASSIGNED_ROWS))))
+NO_PROXIES = ClusterProxies(Clusters(np.zeros(0, int), np.zeros((0, 0))))

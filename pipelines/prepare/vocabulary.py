@@ -19,7 +19,7 @@ from llp_core.encoding.policy import fit_encoders
 from llp_core.errors import InputError
 from pipelines.config.schema import Config
 from pipelines.prepare.job import Job
-from pipelines.prepare.proxies import PACKED_VALUES, ClusterProxies, ColumnProxies
+from pipelines.prepare.proxies import NO_PROXIES, PACKED_VALUES, ClusterProxies, ColumnProxies
 from pipelines.prepare.side_features import add_side_tables
 from pipelines.prepare.tally import Tally, counted_columns, counted_values
 from pipelines.runs.layout import ENCODING, ITEMS
@@ -138,10 +138,10 @@ def fit_encoding(
             np.save(file, item_table)
     space = encoding.space(item_table)
 
-    proxies: ColumnProxies | ClusterProxies
+    proxies: ColumnProxies | ClusterProxies = NO_PROXIES
     if config.proxy.column:
         proxies = ColumnProxies.fit(config.proxy.column, frequent[config.proxy.column], config.proxy)
-    else:
+    elif job.counts_proxies:
         proxies = ClusterProxies.fit(
             replace(encoding.encode(sample), weights=weights), space, config.proxy.buckets, config.seed
         )

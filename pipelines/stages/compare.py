@@ -36,8 +36,9 @@ def compare(
     """The content of `compare.json`: `cells`, one for each method and fold, and `table`, one row a method.
 
     Where a report is simulated, every method also runs on the exact totals, which shows what the scheme
-    costs. `weights` is a W to use on every fold in place of each fold's own.
+    costs. `weights` is a W to use on every fold in place of each fold's own, with raw residuals.
     """
+    config = config if weights is None else config.replace("train", residuals="raw")
     _check_methods(config)
     beam_options_from(beam_arguments)
     EvaluationFile.of(config)

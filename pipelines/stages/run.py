@@ -35,7 +35,7 @@ def run_all(
         train(
             run,
             prepared,
-            weights_for(run, prepared, config.train.method, force=force),
+            weights_for(run, prepared, config.train.method, force=force, team=team),
             force,
             refit=True,
             team=team,
@@ -60,8 +60,7 @@ def run_stage(
         if stage == "solve":
             solve(run, prepared, force)
         elif stage == "train":
-            train(
-                run, prepared, weights_for(run, prepared, config.train.method), force, refit=True, team=team
-            )
+            weights = weights_for(run, prepared, config.train.method, force=force, team=team)
+            train(run, prepared, weights, force, refit=True, team=team)
         else:
             evaluate(run, prepared, force)

@@ -5,52 +5,62 @@ from typing import Any
 
 import numpy as np
 
-from llp_core.errors import InputError, SolverError
 from llp_core.methods import METHODS
+from llp_core.team import ALONE, Team
+from llp_core.weights.moments import Moments
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.layout import WEIGHTS
+from pipelines.stages.checkpoints import solve_fingerprint, training_in_force
 from pipelines.storage import files
 
-_QUICK_DISTRIBUTIONS = 24
-"""With more, the SDP takes longer than the fit, so it waits for a method that needs it."""
 
-
-def solve_fingerprint(run: Run, prepared: Prepared) -> str:
-    return fingerprint(prepared.fingerprint, run.config.solve.model_dump(exclude_defaults=True))
-
-
-def solve(run: Run, prepared: Prepared, force: bool = False, quiet: bool = False) -> np.ndarray:
-    """W, with trace 1. `quiet` is for a method that does not use it."""
-    wanted = solve_fingerprint(run, prepared)
+def solve(run: Run, prepared: Prepared, force: bool = False, residuals: str | None = None) -> np.ndarray:
+    """W, with trace 1, for these `residuals` or else the config's."""
+    residuals, wanted = residuals or run.config.train.residuals, solve_fingerprint(run, prepared)
+    wanted = wanted if residuals == "raw" else fingerprint(wanted, residuals)
     if force or not run.is_current("solve", wanted, WEIGHTS):
         from llp_core.weights.sdp import solve_weights
 
         with run.stage("solve", wanted, WEIGHTS):
             files.delete([run.path(WEIGHTS)])
-            weights = solve_weights(prepared.moments, run.config.solve)
-            content = weights.to_json() | {"distributions": prepared.summary["distributions"]}
-            files.write_json(run.path(WEIGHTS), content)
-        if not quiet:
-            _describe(content["certificate"], weights.warnings)
+            weights = solve_weights(_moments(run, prepared, residuals == "raw"), run.config.solve)
+            about = {"distributions": prepared.summary["distributions"], "residuals": residuals}
+            files.write_json(run.path(WEIGHTS), content := weights.to_json() | about)
+        _describe(content["certificate"], weights.warnings)
     else:
         LOG.info("solve: up to date")
     return np.array(files.read_json(run.path(WEIGHTS))["W"])
 
 
-def weights_for(run: Run, prepared: Prepared, *methods: str, force: bool = False) -> np.ndarray | None:
-    """As `solve`, but a method that does not use W goes on without it."""
-    needed = any(METHODS[name].needs_weights for name in methods if name in METHODS)
-    if not needed and len(prepared.summary["distributions"]) > _QUICK_DISTRIBUTIONS:
+def weights_for(
+    run: Run, prepared: Prepared, *methods: str, force: bool = False, team: Team = ALONE
+) -> np.ndarray | None:
+    """The W for the coming training, if any of these `methods` needs one."""
+    if not any(METHODS[name].needs_weights for name in methods if name in METHODS):
+        if not files.exists(run.path(WEIGHTS)):  # `prepare` has deleted any earlier W
+            run.manifest["stages"].pop("solve", None)
         return None
-    try:
-        return solve(run, prepared, force, quiet=not needed)
-    except (InputError, SolverError) as error:
-        if needed:
-            raise
-        LOG.warning("solve: %s Training goes on, since its method does not need W.", error)
-        return None
+    return solve(run, prepared, force, training_in_force(run, prepared, force, team)[0].residuals)
+
+
+def _moments(run: Run, prepared: Prepared, raw: bool) -> Moments:
+    if raw and prepared.summary["proxies"]:
+        return prepared.moments
+    from llp_core.training.fit import stored_moments
+
+    config, (encoding, space) = run.config, prepared.encoding
+    with prepared.stored_bags() as stored:
+        # Distributions that are packed by a column really differ. The others take their grouping's number.
+        groupings = np.zeros(len(stored.bag_files), int)
+        groupings[stored.totals.distribution] = stored.totals.grouping
+        packed = [
+            index for index, one in enumerate(config.bags) if one.distributions and one.distributions.by
+        ]
+        dealt_from = np.where(np.isin(groupings, packed), -1 - np.arange(len(groupings)), groupings)
+        counts, skip = prepared.proxy_counts, encoding.skip(space.width)
+        return stored_moments(stored, counts, config.proxy.buckets, raw, dealt_from, config.seed, skip)
 
 
 def _describe(certificate: dict[str, Any], warnings: Sequence[str]) -> None:

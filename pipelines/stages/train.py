@@ -1,9 +1,7 @@
 """The `train` stage: fit, export, and replace the earlier model only once the new one is whole."""
 
-import re
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -23,7 +21,6 @@ from pipelines.progress import LOG
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.layout import (
     BAGS,
-    CHECKPOINT,
     GRAPH,
     HELD_OUT_BAGS,
     METRICS,
@@ -35,8 +32,8 @@ from pipelines.runs.layout import (
 from pipelines.runs.records import BEFORE_REFIT
 from pipelines.runs.scorer import Description, Scorer
 from pipelines.scoring.held_out import held_out_bag_figures
+from pipelines.stages.checkpoints import Checkpoint, delete_checkpoints, train_fingerprint, training_in_force
 from pipelines.stages.prepare import add_bag_records
-from pipelines.stages.solve import solve_fingerprint
 from pipelines.stages.workers import agree, from_chief
 from pipelines.storage import files
 
@@ -44,28 +41,6 @@ if TYPE_CHECKING:
     from llp_core.training.recipe import Fitted
 
 _COMPLETE = "complete"
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """Named by the training's fingerprint, so that it is never resumed under other data or settings."""
-
-    path: str
-
-    def load(self) -> bytes | None:
-        return files.read(self.path) if files.exists(self.path) else None
-
-    def save(self, state: bytes, /) -> None:
-        files.write(self.path, state)
-
-
-def train_fingerprint(run: Run, prepared: Prepared) -> str:
-    config = run.config
-    weights = solve_fingerprint(run, prepared) if config.method.needs_weights or config.method.tuned else None
-    settings = config.model_dump(mode="json", include={"model", "train"}, exclude_defaults=True)
-    return fingerprint(
-        prepared.fingerprint, weights, {name: value for name, value in settings.items() if value}
-    )
 
 
 def is_trained(run: Run, prepared: Prepared) -> bool:
@@ -109,20 +84,20 @@ def train(
     """
     _publish_model(run)
     if not force and is_trained(run, prepared):
-        _delete_checkpoints(run)  # a run killed at the very end of training leaves one
+        delete_checkpoints(run)  # a run killed at the very end of training leaves one
         LOG.info("train: up to date")
         from_chief(team, None)
         return
     refit = refit and bool(prepared.held_out_bags.any()) and not run.config.method.needs_row_labels
-    prepared = _with_records(run, prepared, refit)
-    from_chief(team, {"weights": None if weights is None else weights.tolist(), "refit": refit})
+    (settings, checkpoints), wanted = (
+        training_in_force(run, prepared, force, team),
+        train_fingerprint(run, prepared),
+    )
+    config = run.config.model_copy(update={"train": settings})
+    prepared = _with_records(run, prepared, config, refit)
+    order = {"weights": None if weights is None else weights.tolist(), "refit": refit}
+    from_chief(team, order | {"train": settings.model_dump(exclude_defaults=True)})
     _agree_on_bags(team, prepared)
-    config, wanted = run.config, train_fingerprint(run, prepared)
-    # The steps depend on the number of workers, so a team of another size starts anew.
-    name = wanted if team.size == 1 else fingerprint(wanted, team.size)
-    checkpoints = [
-        Checkpoint(run.path(f"checkpoint-{one}.npz")) for one in (name, fingerprint(name, "refit"))
-    ]
     LOG.info(
         "train: %s model by %s%s",
         config.model.type,
@@ -138,7 +113,7 @@ def train(
             run.path(NEXT_MODEL, _COMPLETE), fitted.summary | measured | {"warnings": fitted.warnings}
         )
         _publish_model(run)
-    _delete_checkpoints(run)
+    delete_checkpoints(run)
     for warning in fitted.warnings:
         LOG.warning(warning)
 
@@ -151,7 +126,7 @@ def help_train(config: Config, folder: str, team: Team) -> None:
     prepared = Prepared.open(files.absolute(folder))
     _agree_on_bags(team, prepared)
     weights = order["weights"] and np.array(order["weights"])
-    _fit(config, cast(Prepared, prepared), weights, team, order["refit"])
+    _fit(config.replace("train", **order["train"]), cast(Prepared, prepared), weights, team, order["refit"])
 
 
 def _agree_on_bags(team: Team, prepared: Prepared | None) -> None:
@@ -192,20 +167,15 @@ def _fit(
         }
 
 
-def _with_records(run: Run, prepared: Prepared, refit: bool) -> Prepared:
+def _with_records(run: Run, prepared: Prepared, config: Config, refit: bool) -> Prepared:
     from llp_core.training.fit import takes_minibatches
 
-    config = run.config
     for kind in (BAGS, HELD_OUT_BAGS)[: 1 + refit]:
         with prepared.stored_bags(refit=kind == HELD_OUT_BAGS) as stored:
             streams = takes_minibatches(stored, config.model.type == LINEAR, config.train)
         if streams and not config.method.needs_row_labels:
             prepared = add_bag_records(run, add_bag_records(run, prepared), kind)
     return prepared
-
-
-def _delete_checkpoints(run: Run) -> None:
-    files.delete(run.path(name) for name in files.names_in(run.folder) if re.fullmatch(CHECKPOINT, name))
 
 
 def _epoch_meter() -> Callable[[int, int, object], None]:

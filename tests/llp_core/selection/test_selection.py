@@ -76,7 +76,7 @@ def test_calibration_softens_but_never_sharpens(factor, expected):
     planted = plant(reports=1)
     problem, logits = problem_of(planted), factor * planted.logits + 1
     slope = best_slope(replace(problem, design=logits))
-    shift = intercept_shift(replace(problem, design=slope * logits))
+    shift = intercept_shift(replace(problem, design=logits).split(), slope)
     assert slope == pytest.approx(expected, abs=0.04)
     assert special.expit(slope * logits + shift).sum() == pytest.approx(planted.labels.sum())
 

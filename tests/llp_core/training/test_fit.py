@@ -189,10 +189,11 @@ def test_loaded_and_sampled_bags_hold_their_own_rows(tmp_path):
         assert not held_out[loaded.bags].any()
         assert loaded.membership @ special.expit(loaded.features.values) == pytest.approx(sums[loaded.bags])
     thinned = sample_bags(stored, rows=2000, most_bags=1000)
-    sizes = thinned.totals.sizes
-    assert (thinned.membership.sum(axis=1) == sizes).all()
-    assert sizes.mean() == pytest.approx(10, abs=0.5)
-    assert thinned.totals.low == pytest.approx(planted.totals.low[thinned.bags] * sizes[:, None] / 30)
+    rows = thinned.membership.sum(axis=1)
+    assert rows.mean() == pytest.approx(10, abs=0.5)
+    assert thinned.totals.held == pytest.approx(rows / 30)
+    assert thinned.membership @ thinned.features.weights == pytest.approx(30)
+    assert thinned.totals.low == pytest.approx(planted.totals.low[thinned.bags])
 
 
 def test_imports_stay_light():

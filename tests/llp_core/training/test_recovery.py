@@ -100,7 +100,9 @@ def test_auto_keeps_a_network_that_clearly_is_better(tmp_path):
 def test_a_class_that_no_bag_holds_keeps_half_a_row():
     counts = np.random.default_rng(0).multinomial(20, [0.99, 0.01, 0], 100) * 1.0
     membership = membership_of(np.arange(2000)[:, None] // 20, 100).tocsr()
-    shift = intercept_shift(Problem(np.zeros((2000, 3)), membership, Totals.exact(np.full(100, 20), counts)))
+    shift = intercept_shift(
+        Problem(np.zeros((2000, 3)), membership, Totals.exact(np.full(100, 20), counts)).split()
+    )
     assert 2000 * special.softmax(shift)[2] == pytest.approx(0.5, rel=0.2)
 
 
