@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 from llp_core.errors import InputError, SolverError
 
-EXIT_FAILED, EXIT_BAD_INPUT, EXIT_REJECTED, EXIT_INTERRUPTED = 1, 2, 3, 130
+EXIT_FAILED, EXIT_BAD_INPUT, EXIT_REJECTED, EXIT_LATE, EXIT_INTERRUPTED = 1, 2, 3, 4, 130
 
 
 class _Lines(logging.Handler):

@@ -13,7 +13,7 @@ from pipelines.cli.common import (
     settings_and_beam_options,
     slow_imports,
 )
-from pipelines.cli.console import EXIT_REJECTED, progress_shown
+from pipelines.cli.console import EXIT_LATE, EXIT_REJECTED, progress_shown
 
 RegistryPath = Annotated[str, typer.Argument(metavar="REGISTRY", help="A path or URI.")]
 
@@ -47,9 +47,14 @@ def retrain(
     loaded = loaded_config(config, settings, registry)
     with slow_imports():
         from pipelines.retraining.retrain import retrain
+        from pipelines.retraining.windows import LateData
 
-    with progress_shown():
-        outcome = retrain(loaded, registry, window, beam, force, accept_change)
+    try:
+        with progress_shown():
+            outcome = retrain(loaded, registry, window, beam, force, accept_change)
+    except LateData as error:
+        logging.getLogger("genbags").error("%s", error)
+        raise typer.Exit(EXIT_LATE) from None
     attempt, rejected = outcome.attempt, outcome.attempt.outcome == "rejected"
     logging.getLogger("genbags").log(
         logging.ERROR if rejected else logging.INFO,
@@ -66,7 +71,7 @@ def retrain(
 
 @registry_commands.command("list", context_settings=WITH_BEAM_OPTIONS)
 def list_models(context: typer.Context, registry: RegistryPath) -> None:
-    """Show every retraining and rollback.
+    """Show every retraining and rollback. A window's level is its totals over the prediction for them.
 
     Example: genbags registry list models
     """
@@ -78,7 +83,9 @@ def list_models(context: typer.Context, registry: RegistryPath) -> None:
 
     settings_and_beam_options(context, None)
     index = require_index(files.absolute(registry))
-    table = Table("window", "outcome", "held-out skill", "finished", "model", box=None)
+    table = Table(
+        "window", "outcome", "held-out skill", "finished", "model", "level", "restated level", box=None
+    )
     for attempt in index.attempts:
         versions = [
             f"{model.version}{' by rollback' * bool(model.copy_of)}"
@@ -86,9 +93,12 @@ def list_models(context: typer.Context, registry: RegistryPath) -> None:
             for model in index.models
             if model.run == attempt.run
         ]
-        table.add_row(
-            attempt.window, attempt.outcome, f"{attempt.skill:.3f}", attempt.finished, ", ".join(versions)
+        figures = f"{attempt.skill:.3f}", attempt.finished, ", ".join(versions)
+        levels = (
+            " ".join(f"{one:.2f}" for one in level)
+            for level in (attempt.level, index.restated_level(attempt))
         )
+        table.add_row(attempt.window, attempt.outcome, *figures, *levels)
     Console(width=10_000).print(table)
 
 

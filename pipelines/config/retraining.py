@@ -37,8 +37,10 @@ class Retrain(Section):
     """The fraction of the current model's lead over the constant predictor that a candidate may lose."""
     max_regression: float | None = Field(0.25, ge=0)
     """As `tolerance`, on the current model's own window. With null, that window is not read again."""
+    history: int = Field(7, ge=1, le=100)
+    """A window's level is judged against this many past windows, whose files are watched for changes."""
     max_shortfall: float | None = Field(0.3, ge=0, le=1)
-    """How far a report's totals may fall below what the current model predicts for the same rows."""
+    """How far a report's totals may fall below the median level of those windows, for the same rows."""
     max_excess: float | None = Field(0.5, ge=0)
     """How far they may rise above it. With null, either is not limited."""
     max_drift: MaxDrift = MaxDrift()

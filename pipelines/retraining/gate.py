@@ -9,6 +9,7 @@ from scipy import stats
 from llp_core.selection.errors import BagError, clearly_lower, rate_ratio
 from pipelines.config.retraining import Retrain
 from pipelines.retraining.drift import Drift
+from pipelines.retraining.history import Usual
 from pipelines.retraining.trial import CANDIDATE, CURRENT, Trial
 
 FEWEST_BAGS = 5
@@ -38,9 +39,14 @@ class Check:
 
 
 def judge(
-    trial: Trial, earlier: Trial | None, drift: Drift | None, settings: Retrain, accept_change: bool = False
+    trial: Trial,
+    earlier: Trial | None,
+    drift: Drift | None,
+    settings: Retrain,
+    accept_change: bool = False,
+    usual: Usual | None = None,
 ) -> list[Check]:
-    """`earlier` is the current model's own window.
+    """`earlier` is the current model's own window, and `usual` the level of past windows.
 
     Corrupt totals favour the candidate, which was fitted to their like. Only the earlier window and the
     current model's predictions show that up.
@@ -51,7 +57,8 @@ def judge(
     if len(trial.sums) > CURRENT:
         checks.append(keeps_up(trial.error(CANDIDATE), trial.error(CURRENT), settings.tolerance, confidence))
         if earlier and settings.max_regression is not None:
-            errors = earlier.error(CANDIDATE), earlier.error(CURRENT)
+            levelled = _levelled(earlier)
+            errors = levelled.error(CANDIDATE), levelled.error(CURRENT)
             checks.append(
                 replace(
                     keeps_up(*errors, settings.max_regression, confidence),
@@ -61,7 +68,7 @@ def judge(
                 )
             )
         if settings.max_shortfall is not None or settings.max_excess is not None:
-            checks.append(totals_as_predicted(trial, settings))
+            checks.append(totals_as_predicted(trial, settings, usual or Usual()))
     checks += drift_checks(drift, settings) if drift else ()
     return [
         replace(check, passed=True, accepted=True)
@@ -69,6 +76,15 @@ def judge(
         else check
         for check in checks
     ]
+
+
+def _levelled(trial: Trial) -> Trial:
+    """Each model at its best level, so that a short window cannot count against a candidate that is right."""
+    totals, seen = trial.totals, ~trial.held_out
+    ratios = np.array([rate_ratio(totals.take(seen), sums[seen])[0] for sums in trial.sums])[:, None]
+    most = totals.family.support(totals.sizes[:, None])[1]
+    scaled = np.minimum(trial.sums * np.where(ratios > 0, ratios, 1), np.maximum(trial.sums, 0.999 * most))
+    return replace(trial, sums=scaled)
 
 
 def beats_constant(candidate: BagError, confidence: float) -> Check:
@@ -112,8 +128,8 @@ def keeps_up(candidate: BagError, current: BagError, tolerance: float, confidenc
     return _comparison(*names, passed, candidate.model, current.model, verdict)
 
 
-def totals_as_predicted(trial: Trial, settings: Retrain) -> Check:
-    """Each report's totals over what the current model predicts for the same rows.
+def totals_as_predicted(trial: Trial, settings: Retrain, usual: Usual) -> Check:
+    """Each report's totals over what the current model predicts for the same rows, at the `usual` level.
 
     A label rate that moves because the rows have changed leaves this ratio at 1. Lost or doubled counts do
     not. It fails where the ratio is past a limit, and further from 1 than chance explains.
@@ -125,8 +141,10 @@ def totals_as_predicted(trial: Trial, settings: Retrain) -> Check:
     ratios, errors = np.stack(
         [rate_ratio(trial.totals.take(bags), trial.sums[CURRENT, bags]) for bags in own], 1
     )
+    short, over = ratios / np.maximum(usual.high, 1e-12), ratios / np.maximum(usual.low, 1e-12)
+    is_past = (short < lowest) | (over > highest)
+    ratios = np.where((over > highest) | (short > 1), np.maximum(over, short), short)
     distances = np.abs(np.log(np.maximum(ratios, 1e-12)))
-    is_past = (ratios < lowest) | (ratios > highest)
     fails = is_past & (distances > stats.norm.isf((1 - settings.confidence) / 2 / ratios.size) * errors)
 
     worst = divmod(int(np.lexsort([one.ravel() for one in (distances, is_past, fails)])[-1]), ratios.shape[1])
@@ -141,6 +159,8 @@ def totals_as_predicted(trial: Trial, settings: Retrain) -> Check:
         f"{abs(ratio - 1):.0%} too {'few' if ratio < 1 else 'many'} in {place}, on {bags:,} bags; {verdict}"
     )
     tested = "totals against what the current model predicts for the same rows"
+    if usual.windows:
+        tested += f", at the median level of {usual.windows} past window{'s' * (usual.windows > 1)}"
     return Check(
         "totals as predicted", not fails.any(), bags, ratio, 1.0, tested, found, sees_real_change=True
     )

@@ -1,9 +1,12 @@
 """One retraining: find the window's data, train a candidate, try it, and record the outcome."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
+
+import numpy as np
 
 from llp_core.errors import InputError
 from llp_core.formats import SCORER
@@ -13,12 +16,21 @@ from pipelines.config.sections import Derived
 from pipelines.execution.options import beam_options_from, only_builds
 from pipelines.prepare.output import Prepared
 from pipelines.progress import LOG
-from pipelines.retraining import gate
+from pipelines.retraining import gate, history
 from pipelines.retraining.drift import Drift, Figures
-from pipelines.retraining.trial import CANDIDATE, CURRENT, Trial, run_trial
+from pipelines.retraining.rereading import Trials
+from pipelines.retraining.restatement import Files
+from pipelines.retraining.trial import CANDIDATE, CURRENT, Trial
 from pipelines.retraining.warm_start import carry_over
-from pipelines.retraining.windows import Window, choose_window, config_for, windowed_paths
-from pipelines.runs.folder import Run, input_paths, open_run, stored_config
+from pipelines.retraining.windows import (
+    LateData,
+    Window,
+    choose_window,
+    config_for,
+    has_arrived,
+    windowed_paths,
+)
+from pipelines.runs.folder import input_paths, open_run, stored_config
 from pipelines.runs.layout import GATE
 from pipelines.runs.registry import Attempt, Index, Model, Registry, model_folder, open_registry
 from pipelines.runs.scorer import Scorer
@@ -60,7 +72,7 @@ def retrain(
     """Trains on the look-back that ends with `window`, and promotes the model if it passes the gate.
 
     With `accept_change`, checks that a real change in the data would fail do not count, and a window that
-    was rejected is tried again.
+    was rejected is tried again. So is a window that rests on files which have changed.
     """
     if only_builds(beam_options_from(beam_arguments)):
         raise InputError("retrain runs several graphs, so it cannot be a template or a dry run.")
@@ -72,79 +84,125 @@ def retrain(
         for path in input_paths(config)
     ]
     with open_registry(str(registry), create=True, inputs=list(dict.fromkeys(inputs))) as held:
+        now = Files(config, held, chosen)
         done = None if force else held.index.latest_attempts.get(chosen.name)
-        if done and accept_change and done.outcome == "rejected":
+        if done and ((accept_change and done.outcome == "rejected") or _is_restated(done, now)):
             done = None
-        attempt = done or _attempt(config, chosen, held, beam_arguments, accept_change)
+        attempt = done or _attempt(now, beam_arguments, accept_change)
         if not done:
             held.record(attempt)
         held.prune(config.retrain.keep)
         return Outcome(attempt, held.index.current, repeated=bool(done))
 
 
+def _is_restated(attempt: Attempt, now: Files) -> bool:
+    if not now.checksums(attempt.window) or not (changed := now.changed_since(attempt)):
+        return False
+    LOG.warning(
+        "The files of %s have changed since they were used, so %s is trained again.",
+        ", ".join(changed),
+        attempt.window,
+        extra={"fields": {"changed": changed}},
+    )
+    return True
+
+
+def _skipped(config: Config, window: Window) -> set[str]:
+    return {Window.parse(text, window.period, "retrain.skip").name for text in config.retrain.skip}
+
+
 def look_back(config: Config, window: Window, index: Index) -> list[Window]:
     """The windows to train on, oldest first. Each must have all its files."""
     settings, attempts = config.retrain, index.latest_attempts
-    left_out = {Window.parse(text, window.period, "retrain.skip").name for text in settings.skip}
+    left_out = _skipped(config, window)
     left_out |= {name for name, attempt in attempts.items() if attempt.outcome == "rejected"}
     paths = windowed_paths(config)
     windows: list[Window] = []
     for candidate in map(window.earlier, reversed(range(settings.look_back))):
         if candidate != window and candidate.name in left_out:
             continue
-        missing = [key for key, path in paths.items() if not files.find(candidate.fill(path))]
+        missing = [key for key, path in paths.items() if not has_arrived(candidate.fill(path))]
         history_began = bool(windows) or any(name <= candidate.name for name in attempts)
         if not missing:
             windows.append(candidate)
         elif candidate == window or history_began or len(missing) < len(paths):
             cure = "" if candidate == window else ", or list that window under retrain.skip"
-            raise InputError(
-                f"{missing[0]}: there is no file at {candidate.fill(paths[missing[0]])}, so the "
+            path = candidate.fill(paths[missing[0]])
+            raise LateData(
+                f"{missing[0]}: there is no {'data' if files.find(path) else 'file'} at {path}, so the "
                 f"{window.period} of {candidate.name} is missing or late. The current model stays. Run this "
                 f"again once it has arrived{cure}."
             )
     return windows
 
 
-def _attempt(
-    config: Config, window: Window, registry: Registry, beam_arguments: Sequence[str], accept_change: bool
-) -> Attempt:
-    windows = look_back(config, window, registry.index)
+def _attempt(now: Files, beam_arguments: Sequence[str], accept_change: bool) -> Attempt:
+    """Also brings the index's records of the windows up to date, to be saved with the attempt."""
+    window, registry, index, settings = now.asked, now.registry, now.registry.index, now.config.retrain
+    windows = look_back(now.config, window, index)
     LOG.info("retrain: window %s, from the data of %s", window.name, ", ".join(one.name for one in windows))
-    config, current = config_for(config, windows), _current(registry)
-    is_backfill = current is not None and window.name < current.model.window
-    if is_backfill:
-        current = None  # it has seen the future, so it is neither a fair start nor a fair rival
+    config, current = config_for(now.config, windows, now.arrived), _current(registry)
     if current:
         _check_comparable(config, current)
+    # A newer model has seen the future, so it is neither a fair start nor a fair rival.
+    rival = current if current and current.model.window <= window.name else None
+    past = (
+        history.past_windows(index, window.name, settings.history, _skipped(config, window)) if rival else []
+    )
+    watched = _watched(now, windows, past, rival)
+    stamps = now.stamps(watched)
 
     name = registry.next_run(window.name)
     with open_run(config, registry.run_folder(name), beam_arguments, registry.folder) as run:
         prepared = prepare(run) or require_prepared(run)
         weights = weights_for(run, prepared, config.train.method)
-        train(run, prepared, weights, initial=_warm_start(config, prepared, current))
+        train(run, prepared, weights, initial=_warm_start(config, prepared, rival))
         evaluate(run, prepared)
-        trial, earlier = _trials(run, prepared, window, current, accept_change)
-        drift = _drift(trial, len(config.bags), earlier, current) if current else None
-        checks = gate.judge(trial, earlier, drift, config.retrain, accept_change)
+        scorers = [StoredModel.of_run(run.folder), *([current.stored] if current else [])]
+        trials = Trials(run, prepared, now, scorers)
+        measured = _with_enough_bags(trials.of(window.name), window)
+        trial = measured if rival else replace(measured, sums=measured.sums[:CURRENT])
+        is_checked = rival and not accept_change and settings.max_regression is not None
+        earlier = _earlier_trial(trials, rival, past) if rival and is_checked else None
+        trials.record(watched)
+        drift = _drift(trial, len(config.bags), earlier, rival) if rival else None
+        checks = gate.judge(
+            trial, earlier, drift, settings, accept_change, history.Usual.of(index, past, window.name)
+        )
         report = {
             "window": window.name,
             "trained_on": [one.name for one in windows],
-            "compared_with": current and current.model.version,
+            "compared_with": rival and rival.model.version,
+            "past_windows": past,
             "checks": list(map(asdict, checks)),
             "figures": Figures.of(trial, len(config.bags)).model_dump(),
             "drift": drift and drift.to_json(),
         }
         files.write_json(run.path(GATE), report)
     _explain(checks, window)
-    passed = all(check.passed for check in checks)
+    passed, is_backfill = all(check.passed for check in checks), current is not rival
     return Attempt(
         window=window.name,
         run=name,
         outcome="rejected" if not passed else "backfilled" if is_backfill else "promoted",
         skill=trial.error(CANDIDATE).skill,
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        level=history.against_prediction(measured).tolist(),
+        current_level=(history.current_level(index) * np.ones(trial.totals.outputs)).tolist(),
+        model_level=history.candidate_level(measured, index).tolist(),
+        accepted=accept_change and passed and not is_backfill,
+        files=stamps,
     )
+
+
+def _watched(now: Files, windows: Sequence[Window], past: Sequence[str], rival: _Current | None) -> list[str]:
+    """The windows that the candidate, the gate and the current model rest on, and those rejected of late."""
+    names = {*(one.name for one in windows), *past}
+    if rival:
+        names |= {rival.model.window, *(rival.config.data.path if rival.config else ())}
+    attempted = sorted(name for name in now.registry.index.latest_attempts if name < now.asked.name)
+    names |= set(attempted[-now.config.retrain.history :] if rival else ())
+    return sorted(names - (_skipped(now.config, now.asked) - {now.asked.name}))
 
 
 def _current(registry: Registry) -> _Current | None:
@@ -165,29 +223,31 @@ def _warm_start(config: Config, prepared: Prepared, current: _Current | None) ->
     return carry_over(current.scorer.network, current.scorer.encoding, prepared.encoding[0])
 
 
-def _trials(
-    run: Run, prepared: Prepared, window: Window, current: _Current | None, accept_change: bool
-) -> tuple[Trial, Trial | None]:
-    """On the new window, and on the current model's."""
-    scorers = [StoredModel.of_run(run.folder), *([current.stored] if current else [])]
-    trial = run_trial(prepared, run.config, window.name, scorers, run.beam_arguments)
+def _with_enough_bags(trial: Trial, window: Window) -> Trial:
     if (held_out := trial.held_out.sum()) < gate.FEWEST_BAGS or trial.held_out.all():
-        raise InputError(
+        raise (InputError if len(trial.totals) else LateData)(
             f"The window {window.name} has {len(trial.totals):,} bags, {held_out:,} of them held out, and "
             f"the gate needs {gate.FEWEST_BAGS} held out. If its data is complete, use longer windows, finer "
             "keys or fewer evaluate.folds."
         )
-    if not current or accept_change or run.config.retrain.max_regression is None:
-        return trial, None
-    return trial, _earlier_trial(current, scorers, run.beam_arguments)
+    return trial
 
 
-def _earlier_trial(current: _Current, scorers: Sequence[StoredModel], beam_arguments: Sequence[str]) -> Trial:
-    window = current.model.window
+def _earlier_trial(trials: Trials, current: _Current, past: Sequence[str]) -> Trial | None:
+    """On the current model's window. If that is the one being trained again, on the window before it."""
+    window, now = current.model.window, trials.now
+    if window == now.asked.name:
+        with suppress(InputError):
+            trial = trials.of(past[-1]) if past and now.checksums(past[-1]) else None
+            return trial if trial and trial.held_out.sum() >= gate.FEWEST_BAGS else None
+        return None
     try:
-        if not (prepared := Prepared.open(current.run_folder)) or not current.config:
+        if window in now.changed_since(now.registry.index.attempt_of(current.model)):
+            trial = trials.of(window)
+        elif (prepared := Prepared.open(current.run_folder)) and current.config:
+            trial = trials.on(prepared, current.config, window)
+        else:
             raise InputError(f"{current.run_folder} is gone.")
-        trial = run_trial(prepared, current.config, window, scorers, beam_arguments)
         if trial.held_out.sum() < gate.FEWEST_BAGS:
             raise InputError("Its rows have changed, and no longer fit its bags.")
     except InputError as error:
@@ -226,8 +286,9 @@ def _explain(checks: Sequence[gate.Check], window: Window) -> None:
         one.sees_real_change for one in failed
     ):
         LOG.warning(
-            "If the data of %s is faulty, mend it and run this again with --force. If the change is real, "
-            "run this again with --accept-change.",
+            "If the data of %s is faulty or short, run this again once its files are mended. If reports are "
+            "always short at first, state report.arrived. If the change is real, run this again with "
+            "--accept-change.",
             window.name,
         )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -14,11 +14,20 @@ from llp_core.errors import InputError
 from pipelines.config.load import check_config, with_paths
 from pipelines.config.retraining import Period
 from pipelines.config.schema import Config
+from pipelines.config.sections import Table
+from pipelines.runs.folder import input_paths
 from pipelines.sources.source import PART_COLUMN
+from pipelines.storage import files
 
+ROWS_KEY = "data.path"
+_LONGEST_HEADER = 1 << 16
 _PLACEHOLDER = re.compile(r"\{window(?::([^{}]+))?\}")
 _DIRECTIVES: dict[Period, str] = {"hour": "H", "day": "dejF", "week": "VW", "month": "mbB", "year": "Yy"}
 _FIRST_OF: dict[Period, dict[str, int]] = {"month": {"day": 1}, "year": {"month": 1, "day": 1}}
+
+
+class LateData(InputError):
+    """A window's data has not arrived, so the same command may succeed later."""
 
 
 @dataclass(frozen=True, order=True)
@@ -74,18 +83,41 @@ def choose_window(config: Config, asked: str | None, now: datetime | None = None
     return window
 
 
+def report_key(index: int) -> str:
+    return f"bags[{index}].report.path"
+
+
+def _tables(config: Config) -> dict[str, Table]:
+    return {ROWS_KEY: config.data} | {report_key(index): one for index, one in enumerate(config.reports)}
+
+
+def table_paths(config: Config, window: Window, windowed: bool = False) -> dict[str, list[str]]:
+    """The paths of a window's rows and reports, by config key; or only those with a placeholder."""
+    keys = windowed_paths(config) if windowed else _tables(config)
+    return {key: list(map(window.fill, input_paths(_tables(config)[key]))) for key in keys}
+
+
+def has_arrived(pattern: str) -> bool:
+    """An export that runs before its data is in leaves an empty file, or a header alone."""
+    for file in files.find(pattern):
+        if file.size_in_bytes > _LONGEST_HEADER:
+            return True
+        most = 1 if file.path.lower().endswith((".csv", ".tsv", ".txt")) else 0
+        if len(files.read(file.path).strip().splitlines()) > most:
+            return True
+    return False
+
+
 def windowed_paths(config: Config) -> dict[str, str]:
     """The training tables' paths that have a placeholder, by config key."""
-    tables = {"data.path": config.data.path} | {
-        f"bags[{index}].report.path": report.path for index, report in enumerate(config.reports)
-    }
     windowed = {}
-    for key, path in tables.items():
+    for key, table in _tables(config).items():
+        path = table.path
         if _PLACEHOLDER.search(str(path)):
             if not isinstance(path, str):
                 raise InputError(f"{key}: with {{window}}, give one file, folder or glob, not several.")
             windowed[key] = path
-    if "data.path" not in windowed:
+    if ROWS_KEY not in windowed:
         raise InputError(
             "data.path has no {window} in it, so every window would train on the same rows. Write it as in "
             "'rows/{window:%Y-%m}.csv'."
@@ -93,24 +125,34 @@ def windowed_paths(config: Config) -> dict[str, str]:
     return windowed
 
 
-def config_for(config: Config, windows: Sequence[Window]) -> Config:
+def config_for(
+    config: Config, windows: Sequence[Window], arrived: Callable[[int, Window], float] | None = None
+) -> Config:
     """Reads all of `windows` and holds out bags. The last window fills `evaluate.path`.
 
     The window's name joins the keys, so that keys which recur stay separate bags, and a bag has the same hash
     in every look-back. A report with no placeholder spans the windows, and must tell them apart itself.
+    `arrived` gives the part that is in of one report for one window.
     """
     raw, paths = config.model_dump(mode="json"), windowed_paths(config)
 
     def by_window(key: str) -> dict[str, str]:
         return {window.name: window.fill(paths[key]) for window in windows}
 
-    raw["data"]["path"] = by_window("data.path")
+    raw["data"]["path"] = by_window(ROWS_KEY)
     for index, grouping in enumerate(raw["bags"]):
-        report, key = grouping["report"], f"bags[{index}].report.path"
+        report, key = grouping["report"], report_key(index)
         if report and key not in paths:
+            if isinstance(report["arrived"], list):
+                raise InputError(
+                    f"bags[{index}].report.arrived: a list by age needs {{window}} in the report's path. "
+                    "For one report of all windows, name a column."
+                )
             continue
         if report:
             report["path"] = by_window(key)
+            if arrived and report["arrived"] != 1 and not isinstance(report["arrived"], str):
+                report["arrived"] = {window.name: arrived(index, window) for window in windows}
         if PART_COLUMN not in grouping["keys"]:
             grouping["keys"].append(PART_COLUMN)
             if report and report["keys"]:

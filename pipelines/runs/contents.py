@@ -12,14 +12,16 @@ Item = TypeVar("Item")
 _STRETCH, _STRETCHES, _FILES = 1 << 20, 16, 32
 
 
-def checksum(found: Sequence[tuple[str, int]]) -> str:
+def checksum(found: Sequence[tuple[str, int]], whole: bool = False) -> str:
     """A checksum of files given by path and size, at a cost that their size and number do not change.
 
-    Up to 32 files of up to 16 MB are read whole. Past that, files and stretches of them are evenly sampled.
+    Up to 32 files of up to 16 MB are read whole. Past that, files and stretches of them are evenly sampled,
+    unless the `whole` is asked for.
     """
     total = google_crc32c.Checksum()
-    for path, size in _spread(found, _FILES):
-        for start in _spread(range(0, size, _STRETCH), _STRETCHES):
+    for path, size in found if whole else _spread(found, _FILES):
+        starts = range(0, size, _STRETCH)
+        for start in starts if whole else _spread(starts, _STRETCHES):
             total.update(files.read(path, start, start + _STRETCH))
     return total.hexdigest().decode()
 

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ValidationError
 from llp_core.errors import InputError
 from llp_core.formats import FORMAT_VERSION
 from pipelines.progress import LOG
+from pipelines.runs.folder import fingerprint
 from pipelines.runs.layout import (
     GRAPH,
     INDEX,
@@ -42,6 +43,34 @@ class Attempt(BaseModel):
     outcome: Literal["promoted", "rejected", "backfilled"]
     skill: float
     finished: str
+    level: list[float] = []
+    """For each output, the window's totals over what the model that was then current predicts."""
+    current_level: list[float] = []
+    """The predictions of that model over those of the registry's first model."""
+    model_level: list[float] = []
+    """The same for the candidate."""
+    accepted: bool = False
+    """It was promoted with `--accept-change`, so earlier windows no longer say what is usual."""
+    files: dict[str, str] | None = None
+    """A checksum for each window that the training and the gate rested on."""
+
+
+class Reading(BaseModel):
+    """A window's files in one state."""
+
+    checksums: dict[str, str]
+    """By config key."""
+    age: int
+    """How many newer windows had a report."""
+    reported: list[list[float]]
+    """The total of each grouping and output."""
+
+
+class WindowRecord(BaseModel):
+    readings: list[Reading]
+    """The first reading, and one for each restatement."""
+    level: list[float]
+    """Its latest totals over what the registry's first model would predict. Empty if it could not be read."""
 
 
 class Model(BaseModel):
@@ -61,6 +90,19 @@ class Index(BaseModel):
     models: list[Model] = []
     """Version n stands at position n - 1."""
     attempts: list[Attempt] = []
+    windows: dict[str, WindowRecord] = {}
+
+    def restated_level(self, attempt: Attempt) -> list[float]:
+        """The attempt's `level` by the window's latest files, if those have changed since."""
+        record = self.windows.get(attempt.window)
+        if not record or fingerprint(record.readings[-1].checksums) == (attempt.files or {}).get(
+            attempt.window
+        ):
+            return []
+        return [level / scale for level, scale in zip(record.level, attempt.current_level, strict=False)]
+
+    def attempt_of(self, model: Model) -> Attempt:
+        return next(attempt for attempt in self.attempts if attempt.run == model.run)
 
     @property
     def current_model(self) -> Model | None:

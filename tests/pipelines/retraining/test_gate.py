@@ -10,8 +10,10 @@ from llp_core.data.totals import Totals
 from llp_core.selection.errors import BagError
 from pipelines.config.retraining import Retrain
 from pipelines.retraining.drift import Drift, Figures
-from pipelines.retraining.gate import beats_constant, clearly_positive, judge, keeps_up
+from pipelines.retraining.gate import beats_constant, clearly_positive, judge, keeps_up, totals_as_predicted
+from pipelines.retraining.history import Usual, past_windows
 from pipelines.retraining.trial import Trial
+from pipelines.runs.registry import Attempt, Index, Model, WindowRecord
 
 
 def planted(seed, rate, spread, hidden_below=0, kept=1.0, bags=400):
@@ -82,6 +84,38 @@ def test_totals_are_held_against_the_current_models_prediction(kept, fails, hidd
     [check] = [one for one in judge(trial, None, None, Retrain()) if one.name == "totals as predicted"]
     assert (check.passed, check.error) == (not fails, pytest.approx(kept, rel=0.08))
     assert "totals as predicted" not in failures(trial, max_shortfall=None, max_excess=None)
+
+
+def registry_with(levels, served):
+    """Days 1, 2, ... were promoted at these levels, and the current model predicts `served`."""
+    names = [f"2026-01-{day:02}" for day in range(1, len(levels) + 1)]
+    done = {"outcome": "promoted", "skill": 0.5, "finished": "", "model_level": [served]}
+    return Index(
+        current=1,
+        models=[Model(version=1, window=names[-1], run=names[-1], previous=None)],
+        attempts=[Attempt(window=name, run=name, **done) for name in names],
+        windows={
+            name: WindowRecord(readings=[], level=[one]) for name, one in zip(names, levels, strict=True)
+        },
+    )
+
+
+@pytest.mark.parametrize(
+    ("levels", "new", "passes"),
+    [
+        ((1, 0.78), 0.6, False),
+        ((1, 1.4), 1.9, False),
+        ((1, 1, 1, 1, 0.75, 0.75), 0.6, False),
+        ((1, 0.78, 0.6), 1, True),
+        ((1, 1, 1.45), 0.9, True),
+        ((9, 9, 9, 9, 9, 9, 9, 9, 1, 1, 1, 1), 1, True),
+    ],
+)
+def test_the_level_is_judged_against_several_past_windows(levels, new, passes):
+    index, trial = registry_with(levels, levels[-1]), planted(0, 0.05, 0.6, kept=new)
+    usual = Usual.of(index, past_windows(index, "2026-02-01", 7, ()), "2026-02-01")
+    trial = replace(trial, sums=trial.sums * levels[-1])
+    assert totals_as_predicted(trial, Retrain(), usual).passed == passes
 
 
 def test_one_short_report_among_sound_ones_fails_and_a_few_chance_counts_do_not():

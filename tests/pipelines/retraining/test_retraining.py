@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 
 from llp_core.errors import InputError
 from pipelines.retraining.retrain import retrain
+from pipelines.retraining.windows import LateData
 from pipelines.runs.registry import open_registry, read_index
 from pipelines.stages.predict import predict
 from tests.pipelines.months import config_in, month_rows, write_month, write_months
@@ -84,6 +85,9 @@ def test_the_gate_reports_the_errors_that_predict_gives(two_months, tmp_path):
         for version, figure in ((2, "error"), (1, "against")):
             model = registry / "models" / str(version)
             rows["score"] = scores(model, two_months / f"rows/2026-0{month}.csv", tmp_path / "s.csv")
+            if month == 2:  # on the earlier window each model is first put at its best level
+                seen = rows[~rows.shop.isin(shops)]
+                rows["score"] *= seen.sold.sum() / seen.score.sum()
             held_out = rows[rows.shop.isin(shops)].groupby("shop")
             best, found = (
                 binom.logpmf(held_out.sold.sum(), held_out.size(), rate)
@@ -137,12 +141,13 @@ def test_totals_that_are_too_low_fail_until_the_change_is_accepted(folder, caplo
 
 
 @pytest.mark.slow
-def test_corrected_totals_are_promoted_with_force(folder):
+def test_corrected_totals_are_promoted(folder):
     write_month(folder, 4, month_rows(4, sign=0))
     assert retrain(config_in(folder), folder / "registry", "2026-04").attempt.outcome == "rejected"
     write_month(folder, 4)
-    outcome = retrain(config_in(folder), folder / "registry", "2026-04", force=True)
+    outcome = retrain(config_in(folder), folder / "registry", "2026-04")
     assert (outcome.attempt.run, outcome.current) == ("2026-04-01.2", 3)
+    assert retrain(config_in(folder), folder / "registry", "2026-04", force=True).current == 4
 
 
 @pytest.mark.slow
@@ -186,14 +191,12 @@ def test_other_sources_of_totals(tmp_path, totals):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "message"), [("sold", "has 0 bags|holds no|no lines"), ("rows", "no usable rows|no rows")]
-)
-def test_a_file_with_only_its_header_is_late_data(folder, name, message):
+@pytest.mark.parametrize("name", ["sold", "rows"])
+def test_a_file_with_only_its_header_is_late_data(folder, name):
     write_month(folder, 4)
     late = folder / name / "2026-04.csv"
     late.write_text(late.read_text().partition("\n")[0] + "\n")
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(LateData, match=f"there is no data at .*{name}/2026-04.csv"):
         retrain(config_in(folder, "retrain.look_back=2"), folder / "registry", "2026-04")
     assert [attempt.window for attempt in read_index(str(folder / "registry")).attempts][-1] == "2026-03-01"
     write_month(folder, 4)
@@ -234,20 +237,21 @@ def test_the_command_line_with_json_logs(folder):
         ("2026-04-01", 3, {"severity": "ERROR", "outcome": "rejected", "current": 2, "repeated": False}),
         ("2026-04-01", 3, {"outcome": "rejected", "repeated": True}),
         ("2026-03-01", 0, {"severity": "INFO", "outcome": "promoted", "repeated": True}),
-        ("2026-05-01", 2, {"severity": "ERROR"}),
+        ("2026-05-01", 4, {"severity": "ERROR"}),
     ]:
         done = genbags(*command, "--window", window)
         lines = [json.loads(line) for line in (done.stdout + done.stderr).splitlines()]
         assert done.returncode == status
         assert lines[-1].items() >= last.items()
     assert "missing or late" in lines[-1]["message"]
+    assert genbags(*command, "--set", "retrain.lok_back=2").returncode == 2
 
     assert "is 3, a copy of 1" in genbags("registry", "rollback", folder / "registry").stdout
     assert "Deleted 3 folders" in genbags("registry", "prune", folder / "registry", "--keep", 1).stdout
     listed = [
         line.split() for line in genbags("registry", "list", folder / "registry").stdout.splitlines()[1:]
     ]
-    assert [" ".join([*line[:2], *line[4:]]) for line in listed] == [
+    assert [" ".join([*line[:2], *line[4:-1]]) for line in listed] == [
         "2026-02-01 promoted 1 (pruned), 3 by rollback (current)",
         "2026-03-01 promoted 2 (pruned)",
         "2026-04-01 rejected",
