@@ -184,7 +184,7 @@ def _kind_of_several_values(column: Profile) -> tuple[Kind, str] | None:
     is_bracketed = np.mean(matches(cells, BRACKETED)) > 0.5
     if np.mean(matches(cells, r'^\s*\{\s*["\'][^"\']*["\']\s*:')) > 0.5:
         return None  # objects
-    if np.mean(matches(cells, r"^[\s\[{(]*(?i:[-+.\d]|nan|null)")) > 0.9 and (
+    if np.mean(matches(cells, r"^[\s\[{(\x22]*(?i:[-+.\d]|nan|null)")) > 0.9 and (
         width := _vector_width(cells, is_bracketed)
     ):
         return "vectors", f"{width:,} numbers in each row"

@@ -24,6 +24,8 @@ class LLPClassifier(BagClassifier, NetworkEstimator):
         features: The columns of X that the model may use, which can leave out the bags' keys. Unset: all.
         make_up: `{"of": columns, "within": keys}` adds those columns' proportions or means by group.
         base_score: The column of X with another model's predictions. Only a correction to them is learned.
+        kinds: Columns' kinds, as in `{"user": "categorical", "title": "text"}`, by the config's names, or
+            `time` or `unused`. Other columns go by their type and values, and `kinds_` shows the result.
 
     >>> rows = np.random.default_rng(0).normal(size=(4000, 2))
     >>> bags = np.arange(4000) // 20
@@ -44,6 +46,7 @@ class LLPClassifier(BagClassifier, NetworkEstimator):
         features: Sequence[str] | None = None,
         make_up: Mapping[str, Sequence[str]] | None = None,
         base_score: str | None = None,
+        kinds: Mapping[str, str] | None = None,
     ) -> None:
         self.method = method
         self.penalty = penalty
@@ -55,3 +58,4 @@ class LLPClassifier(BagClassifier, NetworkEstimator):
         self.features = features
         self.make_up = make_up
         self.base_score = base_score
+        self.kinds = kinds

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import takewhile
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
@@ -102,6 +103,18 @@ class TableEncoder:
             encoding = _with_plain_numbers(encoding, columns, numbers, numeric == "raw")
         scales = _sparse_scales(mostly_zero, names[stays_sparse], weights, numeric == "raw")
         return TableEncoder(names, encoding, scales, kinds=kinds)
+
+    @staticmethod
+    def for_matrices(names: Sequence[str], encoding: Encoding) -> TableEncoder:
+        """The encoder of a stored model that was fitted on a matrix with these columns."""
+        cut = {one.column for one in encoding.slotted if isinstance(one, Buckets)}
+
+        def stays_sparse(scale: Standardised) -> bool:
+            return not (scale.mean or scale.missing or scale.limits or scale.base_link or scale.column in cut)
+
+        first = len(encoding.standardised) - len(list(takewhile(stays_sparse, encoding.standardised[::-1])))
+        dense = encoding.changed(standardised=encoding.standardised[:first])
+        return TableEncoder(pd.Index(names), dense, encoding.standardised[first:])
 
     @property
     def encoding(self) -> Encoding:

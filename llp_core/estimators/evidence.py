@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 from scipy import sparse
 
 from llp_core.arrays import NUMPY, Matrix
 from llp_core.data.problem import Problem
 from llp_core.errors import InputError
+from llp_core.estimators.frames import first_cell
 from llp_core.inference.estimates import Rates
 from llp_core.inference.fit import Fit
 from llp_core.inference.posterior import Beliefs, Posterior
@@ -63,7 +65,7 @@ class Evidence:
         known, given = _fingerprints(self.problem.design), _fingerprints(design)
         candidates = [np.arange(len(known))] if len(known) == len(given) else []
         if isinstance(table, pd.DataFrame) and isinstance(self.table, pd.DataFrame):
-            candidates += [self._by_index(table), self._by_values(table)]
+            candidates += [self._by_index(table), self._by_values(table, known, given)]
         for rows in (one for one in candidates if len(one) and np.allclose(known[one], given)):
             return rows if weights is None or np.allclose(weights, self.chunk.weights[rows]) else None
         if len(known) == len(given) and np.allclose(np.sort(known), np.sort(given)):
@@ -79,19 +81,27 @@ class Evidence:
         is_fresh = len(theirs) < _FEW_ROWS and theirs.equals(pd.RangeIndex(len(theirs)))
         if is_fresh or not (ours.is_unique and theirs.is_unique and theirs.isin(ours).all()):
             return np.zeros(0, int)
-        rows, columns = ours.get_indexer(theirs), self.table.columns.intersection(table.columns)
+        rows, columns = ours.get_indexer(theirs), self._plain_columns.intersection(table.columns)
         is_renumbered = theirs.equals(pd.RangeIndex(len(theirs))) and not self.table[columns].iloc[
             rows
         ].equals(table[columns])
         return np.zeros(0, int) if is_renumbered else rows
 
-    def _by_values(self, table: pd.DataFrame) -> np.ndarray:
-        """A filter keeps every copy of a row, or none. Only all the columns of `fit` can show that."""
+    @cached_property
+    def _plain_columns(self) -> pd.Index:
+        """pandas can neither hash nor compare cells that are lists."""
+        return self.table.columns[[not is_list_like(first_cell(column)) for _, column in self.table.items()]]
+
+    def _by_values(self, table: pd.DataFrame, known: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """A filter keeps every copy of a row, or none. Only all the columns of `fit` can show that.
+
+        `known` and `given` are the `_fingerprints` of the two tables, which stand for their lists.
+        """
         if not self.table.columns.isin(table.columns).all():
             return np.zeros(0, int)
         ours, theirs = (
-            pd.util.hash_pandas_object(one[self.table.columns], index=False).to_numpy()
-            for one in (self.table, table)
+            pd.util.hash_pandas_object(one[self._plain_columns].set_axis(prints.round(6))).to_numpy()
+            for one, prints in ((self.table, known), (table, given))
         )
         rows = np.flatnonzero(np.isin(ours, theirs))
         rows, order = rows[np.argsort(ours[rows], kind="stable")], np.argsort(theirs, kind="stable")

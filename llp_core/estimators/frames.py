@@ -48,6 +48,11 @@ def arrow_column(column: Any) -> pa.ChunkedArray:
     return in_a_common_type(pa.chunked_array([column]) if isinstance(column, pa.Array) else column)
 
 
+def first_cell(column: pd.Series) -> Any:
+    """The first that is not missing, or None."""
+    return next((cell for cell in column.array if pd.isna(cell) is not True), None)
+
+
 def in_row_order(values: Any, table: Any, name: str) -> Any:
     """Something given for each row of `table`. A pandas object follows the index of a pandas table."""
     if _is_arrow(values):
@@ -163,10 +168,7 @@ def _with_struct_fields(frame: pd.DataFrame) -> pd.DataFrame:
     def holds_structs(place: int, dtype: Any) -> bool:
         if isinstance(dtype, pd.ArrowDtype):
             return pa.types.is_struct(dtype.pyarrow_dtype)
-        if dtype != np.dtype(object):
-            return False
-        first = next((cell for cell in frame.iloc[:, place].array if not _is_missing(cell)), None)
-        return isinstance(first, dict)
+        return dtype == np.dtype(object) and isinstance(first_cell(frame.iloc[:, place]), dict)
 
     if not (places := [place for place, dtype in enumerate(frame.dtypes) if holds_structs(place, dtype)]):
         return frame
@@ -175,7 +177,3 @@ def _with_struct_fields(frame: pd.DataFrame) -> pd.DataFrame:
         if pa.types.is_struct((cells := arrow_column(parts[place])).type):
             parts[place] = as_table(pa.table({str(parts[place].name): cells})).set_axis(frame.index)
     return pd.concat(parts, axis=1)
-
-
-def _is_missing(cell: Any) -> bool:
-    return pd.isna(cell) is True

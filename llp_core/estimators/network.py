@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from llp_core.arrays import Matrix
 from llp_core.data.problem import Problem
-from llp_core.encoding.encoders import Standardised
+from llp_core.encoding.encoders import Encoding
 from llp_core.errors import BagWarning, InputError
 from llp_core.estimators.arguments import Arguments
 from llp_core.estimators.base import BagEstimator, with_every_class
@@ -56,21 +56,25 @@ class LinearTerms(BagEstimator):
     def intercept_(self) -> float | pd.Series:
         return self._terms()[1]
 
-    def _inputs(self) -> tuple[list[str], list[Standardised]]:
-        """The names of the network's inputs, and the scales of the last ones, which are plain numbers."""
-        return self.columns_.encoding.feature_names(), self.columns_.encoding.scales
+    @property
+    def _encoding(self) -> Encoding:
+        return self.columns_.encoding
 
     def _terms(self) -> tuple[Any, Any]:
         if not self.network_.is_linear:
             raise AttributeError("Only a linear model has coef_ and intercept_, and this is a network.")
-        names, scales = self._inputs()
-        origin, first = sparse.csr_array((1, len(names))), len(names) - len(scales)
-        coefficients = self.network_.effects(origin).astype(np.float64)
-        coefficients[first:] /= np.array([scale.deviation for scale in scales])[:, None]
-        intercept = (
-            self._logits(origin)[0] - np.array([scale.mean for scale in scales]) @ coefficients[first:]
+        names, scales, first = (
+            self._encoding.feature_names(),
+            self._encoding.scales,
+            self._encoding.offsets[-1],
         )
-        names[first:] = [scale.column for scale in scales]
+        origin, numbers = sparse.csr_array((1, len(names))), slice(first, first + len(scales))
+        coefficients = self.network_.effects(origin).astype(np.float64)
+        coefficients[numbers] /= np.array([scale.deviation for scale in scales])[:, None]
+        intercept = (
+            self._logits(origin)[0] - np.array([scale.mean for scale in scales]) @ coefficients[numbers]
+        )
+        names[numbers] = [scale.column for scale in scales]
         if len(intercept) == 1:
             return pd.Series(coefficients[:, 0], names), float(intercept[0])
         return pd.DataFrame(coefficients.T, self.classes_, names), pd.Series(intercept, self.classes_)
@@ -102,7 +106,9 @@ class NetworkEstimator(LinearTerms):
         return named_columns(table, list(dict.fromkeys([*names, *base])), "features")
 
     def _fit_encoder(self, features: Any, table: Any, weights: np.ndarray | None) -> TableEncoder:
-        encoder = TableEncoder.fit(features, self.numeric, weights, self._link_name, self.base_score)
+        encoder = TableEncoder.fit(
+            features, self.numeric, weights, self._link_name, self.base_score, self.kinds
+        )
         return encoder if self.make_up is None else with_make_up(encoder, self.make_up, table, weights)
 
     def _fit(self, problem: Problem) -> None:

@@ -47,6 +47,7 @@ class LLPRegressor(RegressorMixin, NetworkEstimator):
         link: str = "identity",
         make_up: Mapping[str, Sequence[str]] | None = None,
         base_score: str | None = None,
+        kinds: Mapping[str, str] | None = None,
     ) -> None:
         self.method = method
         self.penalty = penalty
@@ -59,6 +60,7 @@ class LLPRegressor(RegressorMixin, NetworkEstimator):
         self.link = link
         self.make_up = make_up
         self.base_score = base_score
+        self.kinds = kinds
 
     @property
     def _link_name(self) -> str:

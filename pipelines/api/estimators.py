@@ -13,16 +13,18 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from llp_core.arrays import NUMPY
-from llp_core.encoding.encoders import Standardised
+from llp_core.encoding.encoders import Encoding
 from llp_core.errors import InputError
 from llp_core.estimators.base import with_every_class
 from llp_core.estimators.classifier import LLPClassifier
+from llp_core.estimators.columns import TableEncoder
+from llp_core.estimators.frames import as_table
 from llp_core.estimators.network import NetworkEstimator
 from llp_core.estimators.regressor import LLPRegressor
 from llp_core.formats import BINARY_CLASSES, SCORER
 from llp_core.inference.table import CLASS, Question
 from llp_core.models.network import Network
-from pipelines.api.tables import arrow_table, blocks_of
+from pipelines.api.tables import arrow_table, blocks_of, is_matrix
 from pipelines.config.sections import Data
 from pipelines.runs.layout import METRICS, TRAINING
 from pipelines.runs.scorer import Scorer
@@ -145,6 +147,12 @@ class _Stored(NetworkEstimator):
 
     def _logits_of(self, network: Network, X: Any) -> np.ndarray:
         scorer, source, logits, unseen = self.scorer, self._source, [], Counter[str]()
+        if (names := scorer.about.columns) and is_matrix(X):
+            if (X := as_table(X)).shape[1] != len(names):
+                raise InputError(f"X has {X.shape[1]} columns, but the model was fitted on {len(names)}.")
+            if not isinstance(X, pd.DataFrame) and not (scorer.encoding.tokens or scorer.about.rows.derived):
+                return network.layers(self._matrix_encoder.transform(X))[-1]
+            X = pd.DataFrame(X).set_axis(names, axis=1)
         table = arrow_table(X, source)
         with TemporaryDirectory(prefix="genbags-") if source.request.joins else nullcontext("") as scratch:
             for block in blocks_of(table, rows_source("X", self._data, source.request, scratch)):
@@ -164,8 +172,13 @@ class _Stored(NetworkEstimator):
             "X", self._data, scoring_request(self.scorer.about.rows, self.scorer.encoding, None)
         )
 
-    def _inputs(self) -> tuple[list[str], list[Standardised]]:
-        return self.scorer.encoding.feature_names(), self.scorer.encoding.scales
+    @property
+    def _encoding(self) -> Encoding:
+        return self.scorer.encoding
+
+    @cached_property
+    def _matrix_encoder(self) -> TableEncoder:
+        return TableEncoder.for_matrices(self.scorer.about.columns, self.scorer.encoding)
 
     @property
     def _link_name(self) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.types import is_list_like
+from scipy import sparse
 
 from llp_core.encoding.parsing import with_struct_fields
 from llp_core.errors import InputError
@@ -44,6 +45,14 @@ def arrow_table(X: Any, source: Source, every_column: bool = False) -> pa.Table:
     named = [pair for pair in named if every_column or simplify(str(pair[0])) in wanted] or named[:1]
     table = pa.table([arrow_column(column) for _, column in named], [str(name) for name, _ in named])
     return with_struct_fields(table)
+
+
+def is_matrix(X: Any) -> bool:
+    """Whether its columns have no names: an array, a sparse matrix, or a list of lists."""
+    if isinstance(X, list | tuple):
+        return bool(X) and not isinstance(X[0], Mapping)
+    is_numbered = isinstance(X, pd.DataFrame) and isinstance(X.columns, pd.RangeIndex)
+    return is_numbered or isinstance(X, np.ndarray) or sparse.issparse(X)
 
 
 def _is_one_row(X: Mapping[Any, Any], source: Source) -> bool:

@@ -52,7 +52,15 @@ def current_description(described: dict[str, Any]) -> dict[str, Any]:
         described = {key: value for key, value in described.items() if key != "config"}
         described |= {"rows": rows, "classes": checked.classes, "model": checked.model}
     rows = current_settings(described["rows"], described["format_version"])
-    return described | {"rows": rows, "encoding": current_encoding(described["encoding"])}
+    encoding = current_encoding(described["encoding"])
+    return {"columns": _array_columns(encoding)} | described | {"rows": rows, "encoding": encoding}
+
+
+def _array_columns(encoding: dict[str, Any]) -> list[str]:
+    """Before version 4 a model did not list the columns of an array, which it names `x0`, `x1` and so on."""
+    names = {one.get("column") for one in (*encoding["slotted"], *encoding.get("standardised", ()))}
+    numbered = [f"x{place}" for place in range(len(names))]
+    return numbered if names == set(numbered) else []
 
 
 def current_bag_table(bags: pa.Table) -> pa.Table:

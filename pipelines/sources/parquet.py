@@ -113,11 +113,28 @@ def layout_from(schema: pa.Schema, file: InputFile, source: Source) -> Layout:
     return layout
 
 
+def _readable(metadata: pq.FileMetaData) -> pq.FileMetaData:
+    """Arrow cannot read a null among lists of a fixed size, which Polars writes. It can among plain lists."""
+    if not metadata.created_by.startswith("Polars"):
+        return metadata
+    fields = [
+        field.with_type(pa.list_(field.type.value_field))
+        if pa.types.is_fixed_size_list(field.type)
+        else field
+        for field in metadata.schema.to_arrow_schema()
+    ]
+    pq.write_metadata(pa.schema(fields), footer := pa.BufferOutputStream())
+    if not (plain := pq.read_metadata(pa.BufferReader(footer.getvalue()))).schema.equals(metadata.schema):
+        return metadata
+    plain.append_row_groups(metadata)
+    return plain
+
+
 @contextmanager
 def _opened(path: str, **options: object) -> Iterator[pq.ParquetFile]:
     try:
         with pa.OSFile(path) if files.is_local(path) else files.open_file(path) as file:
-            yield pq.ParquetFile(file, **options)
+            yield pq.ParquetFile(file, metadata=_readable(pq.read_metadata(file)), **options)
     except (pa.ArrowInvalid, OSError) as error:
         raise_if_storage_failed(error)
         raise InputError(f"{path} cannot be read as Parquet; it may be truncated: {error}") from None
