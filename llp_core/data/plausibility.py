@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from llp_core.laws.law import reach
+from llp_core.laws.law import reach, where_law
 
 Cause = Literal["sentinel", "amount", "scale", "missing class", "shared rows", "noise"]
 Problem = Literal["negative", "above size", "classes short", "classes over"]
@@ -42,6 +42,7 @@ def find_impossible(
     law: np.ndarray | str,
     slack: np.ndarray | float = 0.0,
     lists_every_class: bool = True,
+    may_lack_lines: bool = False,
 ) -> Impossible | None:
     """`low` and `high` are [bags, classes]. A size may be NaN. `slack` is a count's rounding error.
 
@@ -52,17 +53,24 @@ def find_impossible(
     error = reach(law, noise, low.size)
     # A publisher may round a noisy count to a whole number.
     each = (slack + error + 0.5 * (error > 0))[:, None]
-    below, above = -high, low - sizes[:, None]
+    # A publisher that shows no negative figure may have hidden, dropped or raised the lower ones. Those
+    # that it shows are then the ones that noise took past its threshold, by about a standard deviation.
+    lowest = np.min(low, initial=np.inf, where=low == high)
+    is_selected = (error > 0) & (0 <= lowest < np.inf) & ~where_law(np.asarray(law, object), "is_bounded")
+    is_selected &= may_lack_lines or lowest == 0 or bool(np.any(low < high))
+    ceiling = np.where(is_selected, np.clip(lowest, sizes, sizes + error), sizes)
+    below, above = -high, low - ceiling[:, None]
     least, most = np.where(np.isinf(low), 0, low).sum(axis=1), high.sum(axis=1)
     noise_of_sum = reach(law, classes * noise, len(low), classes)
     summed = (classes * (2 * slack + 0.5 * (error > 0)) + noise_of_sum)[:, None]
 
+    raised = is_selected * (ceiling - sizes + np.sqrt(noise)) * np.sum(low > 0, axis=1).clip(1)
     checks: list[tuple[Problem, np.ndarray, np.ndarray, np.ndarray]] = [
         ("negative", high, below, each),
         ("above size", low, above, each),
     ]
     if classes > 1:
-        checks.append(("classes over", least[:, None], (least - sizes)[:, None], summed))
+        checks.append(("classes over", least[:, None], (least - sizes - raised)[:, None], summed))
     if classes > 1 and lists_every_class:
         checks.append(("classes short", most[:, None], (sizes - most)[:, None], summed))
     unlikely = None
@@ -81,7 +89,7 @@ def find_impossible(
         if found.is_certain:
             return found
         unlikely = unlikely or found
-    return _too_large_together(low, sizes, noise, law, slack) or unlikely
+    return _too_large_together(low, sizes + raised, noise, law, slack) or unlikely
 
 
 def _too_large_together(

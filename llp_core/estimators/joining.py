@@ -20,13 +20,18 @@ from llp_core.estimators.bags import PerBag
 from llp_core.matrices import table_of
 from llp_core.reports.agreement import Keys, Margins, add_margins
 from llp_core.reports.checks import check_lines
-from llp_core.reports.join import JoinSummary
 from llp_core.reports.lines import place_of, read_figures
+from llp_core.reports.reconciliation import Reconciliation
 from llp_core.reports.report import CheckedReport, join_remainder, join_report, settled, with_rounding
 from llp_core.reports.settings import ReportSettings
 from llp_core.reports.totals import Legend, sizes_from_classes
 
-WORDING = {"weight": "`sample_weight`", "query": ""}
+WORDING = {
+    "weight": "`sample_weight`",
+    "query": "Convert the keys of one to those of the other.",
+    "leave out": "Correct a faulty line, or leave it out.",
+    "derived": "Give the rows a column with the dates of its lines, and join on that.",
+}
 _PER_BAG_WORDING = WORDING | {
     "noise": "`noise` or `laplace`",
     "size": "`sizes`",
@@ -51,6 +56,7 @@ class ReportedBags:
     legend: Legend
     margins: Margins = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    reconciliation: Reconciliation = field(default_factory=Reconciliation)
 
 
 def checked_settings(name: str, **settings: Any) -> ReportSettings:
@@ -74,17 +80,20 @@ def read_lines(
     for name, cause, rows in unreadable:
         line = int(np.argmax(rows))
         raise InputError(
-            f"{place_of(pa.table(places), line)}, {name!r}: {columns[name][line].as_py()!r} {cause}."
+            f"{place_of(pa.table(places), line)}, {name!r}: {columns[name][line].as_py()!r} {cause}. "
+            f"{legend.how_to_leave_out}"
         )
     if upper is not None:
         upper = upper / report.scale / (100 if report.unit == "percent" else 1)
         figures["high"] = np.where(np.isnan(upper), figures["high"], upper)
         figures["hidden"] = figures["hidden"] & np.isnan(upper)
         for line, _ in np.argwhere(figures["low"] > figures["high"])[:1]:
-            raise InputError(f"{place_of(pa.table(places), line)}: the figure is above its `upper`.")
+            raise InputError(
+                f"{place_of(pa.table(places), line)}: the figure is above its `upper`. Swap the two."
+            )
     report, notices = with_rounding(report, table_of(**places, **figures))
     lines = table_of(**places, **figures | {"size": sizes_from_classes(figures, report)})
-    legend = replace(legend, report=settled(report, lines))
+    legend = settled(replace(legend, report=report), lines)
     return lines, legend, notices + check_lines(lines, legend, bool(figures["has_percent_signs"].any()))
 
 
@@ -111,7 +120,7 @@ def join_groups(
         summary = summary.merge(rest.summary)
     warnings = summary.warnings(legend, may_be_part=True)
     if not parts:
-        raise InputError(f"No row of X has a line in {legend.path}.")
+        raise InputError(f"No row of X has a line in {legend.path}. Give the report of these rows.")
     return ReportedBags(
         sparse.csr_array(sparse.vstack([rows for rows, _, _ in parts])),
         Totals.stacked([part.totals for _, _, part in parts]),
@@ -120,6 +129,7 @@ def join_groups(
         legend,
         margins,
         warnings,
+        summary,
     )
 
 
@@ -129,7 +139,7 @@ def join_per_bag(
     """`given` is aligned with `ids`. Each grouping is read as one report. An amount has no `classes`."""
     columns = given.values.shape[1]
     if columns > limits.CLASSES:
-        raise InputError(f"The totals have {columns:,} classes; the limit is {limits.CLASSES}.")
+        raise InputError(f"The totals have {columns:,} classes; the limit is {limits.CLASSES}. Merge some.")
     if columns > 1 and not classes:
         raise InputError(f"The totals have {columns} columns. Give one amount, or fit a model to each.")
     is_laplace, reports = 2 * given.laplace**2 > given.noise**2, []
@@ -168,7 +178,7 @@ def join_per_bag(
         arrow = {name: pa.array(column) for name, column in cells.items()}
         upper = None if np.isnan(given.upper).all() else given.upper[bags]
         lines, legend, doubts = read_lines(arrow, groups.drop_columns("size"), legend, upper)
-        report = CheckedReport.of(lines, np.zeros(len(bags), bool), legend, JoinSummary(doubts=doubts))
+        report = CheckedReport.of(lines, np.zeros(len(bags), bool), legend, Reconciliation(doubts=doubts))
         found = join_groups(report, groups, membership[bags], [()] if are_alike else [])
         totals = replace(found.totals, grouping=given.groupings[bags], distribution=given.distributions[bags])
         reports.append(replace(found, totals=totals, ids=ids[bags], is_unsized=np.isnan(sizes)))

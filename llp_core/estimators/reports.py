@@ -19,9 +19,10 @@ from llp_core.estimators.bags import PerBag
 from llp_core.estimators.frames import as_table, is_frame, named_columns
 from llp_core.estimators.joining import WORDING, ReportedBags, checked_settings, join_groups, read_lines
 from llp_core.reports.agreement import Keys, shared_keys
-from llp_core.reports.join import JoinSummary
 from llp_core.reports.keys import RowGroups, key_hashes, key_parts, key_strings
 from llp_core.reports.lines import check_unique
+from llp_core.reports.mismatch import check_keys
+from llp_core.reports.reconciliation import Reconciliation
 from llp_core.reports.report import CheckedReport, is_remainder
 from llp_core.reports.settings import AMOUNTS, UNITS, ReportSettings
 from llp_core.reports.totals import Legend
@@ -222,7 +223,8 @@ def _join(
     membership = sparse.csr_array((np.ones(len(members)), (codes, members)), (len(hashes), len(rows)))
 
     cells, settings = _cells(report, name, is_weighted=bool(np.any(sizes % 1 > 0)))
-    legend = Legend("Report", name, tuple(map(str, keys)), settings, classes, wording=WORDING)
+    names = tuple(map(str, keys))
+    legend = Legend("Report", name, names, settings, classes, wording=WORDING, names=names)
     upper = named_columns(table, _listed(report.upper), "upper", name) if report.upper else None
     if upper is not None and len(_figure_columns(report)) > 1:
         upper = upper.set_axis(list(settings.total_columns), axis=1).filter(classes)
@@ -235,9 +237,10 @@ def _join(
     check_unique(listed, listed["hash"].to_numpy(), legend.key, lambda: cure)
     ends = None if upper is None else upper.to_numpy(np.float64, na_value=np.nan)
     lines, legend, doubts = read_lines(cells, places, legend, ends)
-    lines = RowGroups(lambda: [groups], ignore_case).respelled(lines, len(keys))
+    lines = (held := RowGroups(lambda: [groups], ignore_case)).respelled(lines, len(keys))
     remainders = is_remainder(key_parts(lines["key"], len(keys)), settings)
-    checked = CheckedReport.of(lines, remainders, legend, JoinSummary(doubts=doubts))
+    doubts += check_keys(lines.filter(~remainders), held, legend, may_be_part=True)
+    checked = CheckedReport.of(lines, remainders, legend, Reconciliation(doubts=doubts))
     return join_groups(checked, groups, membership, compared)
 
 

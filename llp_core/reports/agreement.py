@@ -40,11 +40,13 @@ def margin(groups: pa.Table, totals: Totals, lines: pa.Table, legend: Legend, ke
     rounding = np.sqrt(3 * np.maximum(totals.noise - (totals.scale / totals.arrived) ** 2 * stated, 0))[
         :, None
     ]
+    # Noise that raised the shown figures has lowered those that were hidden, dropped or raised to 0.
+    may_be_lower = bool(legend.report.noise) & ((totals.low < totals.high) | (totals.low == 0))
     terms = table_of(
         hash=key_hashes(parts, ignore_case=True),
         key=key_strings(parts),
         line=lines["line"] if "line" in lines.column_names else np.full(len(groups), _NO_LINE),
-        low=totals.low - rounding,
+        low=np.where(may_be_lower, -np.inf, totals.low - rounding),
         high=totals.high + rounding,
         variance=_variance(totals, legend),
         law=pa.repeat(law, len(groups)),
@@ -108,7 +110,7 @@ def check_agreement(legends: Sequence[Legend], margins: Sequence[Margins]) -> li
                 f"The reports contradict each other: the total{of_class} over {rows} is {claims[0]}, "
                 f"but {claims[1]}. "
                 + f"They differ on {found.sets:,} such sets of rows. " * (found.sets > 1)
-                + "Do they count the same thing, over the same period?"
+                + "Give only reports that count the same thing over the same period."
             )
             if found.is_gross and not keys:
                 raise InputError(message)

@@ -6,13 +6,14 @@ import pyarrow as pa
 from llp_core.data.plausibility import SENTINELS, Impossible, find_impossible
 from llp_core.errors import InputError
 from llp_core.laws.law import reach
-from llp_core.matrices import matrix_of
+from llp_core.matrices import matrix_of, table_of
 from llp_core.reports.keys import shown
 from llp_core.reports.lines import place_of
 from llp_core.reports.settings import PER_ROW
 from llp_core.reports.totals import Legend, line_noise, line_totals
 
 _NOMINAL_SIZE = 100
+_FEW_LINES, _SMALL_EXCESS = 0.1, 0.03
 
 
 def check_lines(lines: pa.Table, legend: Legend, has_percent_signs: bool) -> list[str]:
@@ -32,7 +33,10 @@ def check_lines(lines: pa.Table, legend: Legend, has_percent_signs: bool) -> lis
     sizes = np.where(sizes < 0, np.nan, sizes)
     if report.unit in PER_ROW and not report.noise:
         sizes = np.where(sizes > 0, sizes, _NOMINAL_SIZE)
-    warnings = _check_counts(lines, sizes, legend, are_stated=True)
+    possible, excess = _cut_to_size(lines, sizes, legend)
+    total = np.nansum(_counts(lines, sizes, legend).clip(0))
+    is_absorbed = are_few(np.count_nonzero(excess), len(lines), excess.sum(), total)
+    warnings = _check_counts(possible if is_absorbed else lines, sizes, legend, are_stated=True)
     if report.unit == "count" and not report.noise and not report.fractional and report.scale >= 1:
         _check_whole(lines, legend)
     if not np.isfinite(sizes).any():  # the join then finds the same and more
@@ -40,22 +44,85 @@ def check_lines(lines: pa.Table, legend: Legend, has_percent_signs: bool) -> lis
     return warnings + _look_like_proportions(lines, legend, has_percent_signs)
 
 
-def check_against_rows(lines: pa.Table, held: np.ndarray, legend: Legend) -> list[str]:
-    """The lines that state no size, against the number of rows with their keys."""
-    unstated = ~(lines["size"].to_numpy() >= 0)
+def are_few(impossible: float, lines: float, excess: float, total: float) -> bool:
+    """Whether so many lines above their sizes, with this `excess`, can be slips such as a stale census makes.
+
+    More of them show that the whole report means something else.
+    """
+    return not impossible or bool(impossible <= _FEW_LINES * lines and excess <= _SMALL_EXCESS * total)
+
+
+def check_against_rows(
+    lines: pa.Table, held: np.ndarray, legend: Legend
+) -> tuple[pa.Table, np.ndarray, list[str], str]:
+    """The lines with each count cut to its size or its rows, a mask of those that were cut, and warnings.
+
+    Last comes the refusal to give if the whole report turns out to have more than a few such lines.
+    """
+    stated = lines["size"].to_numpy()
+    unstated = ~(stated >= 0)
     if legend.report.unit in PER_ROW:
         check_threshold(lines.filter(unstated), held[unstated], legend)
-    if legend.report.is_amount or not unstated.any():
-        return []
-    return _check_counts(lines.filter(unstated), held[unstated], legend, are_stated=False)
+    if legend.report.is_amount:
+        return lines, np.zeros(len(lines), bool), [], ""
+    possible, excess = _cut_to_size(lines, np.where(unstated, held, stated), legend)
+    refusal = ""
+    try:
+        if excess.any():
+            are_stated = not unstated[np.argmax(excess > 0)]
+            own = unstated != are_stated
+            _check_counts(lines.filter(own), (stated if are_stated else held)[own], legend, are_stated)
+    except InputError as error:
+        refusal = str(error)
+    if not refusal:
+        possible, excess = lines, 0 * excess
+    try:
+        doubts = (
+            _check_counts(possible.filter(unstated), held[unstated], legend, False) if unstated.any() else []
+        )
+    except InputError as error:  # the lines that were cut may show its cause too
+        raise InputError(refusal or error) from None
+    return possible, excess > 0, doubts, refusal
+
+
+def _counts(lines: pa.Table, sizes: np.ndarray, legend: Legend) -> np.ndarray:
+    """The least that each line counts, over all its classes."""
+    low = matrix_of(lines, "low")
+    return np.where(np.isinf(low), 0, low).sum(axis=1) * (sizes if legend.report.unit in PER_ROW else 1)
+
+
+def _slack(lines: pa.Table, sizes: np.ndarray, legend: Legend) -> np.ndarray:
+    """How far the rounding of a figure or of a size may put each count past its size."""
+    report = legend.report
+    factor = sizes if report.unit in PER_ROW else 1
+    return (
+        factor * (lines["rounding"].to_numpy() / 2 + 1e-6) + 0.5 * (sizes % 1 > 0) + 0.01 * report.fractional
+    )
+
+
+def _cut_to_size(lines: pa.Table, sizes: np.ndarray, legend: Legend) -> tuple[pa.Table, np.ndarray]:
+    """The lines with no count above its size, and how much each has lost. Stated noise has its own rule."""
+    report, counts, low = legend.report, _counts(lines, sizes, legend), matrix_of(lines, "low")
+    allowed = _slack(lines, sizes, legend) + (2 * report.rounded.to if report.rounded else 0)
+    is_gross = counts > 2 * sizes
+    is_over = (counts > sizes + allowed * low.shape[1]) & (not report.noise)
+    is_over[is_over] &= ~(is_gross[is_over] & np.isin(low[is_over] * report.scale, SENTINELS).any(axis=1))
+    if not is_over.any():
+        return lines, np.zeros(len(lines))
+    factor = np.where(is_over, sizes / np.where(is_over, counts, 1), 1)[:, None]
+    ends = {
+        end: np.where((is_over & is_gross)[:, None], sign * np.inf, matrix_of(lines, end) * factor.clip(0.5))
+        for end, sign in (("low", -1), ("high", 1))
+    }
+    cut = table_of(**ends)
+    for end in ends:
+        lines = lines.set_column(lines.column_names.index(end), cut.field(end), cut[end])
+    return lines, np.where(is_over, counts - sizes * ~is_gross, 0)
 
 
 def _check_counts(lines: pa.Table, sizes: np.ndarray, legend: Legend, are_stated: bool) -> list[str]:
-    report = legend.report
+    report, slack = legend.report, _slack(lines, sizes, legend)
     factor = np.where(sizes == 0, np.nan, sizes) if report.unit in PER_ROW else np.ones(len(lines))
-    slack = (
-        factor * (lines["rounding"].to_numpy() / 2 + 1e-6) + 0.5 * (sizes % 1 > 0) + 0.01 * report.fractional
-    )
     low, high = (matrix_of(lines, end) * factor[:, None] for end in ("low", "high"))
     if low.shape[1] == 1 and not np.any((high < 0) | (low > sizes[:, None])):
         return []
@@ -71,6 +138,7 @@ def _check_counts(lines: pa.Table, sizes: np.ndarray, legend: Legend, are_stated
         np.nan_to_num(slack),
         # Exact counts that fall short of our rows are scaled up, with a warning of their own.
         lists_every_class=not (report.rest or report.is_late) and (are_stated or report.is_blurred),
+        may_lack_lines=report.absent != "zero",
     )
     if not found:
         return []
@@ -136,15 +204,14 @@ def _cures(found: Impossible, lines: pa.Table, legend: Legend, are_stated: bool)
         ),
         "scale": f"If the publisher multiplies its figures, give the factor in {key}.scale.",
         "missing class": f"If the other rows are of a class that is not listed, name it in {key}.rest.",
-        "shared rows": "Each row must be in just one class: is one of them the total of others?",
+        "shared rows": "Each row must be in just one class. If one is the total of others, remove it.",
         "noise": (
-            "Is the noise larger than stated?"
+            f"If the noise is larger than stated, raise {legend.setting('noise')}."
             if report.noise
             else f"If the totals are noisy, set {legend.setting('noise')}."
         ),
     }
-    leave_out = legend.wording.get("query", f"To leave out a faulty line, set {key}.query.")
-    return cures + [by_cause[cause] for cause in found.causes] + [leave_out]
+    return cures + [by_cause[cause] for cause in found.causes] + [legend.how_to_leave_out]
 
 
 def check_threshold(lines: pa.Table, sizes: np.ndarray, legend: Legend) -> None:
@@ -174,7 +241,7 @@ def _check_multiples(lines: pa.Table, legend: Legend, base: float) -> None:
     for position, column in np.argwhere(np.abs(shown / base - np.round(shown / base)) > 1e-6)[:1]:
         raise InputError(
             f"{place_of(lines, position)}: {legend.report.unit} {shown[position, column]:.10g} is no "
-            f"multiple of {base:g}, though {legend.setting('rounded')} says so."
+            f"multiple of {base:g}, though {legend.setting('rounded')} says so. Correct or remove that."
         )
 
 

@@ -1,160 +1,52 @@
-"""Matching a report's lines to the groups of rows, and saying how that went."""
-
-from __future__ import annotations
+"""Matching a report's lines to the groups of rows, and following each figure from the file to its bag."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from llp_core.arrays import significant
-from llp_core.errors import InputError
+from llp_core.data.totals import Totals
 from llp_core.matrices import matrix_of
-from llp_core.reports.keys import shown
+from llp_core.reports.checks import check_against_rows
+from llp_core.reports.keys import is_among, shown
 from llp_core.reports.lines import place_of
-from llp_core.reports.settings import ReportSettings
-from llp_core.reports.totals import Legend
-
-EXAMPLES = 3
-_ALMOST_ALL = 0.9
-_FINDINGS = {
-    "sizes_larger": (
-        "count more rows than there are",
-        "The rows are taken as a sample, and the counts scaled down. If each row stands for several, name "
-        "the column with their number in {weight}.",
-    ),
-    "sizes_smaller": (
-        "count fewer rows than there are",
-        "Their counts are scaled up. Do rows and report cover the same period?",
-    ),
-    "unbounded_lines": (
-        "have a blank or hidden total that says nothing",
-        "If the publisher hides small counts, set {key}.hidden_below; if a blank means 0, set {key}.markers "
-        'to {{"": 0}}.',
-    ),
-    "unexplained_lines": (
-        "have a marker for their total",
-        "It is taken to say nothing. To give it a meaning, such as `hidden` or `<5`, set {key}.markers.",
-    ),
-    "sizes_zero": ("have size 0 though there are rows", "They are taken to say nothing about those rows."),
-}
-_UNLISTED = {
-    "unknown": "They are left out.",
-    "hidden": "Their counts are taken as hidden.",
-    "zero": "Their counts are taken as 0.",
-}
-SKIPPED = {
-    "title_lines": "above the header",
-    "note_lines": "of notes",
-    "totals_lines": "of totals",
-    "filtered_lines": "that `where` leaves out",
-}
-_COUNTS = (
-    *("lines", "lines_with_no_rows", "groups", "groups_with_no_line", "rows", "rows_with_no_line"),
-    *("sizes_larger", "sizes_smaller", "hidden_lines", "unbounded_lines", "sizes_zero", "unexplained_lines"),
-    *SKIPPED,
-)
-
-
-@dataclass(frozen=True)
-class JoinSummary:
-    counts: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, list[tuple[Any, str]]] = field(default_factory=dict)
-    """For some of the counts, the first few cases as (rank, description)."""
-    doubts: list[str] = field(default_factory=list)
-    """Warnings about single figures."""
-
-    def merge(self, other: JoinSummary) -> JoinSummary:
-        examples = {
-            name: sorted(self.examples.get(name, []) + other.examples.get(name, []))[:EXAMPLES]
-            for name in self.examples | other.examples
-        }
-        return JoinSummary(self.counts + other.counts, examples, self.doubts + other.doubts)
-
-    def to_json(self) -> dict[str, Any]:
-        examples = {
-            name: [text for _, text in cases] for name, cases in sorted(self.examples.items()) if cases
-        }
-        return {name: self.counts[name] for name in _COUNTS} | {"examples": examples}
-
-    def warnings(self, legend: Legend, may_be_part: bool = False) -> list[str]:
-        """Raises if almost nothing matched.
-
-        Rows that `may_be_part` of the data, such as a fold, are expected to leave lines over.
-        """
-        counts, key, path, report = self.counts, legend.key, legend.path, legend.report
-        unlisted = _UNLISTED[str(report.absent)] if report.remainder is None else "They form the remainder."
-        lost_lines, lost_rows = counts["lines_with_no_rows"], counts["rows_with_no_line"]
-        lines = f"{lost_lines:,} of {counts['lines']:,} lines match no rows"
-        lines += self._such_as("lines_with_no_rows")
-        rows = f"{lost_rows:,.15g} of {counts['rows']:,.15g} rows have no line" + self._such_as(
-            "groups_with_no_line"
-        )
-        if lost_lines >= _ALMOST_ALL * counts["lines"] and lost_rows >= _ALMOST_ALL * counts["rows"]:
-            raise InputError(
-                f"{key}: {path} matches almost nothing: {lines}, and {rows}. "
-                "Keys must be spelled alike in both; `007` is not `7`. "
-                + legend.wording.get("query", f"To convert the report's keys, set {key}.query.")
-            )
-        sentences = [f"{lines}."] * bool(lost_lines) + [f"{rows}. {unlisted}"] * bool(lost_rows)
-        if may_be_part and len(sentences) < 2:
-            sentences = []
-        sentences += [
-            f"{counts[name]:,} lines {finding}{self._such_as(name)}. "
-            f"{consequence.format(key=key, weight=legend.setting('weight'))}"
-            for name, (finding, consequence) in _FINDINGS.items()
-            if counts[name] and not (may_be_part and name == "sizes_larger")
-        ]
-        return [f"{key}: {sentence}" for sentence in sentences + self.doubts[:EXAMPLES]]
-
-    def _such_as(self, name: str) -> str:
-        cases = [text for _, text in self.examples.get(name, [])]
-        return f", such as {'; '.join(cases)}" if cases else ""
-
-
-def skipped_lines(summary: dict[str, Any]) -> list[str]:
-    """A phrase for each kind of line that was skipped, from `JoinSummary.to_json`."""
-    return [
-        f"{summary[name]:,} {'line' if summary[name] == 1 else 'lines'} {kind}"
-        + "".join(f"\n    {text}" for text in summary["examples"].get(name, []))
-        for name, kind in SKIPPED.items()
-        if summary.get(name)
-    ]
+from llp_core.reports.reconciliation import EXAMPLES, Reconciliation
+from llp_core.reports.totals import Legend, line_totals
 
 
 def join_lines(
-    groups: pa.Table, sizes: np.ndarray, lines: pa.Table | None, report: ReportSettings
-) -> tuple[np.ndarray, pa.Table | None, JoinSummary]:
-    """Which groups have a line, those lines in the groups' order, and the summary."""
+    groups: pa.Table, lines: pa.Table | None, legend: Legend, wanted: np.ndarray
+) -> tuple[np.ndarray, pa.Table | None, Reconciliation]:
+    """Which groups have a line, those lines in the groups' order, and the account of it.
+
+    Groups that are not `wanted` will be no bags.
+    """
+    sizes, report = groups["size"].to_numpy(), legend.report
     listed, matched = np.zeros(len(groups), bool), None
     counts = Counter(groups=len(groups), rows=significant(sizes.sum()))
-    examples = {}
+    examples, doubts, sums = {}, list[str](), dict[str, float]()
 
     def note(name: str, table: pa.Table, mask: np.ndarray, held: np.ndarray | None = None) -> None:
-        counts[name] = int(mask.sum())
-        cases = np.flatnonzero(mask)
-        examples[name] = [
-            (
-                (table["file"][case].as_py(), table["line"][case].as_py()),
-                place_of(table, case)
-                + (f" {shown(table['key'][case].as_py())}" if table["line"][case].as_py() else "")
-                + (
-                    ""
-                    if held is None
-                    else f" with {table['size'][case].as_py():.10g} against {held[case]:.10g}"
-                ),
+        def described(case: int) -> str:
+            key = f" {shown(table['key'][case].as_py())}" if table["line"][case].as_py() else ""
+            against = (
+                "" if held is None else f" with {table['size'][case].as_py():.10g} against {held[case]:.10g}"
             )
-            for case in cases[np.argsort(table["line"].to_numpy()[cases], kind="stable")[:EXAMPLES]]
+            return place_of(table, case) + key + against
+
+        counts[name], cases = int(mask.sum()), np.flatnonzero(mask)
+        first = cases[np.argsort(table["line"].to_numpy()[cases], kind="stable")[:EXAMPLES]]
+        examples[name] = [
+            ((table["file"][case].as_py(), table["line"][case].as_py()), described(case)) for case in first
         ]
 
     if lines is not None:
         places = pc.index_in(groups["hash"], lines["hash"].combine_chunks())
         listed, matched = np.asarray(places.is_valid()), lines.take(places.drop_null())
         counts["lines"] = len(lines)
-        note("lines_with_no_rows", lines, ~np.isin(lines["hash"].to_numpy(), groups["hash"].to_numpy()))
+        note("lines_with_no_rows", lines, is_unused := ~is_among(lines["hash"], groups["hash"]))
         stated, held = matched["size"].to_numpy(), sizes[listed]
         if report.rounded:  # a size that differs from our rows by no more than its rounding is theirs
             stated = np.where(
@@ -165,14 +57,34 @@ def join_lines(
         note("sizes_larger", matched, stated > held + 0.5, held)
         note("sizes_smaller", matched, (stated < held - 0.5) & (stated != 0), held)
         note("sizes_zero", matched, (stated == 0) & (held > 0))
-        low, high = matrix_of(matched, "low"), matrix_of(matched, "high")
-        counts["hidden_lines"] = int(np.any(low < high, axis=1).sum())
+        counts["hidden_lines"] = int(
+            np.any(matrix_of(matched, "low") < matrix_of(matched, "high"), axis=1).sum()
+        )
         if not report.hidden_below:
             note("unbounded_lines", matched, matrix_of(matched, "hidden").all(axis=1) & (stated != 0))
-    counts.update(
-        groups_with_no_line=int(np.sum(~listed)), rows_with_no_line=significant(sizes[~listed].sum())
-    )
+
+        size = np.where(stated > 0, stated, held)
+        filed = shown_figures(matched, legend, size)
+        matched, is_over, doubts, refusal = check_against_rows(matched, held, legend)
+        note("impossible_lines", matched, is_over)
+        examples["refusals"] = [(rank, refusal) for rank, _ in examples["impossible_lines"][:1]]
+        possible = shown_figures(matched, legend, size) if is_over.any() else filed
+        ours = possible * (stated != 0) * held / size
+        whole = ours / legend.arrival.filled(matched)
+        no_rows = shown_figures(lines.filter(is_unused), legend).sum()
+        steps = {
+            "file": filed.sum() + no_rows,
+            "no_rows": no_rows,
+            "impossible": np.sum(filed - possible),
+            "other_sizes": np.sum(possible - ours),
+            "late": np.sum(ours - whole),
+            "size_limits": whole @ ~wanted[listed],
+            "listed": whole @ wanted[listed],
+        }
+        steps |= {"squares": whole**2 / held @ wanted[listed]} if report.is_amount else {}
+        sums = {name: float(figure) for name, figure in steps.items()}
     unlisted = np.flatnonzero(~listed)
+    counts.update(groups_with_no_line=len(unlisted), rows_with_no_line=significant(sizes[unlisted].sum()))
     largest = unlisted[np.lexsort((groups["hash"].to_numpy()[unlisted], -sizes[unlisted]))[:EXAMPLES]]
     examples["groups_with_no_line"] = [
         (
@@ -181,4 +93,26 @@ def join_lines(
         )
         for case in largest
     ]
-    return listed, matched, JoinSummary(counts, examples)
+    distinct, codes = np.unique(significant(sizes[unlisted], 2), return_inverse=True)
+    by_size = dict(zip(distinct.tolist(), np.bincount(codes, sizes[unlisted]).tolist(), strict=True))
+    return listed, matched, Reconciliation(counts, examples, doubts, sums, unlisted=by_size)
+
+
+def shown_figures(lines: pa.Table, legend: Legend, sizes: np.ndarray | None = None) -> np.ndarray:
+    """Each line's total of the positive class, or else of all its columns. 0 where it is hidden."""
+    sizes = lines["size"].to_numpy() if sizes is None else sizes
+    low, high, _ = line_totals(lines, sizes, legend.report)
+    figures = low[:, -1] if len(legend.report.class_names) <= 2 else low.sum(axis=1)
+    return np.where(np.all(low == high, axis=1), figures, 0)
+
+
+def in_use(totals: Totals, wanted: np.ndarray, legend: Legend, are_listed: bool) -> Reconciliation:
+    """The sums of the `wanted` bags whose totals are single figures."""
+    is_shown = wanted & np.all(totals.low == totals.high, axis=1)
+    rows, classes = significant(totals.sizes[is_shown].sum()), legend.classes or legend.report.class_names
+    names = classes[-totals.outputs :] if len(legend.report.class_names) > 1 else [""]
+    return Reconciliation(
+        Counter(shown_bags=int(is_shown.sum()), shown_rows=rows),
+        sums={"implied_rows": 0 if are_listed else rows},
+        used=dict(zip(names, totals.low[is_shown].sum(axis=0).tolist(), strict=True)),
+    )

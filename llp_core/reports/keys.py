@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from llp_core.encoding.columns import KEY_SEPARATOR, Text
 from llp_core.encoding.hashing import combine
 from llp_core.encoding.parsing import matches
-from llp_core.errors import InputError
+from llp_core.reports.periods import Dates, as_dates
 
 _MONTH, _DAY = r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
 # Each is the pattern of one way to write a day or a month, and the rewrite that gives it from its twin's.
@@ -35,6 +35,12 @@ def key_parts(strings: pa.Array | pa.ChunkedArray, keys: int) -> list[Text]:
     return [Text.of(pc.list_element(parts, place)) for place in range(keys)]
 
 
+def is_among(values: pa.Array | pa.ChunkedArray, others: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    return np.asarray(
+        pc.is_in(values, others.combine_chunks() if isinstance(others, pa.ChunkedArray) else others)
+    )
+
+
 def shown(key: str) -> str:
     return f"({', '.join(repr(part[:60]) for part in key.split(KEY_SEPARATOR))})"
 
@@ -42,36 +48,23 @@ def shown(key: str) -> str:
 def dates_like(ours: pa.Array, theirs: Text) -> Text:
     """Respells the dates of `theirs` as `20260301` or as `2026-03-01`, to match most of `ours`.
 
-    Eight digits may as well be an id, so they are a date only beside a column of dates.
+    Eight digits may as well be an id, so they are a date only beside a column of dates. Where both have
+    months or ISO weeks, and ours name them by their first dates, so do theirs.
     """
+    if matches(ours, _DATE_TWINS[0][1][0]).sum() > len(ours) / 2 and (dates := Dates.of(theirs.values)):
+        are_firsts = matches(ours, r"^\d{4}-\d\d-01$|^$").all()
+        if are_firsts and dates.are_months:
+            return theirs.with_values(
+                pc.replace_substring_regex(as_dates(theirs.values), r"^(\d{4}-\d\d)-\d\d$", r"\1-01")
+            )
+        own = Dates.of(ours) if dates.are_spelled_as_periods and not dates.are_months else None
+        if own and own.weekday == "monday":
+            return theirs.with_values(as_dates(theirs.values))
     for twins in _DATE_TWINS:
         for (pattern, rewrite), (twin, _) in (twins, twins[::-1]):
             if matches(ours, pattern).sum() > matches(ours, ".").sum() / 2 and not matches(ours, twin).any():
                 return theirs.with_values(pc.replace_substring_regex(theirs.values, twin, rewrite))
     return theirs
-
-
-def _check_leading_zeros(lines: pa.Table, groups: Iterable[pa.Table]) -> None:
-    """A spreadsheet saves `06001` as `6001`. Such a line would match no rows, and its group no line."""
-
-    def bare(table: pa.Table) -> pa.ChunkedArray:
-        return pc.replace_substring_regex(pc.utf8_lower(table["key"]), rf"(^|{KEY_SEPARATOR})0+(\d)", r"\1\2")
-
-    unlisted, is_used = [], np.zeros(len(lines), bool)
-    for part in groups:
-        is_used |= np.isin(lines["hash"], part["hash"])
-        unlisted.append(part.filter(~np.isin(part["hash"], lines["hash"])))
-    if not len(unused := lines.filter(~is_used)):
-        return
-    for part in unlisted:
-        twins = pc.index_in(bare(unused), bare(part).combine_chunks())
-        for line in np.flatnonzero(twins.is_valid())[:1]:
-            raise InputError(
-                f"{unused['file'][line]} has the key {shown(unused['key'][line].as_py())} where the rows "
-                f"have {shown(part['key'][twins[line].as_py()].as_py())}. One of the two has lost its "
-                "leading zeros, as when a spreadsheet saves a code as a number. Restore them, in a report "
-                "with `query: select * replace (lpad(KEY, WIDTH, '0') as KEY) from report`."
-            )
 
 
 class RowsNeededError(Exception):
@@ -108,19 +101,20 @@ class RowGroups:
         return [dates_like(mine.values, key) for mine, key in zip(ours, keys, strict=True)]
 
     def respelled(self, lines: pa.Table, keys: int) -> pa.Table:
-        """`lines` with their `key` and `hash` from `spelled`. Raises if keys have lost leading zeros."""
-        top = key_parts(lines["key"][:_SAMPLED_KEYS], keys)
+        """`lines` with their `key` and `hash` from `spelled`."""
+        top = key_parts(lines["key"].take(_spread(len(lines))), keys)
         if any(new is not old for new, old in zip(self.spelled(top), top, strict=True)):
             parts = self.spelled(key_parts(lines["key"], keys))
             lines = lines.drop_columns(["key", "hash"]).append_column("key", key_strings(parts))
             lines = lines.append_column("hash", pa.array(key_hashes(parts, self.ignore_case)))
-        if self.parts and any(
-            matches(part.values, r"^\d+$").mean() > 0.5 for part in top if len(part.values)
-        ):
-            _check_leading_zeros(lines, self.parts())
         return lines
 
     @cached_property
     def _sample(self) -> pa.ChunkedArray | None:
         tables = self.parts() if self.parts else ()
-        return next((groups["key"][:_SAMPLED_KEYS] for groups in tables if len(groups)), None)
+        return next((groups["key"].take(_spread(len(groups))) for groups in tables if len(groups)), None)
+
+
+def _spread(lines: int) -> np.ndarray:
+    """Some positions from all over a table, whose top may hold just one date."""
+    return np.unique(np.linspace(0, lines - 1, min(lines, _SAMPLED_KEYS)).astype(int))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -17,8 +18,9 @@ from llp_core.errors import InputError
 from llp_core.matrices import matrix_of
 from llp_core.reports.agreement import Keys, Margins, add_margins, margin
 from llp_core.reports.arrival import Arrival
-from llp_core.reports.checks import check_against_rows, check_threshold
-from llp_core.reports.join import JoinSummary, join_lines
+from llp_core.reports.checks import check_threshold
+from llp_core.reports.join import in_use, join_lines, shown_figures
+from llp_core.reports.reconciliation import Reconciliation
 from llp_core.reports.settings import PER_ROW, ReportSettings, Rounded
 from llp_core.reports.totals import Legend, absent_lines, add_lines, line_totals, reported_totals
 
@@ -50,9 +52,9 @@ def with_rounding(report: AnySettings, lines: pa.Table) -> tuple[AnySettings, li
     return report, []
 
 
-def settled(report: AnySettings, lines: pa.Table) -> AnySettings:
-    """`report` with the settings that were left unset, as its `lines` decide them."""
-    low, high = matrix_of(lines, "low"), matrix_of(lines, "high")
+def settled(legend: Legend, lines: pa.Table) -> Legend:
+    """`legend` with the settings that were left unset, as the report's `lines` decide them."""
+    report, low, high = legend.report, matrix_of(lines, "low"), matrix_of(lines, "high")
     decided: dict[str, object] = {}
     if report.zeros_hidden is None:
         shows_zero = np.any((low == 0) & (high == 0) & (lines["size"].to_numpy() != 0)[:, None])
@@ -60,7 +62,11 @@ def settled(report: AnySettings, lines: pa.Table) -> AnySettings:
     if report.absent is None:
         hides_by_omission = report.hidden_below and report.remainder is None and np.all(low == high)
         decided["absent"] = "hidden" if hides_by_omission else "unknown"
-    return report.model_copy(update=decided)
+    shows_all = np.all(low == high) and not (report.noise or report.hidden_below)
+    least = low[:, -1].min(initial=np.inf) if low.shape[1] == 1 and shows_all else 0
+    if report.absent is None and report.remainder is None and 0 < least < np.inf:
+        legend = replace(legend, least_shown=max(float(least), 1) if report.unit == "count" else 1)
+    return replace(legend, report=report.model_copy(update=decided))
 
 
 def is_remainder(keys: Sequence[Text], report: ReportSettings) -> np.ndarray:
@@ -79,11 +85,11 @@ class CheckedReport:
     remainder: pa.Table | None
     """The one line for all unlisted groups."""
     legend: Legend
-    summary: JoinSummary
-    """The lines that were skipped, and what looked wrong."""
+    summary: Reconciliation
+    """Of the lines that were skipped, and what looked wrong."""
 
     @staticmethod
-    def of(lines: pa.Table, remainders: np.ndarray, legend: Legend, summary: JoinSummary) -> CheckedReport:
+    def of(lines: pa.Table, remainders: np.ndarray, legend: Legend, summary: Reconciliation) -> CheckedReport:
         """`remainders` marks the lines that together cover the unlisted groups."""
         report = legend.report
         if report.is_amount:
@@ -94,17 +100,29 @@ class CheckedReport:
         check_threshold(listed, listed["size"].to_numpy(), legend)
         if report.remainder is None:
             return CheckedReport(lines, None, legend, summary)
-        if not len(remainder := lines.filter(remainders)):
+        if not len(remainder := lines.filter(remainders)) and report.remainder:
             raise InputError(
-                f"{legend.key}.remainder: no line of {legend.path} starts with {report.remainder!r}."
+                f"{legend.key}.remainder: no line of {legend.path} starts with {report.remainder!r}. Give "
+                "that line's first key, or remove the setting."
             )
+        if not len(remainder):  # a remainder that is itself too small is NULL throughout, so a blank line
+            legend = replace(legend, report=report.model_copy(update={"remainder": None}))
+            return CheckedReport(lines, None, legend, summary)
         if len(remainder) > 1:
             if report.unit in PER_ROW and not report.size:
                 raise InputError(
-                    f"{legend.key}.remainder: several remainder lines can be added up only with their `size`."
+                    f"{legend.key}.remainder: several remainder lines can be added up only with their sizes. "
+                    f"Set {legend.setting('size')}."
                 )
             remainder = add_lines(remainder, np.zeros(len(remainder), np.int64), report)
-        return CheckedReport(listed, remainder, legend, summary)
+        return CheckedReport(listed, remainder, legend, summary.merge(_with_no_rows(remainder, legend, 1)))
+
+
+def _with_no_rows(remainder: pa.Table, legend: Legend, sign: int) -> Reconciliation:
+    """The remainder counts as a line with no rows, until `join_remainder` finds it some."""
+    return Reconciliation(
+        sums=dict.fromkeys(("file", "no_rows"), sign * float(shown_figures(remainder, legend)[0]))
+    )
 
 
 def _row_variance(lines: pa.Table, report: ReportSettings) -> float:
@@ -134,7 +152,7 @@ class Joined:
     described: list[Described]
     """The listed groups, and the wanted ones whose totals follow from `report.absent`."""
     margins: Margins
-    summary: JoinSummary
+    summary: Reconciliation
 
 
 def join_report(
@@ -146,7 +164,8 @@ def join_report(
 ) -> Joined:
     """`groups` has `hash`, `key` and `size`. Margins are for the sets of keys that are `compared`."""
     sizes, report = groups["size"].to_numpy(), legend.report
-    listed, matched, summary = join_lines(groups, sizes, lines, report)
+    wanted = np.broadcast_to(wanted, len(groups))
+    listed, matched, summary = join_lines(groups, lines, legend, wanted)
     described, terms = [], {keys: list[pa.Table]() for keys in compared}
 
     def describe(members: np.ndarray, own: pa.Table, sums: Sequence[Keys]) -> Described:
@@ -156,7 +175,6 @@ def join_report(
         return Described(members, own, totals)
 
     if matched:
-        summary = summary.merge(JoinSummary(doubts=check_against_rows(matched, sizes[listed], legend)))
         described.append(describe(listed, matched, compared))
     is_implied = report.absent != "unknown"
     if (unlisted := ~listed & ((wanted & is_implied) | bool(compared))).any():
@@ -164,6 +182,8 @@ def join_report(
         sums = [keys for keys in compared if keys or report.remainder is None]
         part = describe(unlisted, absent_lines(groups["key"].filter(unlisted), legend), sums)
         described += [part] if is_implied else []
+    for part in described:
+        summary = summary.merge(in_use(part.totals, wanted[part.groups], legend, part.groups is listed))
     margins = {keys: add_margins(tables) for keys, tables in terms.items() if tables}
     return Joined(listed, described, margins, summary)
 
@@ -172,4 +192,10 @@ def join_remainder(group: pa.Table, line: pa.Table, legend: Legend, compared: Se
     """`group` is all the rows that have no line of their own."""
     group = pa.table({"hash": line["hash"], "key": line["key"], "size": group["size"]})
     joined = join_report(group, line, legend, [keys for keys in compared if not keys])
-    return replace(joined, summary=JoinSummary(doubts=joined.summary.doubts))
+    own = joined.summary
+    if own.counts["impossible_lines"]:
+        raise InputError(own.examples["refusals"][0][1])
+    counts = Counter({name: own.counts[name] for name in ("shown_bags", "shown_rows")})
+    return replace(
+        joined, summary=replace(own, counts=counts, examples={}).merge(_with_no_rows(line, legend, -1))
+    )

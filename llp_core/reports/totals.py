@@ -1,6 +1,7 @@
 """What a report's line, or a simulated one, says about the rows that we hold."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from llp_core.encoding.hashing import salted, uniform
 from llp_core.laws import GAUSSIAN, LAWS, RANGE
 from llp_core.matrices import matrix_of, table_of
 from llp_core.reports.arrival import Arrival
+from llp_core.reports.question import Question, Reading
 from llp_core.reports.settings import PER_ROW, ReportSettings, Simulation
 
 
@@ -34,12 +36,25 @@ class Legend:
     """How messages name the settings that are not stated as in a config."""
     arrival: Arrival = field(default_factory=Arrival)
     """How much has arrived for a group whose line does not say."""
+    names: tuple[str, ...] = ()
+    """The report's own names for its keys."""
+    least_shown: float = math.nan
+    """The smallest count, where smaller ones may have been left out and no setting says whether they were."""
 
     def setting(self, name: str) -> str:
         return self.wording.get(name, "data.weight" if name == "weight" else f"{self.key}.{name}")
 
     def how_to_state(self, unit: str) -> str:
         return self.wording.get(unit, f"name the column under `{unit}:`")
+
+    @property
+    def how_to_leave_out(self) -> str:
+        return self.wording.get("leave out", f"To leave out a faulty line, set {self.key}.query.")
+
+    def question(self, cause: str, readings: Sequence[Reading]) -> Question:
+        """With the readings whose settings this kind of report has. A query cannot be added to another."""
+        settings = {f"report.{name}" for name, value in self.report if name != "query" or not value}
+        return Question(cause, [one for one in readings if settings >= set(one.settings)], self.key)
 
     @property
     def columns(self) -> int:

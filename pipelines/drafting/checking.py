@@ -8,7 +8,7 @@ import numpy as np
 
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
-from llp_core.reports.join import skipped_lines
+from llp_core.reports.reconciliation import in_columns, statement
 from pipelines.config.groupings import Proxy
 from pipelines.config.report import ReportFile
 from pipelines.config.schema import Config
@@ -48,10 +48,7 @@ def check_reports(config: Config) -> list[str]:
         lines.append(
             f"bags[{index}].report: {found[0].path}" + f" and {len(found) - 1:,} more" * (len(found) > 1)
         )
-        own = totals.take(totals.grouping == index)
-        for title, text in (*_reading(report, summary), *_sums(own, report, config)):
-            first, *rest = text.split("\n")
-            lines += [f"  {title:<9}{first}", *(f"  {'':<7}{line}" for line in rest)]
+        lines += in_columns(_entries(report, summary, totals.take(totals.grouping == index)))
     warnings = prepared.summary["warnings"] + [
         f"the feature {name!r} is named like a number of people. If each row stands for that many, set "
         "data.weight."
@@ -72,38 +69,13 @@ def _with_one_feature(config: Config) -> Config:
     return config.model_copy(update={"features": features, "proxy": Proxy(buckets=1), "evaluate": evaluate})
 
 
-def _reading(report: ReportFile, summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    join = summary["report"]
-
-    def examples(name: str) -> str:
-        return "".join(f"\n    {text}" for text in join["examples"].get(name, []))
-
+def _entries(report: ReportFile, summary: dict[str, Any], totals: Totals) -> Iterator[tuple[str, str]]:
     columns = f"{report.unit} from {', '.join(map(repr, report.total_columns.values()))}"
     size = f", size from {report.size!r}" if report.size else ""
-    yield "Read", f"{join['lines']:,} groups by {', '.join(summary['keys'])}; {columns}{size}"
-    yield from (("Skipped", skipped) for skipped in skipped_lines(join))
-    matched = join["lines"] - join["lines_with_no_rows"]
-    yield (
-        "Lines",
-        f"{matched:,} used, {join['lines_with_no_rows']:,} match no rows" + examples("lines_with_no_rows"),
-    )
-    listed, unlisted = join["rows"] - join["rows_with_no_line"], join["rows_with_no_line"]
-    yield "Rows", f"{listed:,.15g} have a line, {unlisted:,.15g} have none" + examples("groups_with_no_line")
+    yield "Read", f"{summary['report']['lines']:,} groups by {', '.join(summary['keys'])}; {columns}{size}"
+    yield from statement(summary["report"], report.is_amount)
     yield "Bags", f"{summary['bags']:,}, of {summary['rows_in_bags']:,.15g} rows"
-
-
-def _sums(totals: Totals, report: ReportFile, config: Config) -> Iterator[tuple[str, str]]:
-    is_known = np.all(totals.low == totals.high, axis=1)
-    rows = totals.sizes[is_known].sum()
-    names = config.classes[-totals.outputs :] or report.class_names
-    for name, total in zip(names, totals.low[is_known].sum(axis=0), strict=True):
-        if rows:
-            rate = f"{total / rows:.4g} for each" if report.is_amount else f"{total / rows:.2%}"
-            of_class = f" {name!r}" * (len(report.class_names) > 1)
-            yield (
-                "Sum",
-                f"{round(total, 2):,.15g}{of_class} in {is_known.sum():,} bags of {rows:,.15g} rows: {rate}",
-            )
-    ranges = zip(totals.low[~is_known][:3, -1], totals.high[~is_known][:3, -1], strict=True)
+    is_hidden = np.any(totals.low < totals.high, axis=1)
+    ranges = zip(totals.low[is_hidden][:3, -1], totals.high[is_hidden][:3, -1], strict=True)
     shown = ", ".join(f"{low:,.10g} to {high:,.10g}" for low, high in ranges)
-    yield "Hidden", f"{np.sum(~is_known):,} bags" + f", such as {shown}" * bool(shown)
+    yield "Hidden", f"{is_hidden.sum():,} bags" + f", such as {shown}" * bool(shown)

@@ -13,8 +13,8 @@ from llp_core.encoding.columns import Text
 from llp_core.encoding.parsing import matches
 from llp_core.errors import InputError
 from llp_core.reports.cells import Cells, parse_cells
-from llp_core.reports.join import JoinSummary
 from llp_core.reports.keys import RowGroups, dates_like, key_hashes, key_strings
+from llp_core.reports.reconciliation import Reconciliation
 from llp_core.reports.settings import UNITS
 from pipelines.config.groupings import Grouping
 from pipelines.config.report import ReportFile
@@ -120,7 +120,7 @@ class ReportLines:
         )
         grouping = Grouping.model_construct(keys=tuple(pairs))
         source = report_source(grouping, report, 0)
-        export = Export(source, [self.written.select(source)], lambda: self.written, JoinSummary())
+        export = Export(source, [self.written.select(source)], lambda: self.written, Reconciliation())
         rows = RowGroups(lambda: [self.row_groups(pairs)])
         found = find_table(read_sheet(export, report, [column]), report, list(pairs), rows)
         table = self.take(found.data["origin"])

@@ -14,8 +14,9 @@ from llp_core.encoding.columns import Text
 from llp_core.encoding.hashing import below
 from llp_core.matrices import matrix_of, table_of
 from llp_core.reports.agreement import Keys, shared_keys
-from llp_core.reports.join import JoinSummary
 from llp_core.reports.keys import RowGroups, RowsNeededError
+from llp_core.reports.mismatch import check_keys
+from llp_core.reports.reconciliation import Reconciliation
 from llp_core.reports.report import CheckedReport, join_report
 from llp_core.reports.totals import Legend, simulated_totals
 from pipelines.prepare.bag_table import bag_table
@@ -48,7 +49,7 @@ class PendingReport:
 class StoredReport:
     grouping: int
     legend: Legend
-    summary: JoinSummary
+    summary: Reconciliation
     remainder: pa.Table | None
     lines: Spill
 
@@ -61,7 +62,7 @@ class BagPart:
     left_out: str | None
     """A table of `hash` and `fate`, except for the grouping's commonest fate, which may have millions."""
     sizes: Counter[float]
-    join: JoinSummary
+    join: Reconciliation
     margins: dict[Keys, str]
     """Tables of the report's sums over the sets of rows that other reports cover too."""
     remainder: pa.Table | None
@@ -94,8 +95,9 @@ def partition_report(
     lines = rows.respelled(
         read_table(path) if pending.published else published.lines, len(grouping.key_names)
     )
+    summary = published.summary.merge(Reconciliation(doubts=check_keys(lines, rows, published.legend)))
     spilled = write_spill(f"{path}-by-key", lines, below(lines["hash"].to_numpy(), partitions), partitions)
-    return [StoredReport(index, published.legend, published.summary, published.remainder, spilled)]
+    return [StoredReport(index, published.legend, summary, published.remainder, spilled)]
 
 
 def unlisted_fate(stored: StoredReport | None) -> Fate:
@@ -117,7 +119,7 @@ def settle_bags(
     fates = np.select([sizes < grouping.min_size, too_large], [Fate.BAG_TOO_SMALL, Fate.BAG_TOO_LARGE], 0)
 
     name = job.scratch.path(f"bags-{index}", f"{partition:07}")
-    join, parts, margins = JoinSummary(), [], {}
+    join, parts, margins = Reconciliation(), [], {}
     if stored:
         lines = read_partition([stored.lines], partition)
         joined = join_report(groups, lines, stored.legend, compared_keys(job, index), wanted=fates == 0)

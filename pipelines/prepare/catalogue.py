@@ -18,8 +18,8 @@ from llp_core.laws.law import reach
 from llp_core.matrices import matrix_of
 from llp_core.reports.agreement import add_margins, check_agreement, check_repeats
 from llp_core.reports.checks import weight_doubts
-from llp_core.reports.join import JoinSummary
 from llp_core.reports.keys import shown
+from llp_core.reports.reconciliation import Reconciliation
 from llp_core.reports.report import join_remainder
 from pipelines.prepare import labelled
 from pipelines.prepare.bag_table import bag_table, row_counts, totals_of, write_bag_table
@@ -77,10 +77,9 @@ def catalogue_bags(
         }
         pieces = [read_table(part.bags) for part in own if part.bags]
         if stored:
-            join = reduce(JoinSummary.merge, (part.join for part in own), stored.summary)
+            join = reduce(Reconciliation.merge, (part.join for part in own), stored.summary)
             warnings += join.warnings(stored.legend)
             legends.append(stored.legend)
-            summary["report"] = join.to_json()
             terms = {
                 keys: [read_table(part.margins[keys]) for part in own if keys in part.margins]
                 for keys in compared_keys(job, index)
@@ -88,10 +87,11 @@ def catalogue_bags(
             if stored.remainder and join.counts["rows_with_no_line"]:
                 group = remainder_group(own, stored.remainder, REMAINDER_HASH)
                 rest = join_remainder(group, stored.remainder, stored.legend, list(terms))
-                warnings += rest.summary.doubts
+                warnings, join = warnings + rest.summary.doubts, join.merge(rest.summary)
                 pieces.append(bag_table(group, rest.described[0].totals))
                 for keys, table in rest.margins.items():
                     terms[keys].append(table)
+            summary["report"] = join.to_json()
             margins.append({keys: add_margins(tables) for keys, tables in terms.items() if tables})
         if not sum(map(len, pieces)):
             raise _no_bags(index, job, sizes)

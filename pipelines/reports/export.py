@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from llp_core.encoding.parsing import as_strings, matches
 from llp_core.errors import InputError
-from llp_core.reports.join import EXAMPLES, JoinSummary
 from llp_core.reports.lines import place_of
+from llp_core.reports.reconciliation import EXAMPLES, Reconciliation
 from pipelines.reports.query import run_query
 from pipelines.sources.blocks import describe_reject, rejects_table
 from pipelines.sources.delimited import split_record
@@ -85,7 +85,7 @@ class Export:
     parts: Sequence[Written]
     """The columns that `source` asks for."""
     every_column: Callable[[], Written]
-    skipped: JoinSummary
+    skipped: Reconciliation
     """The titles above the header, and the notes that a query was not shown."""
 
     @cached_property
@@ -109,7 +109,9 @@ def read_export(inputs: Sequence[InputFile], source: Source, query: str | None) 
     return Export(source, parts, lambda: _every_column(tasks, source), _titles(tasks))
 
 
-def read_whole(inputs: Sequence[InputFile], source: Source, query: str | None) -> tuple[Written, JoinSummary]:
+def read_whole(
+    inputs: Sequence[InputFile], source: Source, query: str | None
+) -> tuple[Written, Reconciliation]:
     """Every column, whatever `source` asks for, and the lines that were skipped."""
     by_part = PART_COLUMN in source.request.texts or isinstance(getattr(source.table, "arrived", 1), dict)
     source = replace(source, request=Request())
@@ -122,7 +124,7 @@ def read_whole(inputs: Sequence[InputFile], source: Source, query: str | None) -
     fits = whole.lines["extra_cells"].to_numpy() == 0
     _refuse_broken_data(whole.lines, fits)
     notes = [((place,), place_of(whole.lines, place)) for place in np.flatnonzero(~fits)[:EXAMPLES].tolist()]
-    skipped = skipped.merge(JoinSummary(Counter(note_lines=int(np.sum(~fits))), {"note_lines": notes}))
+    skipped = skipped.merge(Reconciliation(Counter(note_lines=int(np.sum(~fits))), {"note_lines": notes}))
     run = _run_on_each_part if by_part and PART_COLUMN not in query else run_query
     cells, computed = run(query, whole.cells.filter(fits), source.key)
     if by_part and PART_COLUMN not in cells.column_names:
@@ -159,7 +161,9 @@ def _planned(inputs: Sequence[InputFile], source: Source) -> list[Task]:
 
 
 def _no_lines(inputs: Sequence[InputFile], source: Source) -> InputError:
-    return InputError(f"{source.key}: {inputs[0].path} has no lines below its header.")
+    return InputError(
+        f"{source.key}: {inputs[0].path} has no lines below its header. Export it again, with its figures."
+    )
 
 
 def _every_column(tasks: Sequence[Task], source: Source) -> Written:
@@ -232,7 +236,7 @@ def fault_messages(paths: pa.Array, lines: np.ndarray, column: str, values: pa.A
     )
 
 
-def _titles(tasks: Sequence[Task]) -> JoinSummary:
+def _titles(tasks: Sequence[Task]) -> Reconciliation:
     """The lines above each file's header."""
     firsts = {piece.file.position: piece for task in tasks[::-1] for piece in task.pieces[::-1]}
     titles = [
@@ -242,4 +246,4 @@ def _titles(tasks: Sequence[Task]) -> JoinSummary:
         for number, line in enumerate(files.read(piece.path, 0, piece.start).splitlines()[:-1], start=1)
         if (text := line.decode("utf-8-sig", "replace").strip(f'" \t{piece.layout.delimiter}'))
     ]
-    return JoinSummary(Counter(title_lines=len(titles)), {"title_lines": titles[:EXAMPLES]})
+    return Reconciliation(Counter(title_lines=len(titles)), {"title_lines": titles[:EXAMPLES]})

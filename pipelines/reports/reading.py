@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from llp_core.errors import InputError
 from llp_core.reports.checks import check_lines
-from llp_core.reports.join import JoinSummary
 from llp_core.reports.keys import RowGroups, key_parts
+from llp_core.reports.reconciliation import Reconciliation
 from llp_core.reports.report import CheckedReport, is_remainder, settled, with_rounding
 from llp_core.reports.totals import Legend
 from pipelines.config.groupings import Grouping
@@ -47,7 +47,7 @@ def report_source(
     ):
         for name in names:
             if name in labels and setting in ("class_column", "sum_over"):
-                raise InputError(f"{key}.{setting}: {name!r} is already under {labels[name]}.")
+                raise InputError(f"{key}.{setting}: {name!r} is already under {labels[name]}. Remove one.")
             labels.setdefault(name, f"{key}.{setting}")
     return Source(key, report, Request(labels, verbatim=verbatim, bands=bands), scratch)
 
@@ -70,7 +70,9 @@ def read_report(
     report, doubts = with_rounding(report, sheet.lines)
     doubts += check_merged_cells(table.unfilled, report, keys, rows, key) + unit_doubts(sheet, report, key)
 
-    legend = Legend(key, inputs[0].path, row_keys, settled(report, sheet.lines), tuple(classes))
+    legend = settled(
+        Legend(key, inputs[0].path, row_keys, report, tuple(classes), names=tuple(keys)), sheet.lines
+    )
     lines = one_line_for_each_group(sheet, keys, report, legend)
     if report.sum_over and sizes_repeat(lines, len(keys), rows):
         lines = added_over_splits(lines, legend.report, sizes_repeat=True)
@@ -79,4 +81,4 @@ def read_report(
         lines = added_over_splits(lines, legend.report)
     named = dict(zip(keys, key_parts(lines["key"], len(keys)), strict=True))
     remainders = is_remainder(own_keys(named, keys), report)
-    return CheckedReport.of(lines, remainders, legend, table.summary.merge(JoinSummary(doubts=doubts)))
+    return CheckedReport.of(lines, remainders, legend, table.summary.merge(Reconciliation(doubts=doubts)))

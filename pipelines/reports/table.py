@@ -17,8 +17,8 @@ from llp_core.encoding.columns import Text
 from llp_core.encoding.parsing import matches
 from llp_core.encoding.spelling import respell
 from llp_core.errors import InputError
-from llp_core.reports.join import EXAMPLES, JoinSummary
 from llp_core.reports.keys import RowGroups
+from llp_core.reports.reconciliation import EXAMPLES, Reconciliation
 from pipelines.config.load import suggest
 from pipelines.config.report import ReportFile
 from pipelines.reports.sheet import NO_WORD, SAYS_TOTAL, Sheet, is_outside_of, keys_of, per_line
@@ -33,7 +33,7 @@ class FoundTable:
     """The lines that add up others."""
     unfilled: Sheet
     """`data` before `fill_down`."""
-    summary: JoinSummary
+    summary: Reconciliation
 
 
 def find_table(sheet: Sheet, report: ReportFile, keys: Sequence[str], rows: RowGroups) -> FoundTable:
@@ -42,14 +42,14 @@ def find_table(sheet: Sheet, report: ReportFile, keys: Sequence[str], rows: RowG
     is_note = _find_notes(fill_down(sheet, report, keys), keys, rows)
     if is_note.all():
         sheet.raise_fault()
-        raise InputError(f"{key}: {path} has no line with a figure.")
+        raise InputError(f"{key}: {path} has no line with a figure. Name the column that holds its totals.")
     notes, unfilled = sheet.filter(is_note), sheet.filter(~is_note)
     filled = fill_down(unfilled, report, keys)
     is_wanted = _is_wanted(filled, report, key)
     wanted = filled.filter(is_wanted)
     sums = TotalsLines(wanted, report, keys, rows)
     if sums.mask.all():
-        raise InputError(f"{key}: {path} has only lines of totals.")
+        raise InputError(f"{key}: {path} has only lines of totals. Export it with a line for each group.")
     data, totals = wanted.filter(~sums.mask), wanted.filter(sums.mask)
 
     listed = {
@@ -64,7 +64,7 @@ def find_table(sheet: Sheet, report: ReportFile, keys: Sequence[str], rows: RowG
         name: [((place,), lines.quoted(place)) for place in range(min(len(lines), EXAMPLES))]
         for name, lines in listed.items()
     }
-    summary = sheet.export.skipped.merge(JoinSummary(counts, examples, sums.doubts()))
+    summary = sheet.export.skipped.merge(Reconciliation(counts, examples, sums.doubts()))
     return FoundTable(data, totals, unfilled.filter(~np.isin(unfilled["origin"], totals["origin"])), summary)
 
 

@@ -12,7 +12,6 @@ from llp_core.encoding.bands import Bands
 from llp_core.encoding.columns import KEY_SEPARATOR, Columns, Lists, Text
 from llp_core.encoding.list_cells import check_width, commonest_length, parse_lists, parse_vectors
 from llp_core.encoding.time_parts import derive
-from llp_core.encoding.times import TimePart
 from llp_core.encoding.words import parse_words
 from llp_core.errors import InputError
 from pipelines.sources import cells
@@ -84,8 +83,7 @@ def parse_block(raw: RawTable, task: Task, source: Source) -> Block:
             bands = Bands(rule.source, rule.cuts, rule.names)
             return checked(rule.source, cut_into_bands(table[rule.source], bands, layout.decimal, source.key))
         if rule and rule.source:
-            part = TimePart(rule.source, rule.take, rule.modulo, rule.unit, rule.zone)
-            return checked(rule.source, derive(table[rule.source], part, layout.dates, source.key))
+            return checked(rule.source, derive(table[rule.source], rule.time_part, layout.dates, source.key))
         return checked(name, cells.parse_text(table[name], layout.dates, source.key))
 
     def numbers_of(name: str) -> np.ndarray:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from llp_core.errors import InputError
-from llp_core.reports.join import skipped_lines
+from llp_core.reports.reconciliation import in_columns, statement
 from pipelines.config.load import with_paths
 from pipelines.config.schema import Config
 from pipelines.execution.options import beam_options_from, only_builds
@@ -72,8 +72,9 @@ def prepare(run: Run, force: bool = False, extras: Extras | None = None) -> Prep
         message = "prepare: those figures are sums of weights, over %s rows of which %s have weight 0"
         LOG.info(message, f"{lines['total']:,}", f"{lines['zero_weight']:,}")
     for index, grouping in enumerate(groupings):
-        for skipped in skipped_lines(grouping.get("report", {})):
-            LOG.info("bags[%d].report: skipped %s", index, skipped)
+        if "report" in grouping:
+            entries = in_columns(statement(grouping["report"], run.config.is_amount))
+            LOG.info("bags[%d].report:\n%s", index, "\n".join(entries))
     for warning in prepared.summary["warnings"]:
         LOG.warning(warning)
     return _recorded(run, prepared)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from llp_core.data.totals import Totals
 from llp_core.encoding.columns import KEY_SEPARATOR
 from llp_core.reports.keys import RowGroups, key_hashes, key_parts
+from llp_core.reports.mismatch import check_keys
 from llp_core.reports.report import join_report
 from pipelines.config.groupings import Grouping
 from pipelines.reports.reading import read_report, report_source
@@ -54,7 +55,8 @@ def joined(folder, text, sizes=AREAS, by=("area",), name="report.csv", **setting
     rows, source = RowGroups(lambda: [groups]), report_source(grouping, report, 0, str(folder))
     published = read_report(list_files(report, "report"), source, report, report.class_names, rows)
     legend, lines = published.legend, rows.respelled(published.lines, len(by))
+    doubts = check_keys(lines, rows, legend)
     found = join_report(groups, lines, legend, [])
     join, keys = published.summary.merge(found.summary), np.array(list(sizes))[found.listed].tolist()
-    warnings = " ".join(join.warnings(legend))
+    warnings = " ".join(join.warnings(legend) + doubts)
     return Joined(keys, found.described[0].totals, join.to_json(), warnings)

@@ -110,7 +110,7 @@ def test_stated_noise_keeps_bad_counts_from_spoiling_good_ones(kind):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"counts": np.r_[7, COUNTS[1:]]}, "count 7 exceeds the 6 rows.*noise"),
+        ({"counts": np.r_[[7] * 150, COUNTS[150:]]}, "count 7 exceeds the 6 rows.*`sizes`"),
         ({"counts": COUNTS / 6}, "look like proportions"),
         ({"counts": np.c_[COUNTS, COUNTS]}, "over all classes is not size 6"),
         ({"counts": 6 * np.eye(500)}, "500 classes; the limit is 200"),

@@ -231,9 +231,11 @@ def test_names_that_begin_with_total_are_names_if_the_rows_have_them(tmp_path):
     assert list(joined(tmp_path, text, sizes, ("region", "area")).ranges) == list(sizes)
 
 
-def test_where_they_cannot_tell_it_warns(tmp_path):
-    found = joined(tmp_path, report_text() + ",1400,5000\n", AREAS | {"": 3000}, size=None)
-    assert "line 22 is taken as the line of the rows with its key, but could be a totals" in found.warnings
+def test_where_they_cannot_tell_it_asks(tmp_path):
+    text, sizes = report_text() + ",1400,5000\n", AREAS | {"": 3000}
+    with pytest.raises(InputError, match=r'line 22 could be a totals line.*report\.remainder to ""'):
+        joined(tmp_path, text, sizes, size=None)
+    assert joined(tmp_path, text, sizes, size=None, remainder="").ranges == CLEAN
 
 
 def test_a_large_part_is_no_sum_just_because_noise_or_hiding_would_allow_it(tmp_path):

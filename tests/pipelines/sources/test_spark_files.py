@@ -1,12 +1,14 @@
 """Files and folders as Spark, Databricks and pandas write them, and times by the week or the month."""
 
 import json
+from datetime import date, timedelta
 
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from llp_core.encoding.times import WEEKDAYS
 from llp_core.errors import InputError
 from pipelines.config.sections import Data, Derived
 from pipelines.sources.blocks import read_block
@@ -92,6 +94,17 @@ def derived(folder, cells, **rule):
     pd.DataFrame({"time": cells, "n": 1}).to_csv(folder / "rows.csv", index=False)
     rules = {"part": Derived.model_validate({"from": "time"} | rule)}
     return read_rows(folder / "rows.csv", folder, texts=["part"], derived=rules)["part"]
+
+
+DAYS = [date(2023, 12, 20) + timedelta(days) for days in range(80)]
+
+
+@pytest.mark.parametrize("weekday", range(7))
+def test_a_week_is_named_by_its_first_or_last_day(tmp_path, weekday):
+    for setting, step in (("week_starts", -1), ("week_ends", 1)):
+        near = ([day + timedelta(step * days) for days in range(7)] for day in DAYS)
+        expected = [str(next(day for day in week if day.weekday() == weekday)) for week in near]
+        assert derived(tmp_path, DAYS, take="week", **{setting: WEEKDAYS[weekday]}) == expected
 
 
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
