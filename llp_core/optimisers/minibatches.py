@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from llp_core.arrays import Array
-from llp_core.data.features import Features
+from llp_core.data.features import Features, id_dtype
 from llp_core.data.pieces import Piece
+from llp_core.data.records import RAGGED
 from llp_core.data.stored import StoredBags
 from llp_core.optimisers.schedule import Schedule
 from llp_core.team import ALONE
@@ -18,7 +20,7 @@ from llp_core.tensors.framework import tf
 
 _PIECE_BYTES, _BYTES_IN_MEMORY, _PIECES_AT_ONCE = 2 << 20, 128 << 20, 4
 _PIECES_PER_MEMBER = 8
-_GROWTH = 1.25
+_GROWTH, _TOKEN_ROOM = 1.25, 1.05
 # Each length costs a second to compile, so training on few rows takes fewer lengths, with more padding.
 _FEW_ROWS, _SHORT_GROWTH = 2_500_000, 2.0
 _as_written = tf.autograph.experimental.do_not_convert
@@ -41,6 +43,8 @@ class Minibatch(NamedTuple):
     """[rows, 1], or with no column where rows have no weights."""
     labels: Array
     """[rows, 1] in the supervised baseline: classes or amounts."""
+    tokens: tuple[Array, ...] = ()
+    """Each word's or item's row, slot and value. The three run on through [some, rows], and end in zeros."""
 
 
 def minibatches(
@@ -123,12 +127,19 @@ def _assemble(records: Array, stored: StoredBags, plan: Schedule, labelled: bool
         "amounts": (int(labelled and is_amount), tf.float32),
     }
     packed = {name: tf.io.FixedLenFeature([], tf.string) for name, (width, _) in layouts.items() if width}
+    if space.token_slots:
+        packed |= {name: tf.io.FixedLenFeature([], tf.string) for name in ("token_counts", *RAGGED)}
     numbers = {name: tf.io.FixedLenFeature([], tf.int64, 0) for name in ("size", "bag")}
     parsed = tf.io.parse_example(records, packed | numbers)
     sizes = tf.minimum(parsed["size"], plan.window)
     slack = parsed["size"] - sizes
     starts = tf.random.stateless_uniform(sizes.shape, seed, 0, 1 << 40, tf.int64) % (slack + 1)
     rows = tf.reduce_sum(sizes)
+    tokens: tuple[Array, ...] = ()
+    tokens_per_row = math.ceil(_TOKEN_ROOM * space.tokens_per_row)
+    if space.token_slots:  # the tokens' length follows the rows', so that it adds no shapes
+        tokens = _tokens(parsed, starts, sizes, id_dtype(space.token_slots))
+        rows = tf.maximum(rows, tf.size(tokens[0], tf.int64) // tokens_per_row + 1)
     length = _rung(
         rows, plan.rows, _SHORT_GROWTH if plan.rows * plan.steps_per_epoch < _FEW_ROWS else _GROWTH
     )
@@ -154,9 +165,30 @@ def _assemble(records: Array, stored: StoredBags, plan: Schedule, labelled: bool
     bags, weights = parsed["bag"], unpack("weights")
     if stored.row_weight != 1:
         weights = stored.row_weight * (tf.ones([length, 1]) if stored.bag_rows is None else weights)
+    padded = (tf.pad(one, [[0, tokens_per_row * length - tf.size(one, tf.int64)]]) for one in tokens)
+    tokens = tuple(tf.reshape(one, [tokens_per_row, -1]) for one in padded)
     return Minibatch(
-        features.ids, features.values, items, item_of_row, segments, bags, sizes, weights, labels
+        features.ids, features.values, items, item_of_row, segments, bags, sizes, weights, labels, tokens
     )
+
+
+def _tokens(parsed: dict[str, Array], starts: Array, sizes: Array, slot_dtype: np.dtype) -> tuple[Array, ...]:
+    """The rows, slots and values of the tokens in each record's window of rows."""
+
+    def cut(name: str, first: Array, count: Array, dtype: Any) -> Array:
+        windows = tf.strings.substr(parsed[name], first * dtype.size, count * dtype.size)
+        return tf.io.decode_raw(tf.strings.reduce_join(windows), dtype)
+
+    def by_record(counts: Array, rows: Array) -> Array:
+        return tf.reduce_sum(tf.RaggedTensor.from_row_lengths(tf.cast(counts, tf.int64), rows), axis=1)
+
+    counts, earlier = (
+        cut("token_counts", starts, sizes, tf.int32),
+        cut("token_counts", 0 * starts, starts, tf.int32),
+    )
+    window = by_record(earlier, starts), by_record(counts, sizes)
+    slots = tf.cast(cut("tokens", *window, tf.as_dtype(slot_dtype)), tf.int32)
+    return tf.repeat(tf.range(tf.size(counts)), counts), slots, cut("token_values", *window, tf.float32)
 
 
 def _rung(needed: Array, lowest: int, growth: float) -> Array:

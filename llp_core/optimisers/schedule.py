@@ -137,10 +137,6 @@ def _usual_rows(sizes: np.ndarray, distribution: np.ndarray, quotas: np.ndarray)
 def _learning_rate(stored: StoredBags, start: Network, steps: int) -> float:
     """Adam moves every weight by about the rate, so the more inputs a row has, the smaller it must be."""
     space = stored.space
-    reach = (
-        space.id_columns
-        + space.value_columns
-        + np.abs(space.item_table).sum() / max(len(space.item_table), 1)
-    )
+    reach = space.row_entries + np.abs(space.item_table).sum() / max(len(space.item_table), 1)
     rate = min(0.05, 0.5 / float(reach)) * min(1, math.sqrt(5000 / steps))
     return rate if start.is_linear else rate / 5

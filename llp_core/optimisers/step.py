@@ -19,7 +19,7 @@ from llp_core.optimisers.minibatches import Minibatch
 from llp_core.optimisers.schedule import Schedule
 from llp_core.settings import TrainSettings
 from llp_core.team import ALONE, Team
-from llp_core.tensors.first_layer import item_units, slot_units
+from llp_core.tensors.first_layer import item_units, slot_units, token_units
 from llp_core.tensors.framework import TENSORFLOW, tf
 
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.999, 1e-8
@@ -134,12 +134,14 @@ class Stepper:
     def _logits(self, minibatch: Minibatch) -> Array:
         space = self._space
         # Where an item is all that is known of a row, the whole network runs once for each item.
-        by_item_alone = space.item_columns and not space.id_columns + space.value_columns
+        by_item_alone = space.item_columns and not space.row_entries
 
         def product(kernel: Array) -> Array:
-            by_slot, by_value, by_score = tf.split(kernel, [space.slots, space.value_columns, -1])
+            widths = [space.slots, space.value_columns, -1, space.token_slots]
+            by_slot, by_value, by_score, by_token = tf.split(kernel, widths)
             parts = [slot_units(tf.cast(minibatch.ids, tf.int32), by_slot)] if space.id_columns else []
             parts += [minibatch.values @ by_value] if space.value_columns else []
+            parts += [token_units(*minibatch.tokens, by_token)] if space.token_slots else []
             if space.item_columns:
                 by_item = item_units(self._item_table.value(), minibatch.items, by_score)
                 parts.append(by_item if by_item_alone else tf.gather(by_item, minibatch.item_of_row))

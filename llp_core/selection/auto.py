@@ -11,7 +11,6 @@ import numpy as np
 
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
-from llp_core.families import Family
 from llp_core.linearisation.evidence import Linearised, Usage
 from llp_core.methods import JOINT
 from llp_core.models.network import Network
@@ -29,6 +28,8 @@ _ROUNDS, _ROUNDS_FOR_AMOUNTS, _UPDATES = 3, 5, 2
 # columns there are, the more of them stand out by luck alone, so the pull grows with their number.
 _POOLING, _POOLING_PER_COLUMN = 3.0, 0.2
 _LEAST_VARIANCE = 1e-4
+_WIDE_FREEDOM = 1e3
+"""The weights of a text, a list or a vector have no usual size, so their limit is this much higher."""
 _SHIFTS, _FIRST_DOUBT = (1e-6, 4.0), 0.1
 # Many exact reports on the same rows have a nearly singular covariance, so their tilts are slow to find.
 # Slack that grows with the reports bounds its condition number. Set on Adult's tables of pairs of columns.
@@ -113,7 +114,9 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
     first = 1 / (DEFAULT_PENALTY if strength is None else max(strength, 1e-3))
     tuned = _Variances(np.full(sources.max() + 1, first), np.full(given.grouping.max() + 1, 0.01))
 
-    pooled = partial(_pooled if start.skip is None else _earned, sources=sources, family=family)
+    largest = np.full(sources.max() + 1, family.largest_prior_variance)
+    largest[sources[[first for first, _ in problem.wide]]] *= _WIDE_FREEDOM
+    pooled = partial(_pooled if start.skip is None else _earned, sources=sources, largest=largest)
 
     reports = min(len(tuned.shifts), problem.membership.nnz / problem.design.shape[0])
     slack = _SLACK_PER_REPORT * max(reports - _FEW_REPORTS, 0)
@@ -216,20 +219,20 @@ def _sum_by(usages: Sequence[Usage], groups: np.ndarray, count: int) -> Usage:
 
 
 def _earned(
-    usages: Sequence[Usage], variances: np.ndarray, sources: np.ndarray, family: Family
+    usages: Sequence[Usage], variances: np.ndarray, sources: np.ndarray, largest: np.ndarray
 ) -> np.ndarray:
     """For the correction to a base model: each column is pulled toward 0, as if by one more weight.
 
     Its variance then vanishes unless the totals show an effect of about 2.4 standard errors.
     """
     usage = _sum_by(usages, sources, len(variances))
-    return np.clip(usage.squares / (usage.determined + 1), _LEAST_VARIANCE**2, family.largest_prior_variance)
+    return np.clip(usage.squares / (usage.determined + 1), _LEAST_VARIANCE**2, largest)
 
 
 def _pooled(
-    usages: Sequence[Usage], variances: np.ndarray, sources: np.ndarray, family: Family
+    usages: Sequence[Usage], variances: np.ndarray, sources: np.ndarray, largest: np.ndarray
 ) -> np.ndarray:
-    usage, largest = _sum_by(usages, sources, len(variances)), family.largest_prior_variance
+    usage = _sum_by(usages, sources, len(variances))
     pooling = max(_POOLING, _POOLING_PER_COLUMN * len(variances))
     evidence = np.maximum(usage.determined, 0) / (usage.determined + pooling) + 1e-12
     for _ in range(30):

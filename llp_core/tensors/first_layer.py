@@ -35,6 +35,26 @@ def slot_units(ids: Array, kernel: Array) -> Array:
     return product(kernel)
 
 
+def token_units(rows: Array, slots: Array, values: Array, kernel: Array) -> Array:
+    """[rows, units]: the product of a sparse matrix with `kernel`. Its entries come as `Minibatch.tokens`."""
+
+    def spread(source: Array, origins: Array, targets: Array, zeros: Array) -> Array:
+        def add(total: Array, part: tuple[Array, ...]) -> Array:
+            origin, target, value = part
+            return tf.tensor_scatter_nd_add(
+                total, target[:, None], value[:, None] * tf.gather(source, origin)
+            )
+
+        return tf.foldl(add, (origins, targets, values), zeros)
+
+    @tf.custom_gradient
+    def product(kernel: Array) -> WithGradient:
+        units = spread(tf.stop_gradient(kernel), slots, rows, tf.zeros([tf.shape(rows)[1], kernel.shape[1]]))
+        return units, lambda by_unit: spread(by_unit, rows, slots, tf.zeros_like(kernel))
+
+    return product(kernel)
+
+
 def item_units(table: Array, items: Array, kernel: Array) -> Array:
     """table[items] @ kernel, followed by some rows of padding."""
     chunks = tf.reshape(tf.pad(items, [[0, -tf.size(items) % _ITEM_CHUNK]]), [-1, _ITEM_CHUNK])

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from llp_core.models.network import Network
 from llp_core.objectives.batch import Counts
@@ -23,7 +24,31 @@ def with_items_alone(planted):
     )
 
 
-@pytest.mark.parametrize(("change", "units"), [(replace, 5), (replace, 16), (with_items_alone, 5)])
+def with_tokens(planted):
+    tokens = sparse.random_array((len(planted.features), 20), density=0.15, format="csr", dtype="<f4", rng=0)
+    space = replace(planted.space, token_slots=20, tokens_per_row=2)  # fewer than the rows have
+    return replace(planted, space=space, features=replace(planted.features, tokens=tokens))
+
+
+def test_a_window_of_a_bag_keeps_each_rows_tokens(tmp_path):
+    from llp_core.optimisers.minibatches import minibatches
+    from llp_core.optimisers.schedule import Schedule
+
+    planted = with_tokens(plant(rows=1000, bags=10, reports=1))
+    features = planted.features
+    features.values[:, 0] = features.tokens @ np.arange(20)
+    stored, start = store(planted, tmp_path), Network.initial(planted.space.width, (), planted.totals.rate, 0)
+    plan = Schedule.of(stored, objective_of("bag_l2", stored.totals), start, TrainSettings(tuples=10))
+    minibatch = next(iter(minibatches(stored, replace(plan, window=30), seed=0)))
+    rows, slots, values = (part.numpy().ravel() for part in minibatch.tokens)
+    assert minibatch.sizes.numpy().tolist() == [30] * 10
+    sums = np.bincount(rows, slots * values, len(minibatch.values))
+    np.testing.assert_allclose(sums, minibatch.values[:, 0], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("change", "units"), [(replace, 5), (replace, 16), (with_items_alone, 5), (with_tokens, 3)]
+)
 def test_a_step_follows_the_gradient_of_the_loss(tmp_path, change, units):
     from llp_core.optimisers.minibatches import minibatches
     from llp_core.optimisers.schedule import Schedule
