@@ -13,6 +13,7 @@ from benchmarks.speed import movielens_shaped, shapes
 from benchmarks.speed.default_run import default_run, rows_of, small_runs
 from benchmarks.speed.measure import Bench, Command, Line, genbags, measure, python
 from benchmarks.speed.trainers import two_trainers
+from benchmarks.speed.wide_columns import text, vectors
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
@@ -231,6 +232,8 @@ SUITES: dict[str, Callable[[Bench], Iterator[Line]]] = {
         training,
         two_trainers,
         movielens,
+        text,
+        vectors,
         hard_shapes,
     )
 }
