@@ -29,12 +29,15 @@ class Arguments:
     y_is: Literal["bags", "totals", "labels"] | None = None
     bag_ids: tuple[Any, bool, int, int] | None = None
     """Where `y` was one id for each row: its `_outline`, by which `score` tells bags from labels."""
+    sampled: bool | None = None
 
     @staticmethod
     def of(totals: dict[str, Any], means: dict[str, Any], **others: Any) -> Arguments:
         """`totals` and `means` each hold one argument, under the estimator's name for it."""
         ((name, values),), ((mean_name, mean_values),) = totals.items(), means.items()
-        own = {key: others.pop(key, None) for key in ("bags", "reports", "labels", "sample_weight")}
+        own = {
+            key: others.pop(key, None) for key in ("bags", "reports", "labels", "sample_weight", "sampled")
+        }
         if sum(one is not None for one in (values, mean_values, own["reports"])) > 1:
             raise InputError(f"Give only one of {name}, {mean_name} and reports.")
         if mean_values is not None:
@@ -80,6 +83,7 @@ class Arguments:
             named(self.sample_weight),
             self.y_is,
             _outline(self.bags) if self.y_is == "bags" and np.ndim(self.bags) == 1 else None,
+            self.sampled,
         )
 
     def without_totals(self) -> Arguments:

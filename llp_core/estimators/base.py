@@ -31,7 +31,7 @@ from llp_core.selection.errors import BagError
 ROUTED = dict.fromkeys(
     ("bags", "reports", "upper", "noise", "laplace", "sizes", "groupings", "distributions", "sample_weight"),
     True,
-) | {"labels": True, "rounded": True}
+) | {"labels": True, "rounded": True, "sampled": True}
 """No argument about the totals can be done without, so each is asked for with no `set_fit_request`."""
 
 
@@ -212,8 +212,8 @@ class BagClassifier(ClassifierMixin, BagEstimator):
             reports: In place of `counts`: a data frame with key columns, a `Report`, or a list of them.
             labels: Each row's class, missing where it is unknown; or the name of that column.
             sample_weight: How many like rows each row stands for, 0 or more; or the name of that column.
-            per_bag: `upper`, `noise`, `laplace`, `rounded`, `sizes`, `groupings` and `distributions`, as
-                docs/python-api.md describes them.
+            per_bag: `upper`, `noise`, `laplace`, `rounded`, `sizes`, `groupings` and `distributions`, and
+                also `sampled`, as docs/python-api.md describes them.
         """
         others = {"bags": bags, "reports": reports, "labels": labels, "sample_weight": sample_weight}
         arguments = Arguments.of({"counts": counts}, {"proportions": proportions}, **others, **per_bag)

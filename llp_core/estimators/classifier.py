@@ -26,6 +26,7 @@ class LLPClassifier(BagClassifier, NetworkEstimator):
         base_score: The column of X with another model's predictions. Only a correction to them is learned.
         kinds: Columns' kinds, as in `{"user": "categorical", "title": "text"}`, by the config's names, or
             `time` or `unused`. Other columns go by their type and values, and `kinds_` shows the result.
+        residuals: `scaled` or `raw`, as `train.residuals` in a config. Unset: raw only with `weights_matrix`.
 
     >>> rows = np.random.default_rng(0).normal(size=(4000, 2))
     >>> bags = np.arange(4000) // 20
@@ -47,6 +48,7 @@ class LLPClassifier(BagClassifier, NetworkEstimator):
         make_up: Mapping[str, Sequence[str]] | None = None,
         base_score: str | None = None,
         kinds: Mapping[str, str] | None = None,
+        residuals: str | None = None,
     ) -> None:
         self.method = method
         self.penalty = penalty
@@ -59,3 +61,4 @@ class LLPClassifier(BagClassifier, NetworkEstimator):
         self.make_up = make_up
         self.base_score = base_score
         self.kinds = kinds
+        self.residuals = residuals

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from llp_core.arrays import significant
+from llp_core.data.survey import held_by_survey
 from llp_core.data.totals import Totals
 from llp_core.errors import BagWarning, InputError
 from llp_core.estimators.arguments import Arguments
@@ -37,6 +38,8 @@ class Known:
 def read_known(given: Arguments, table: Any, link: str, classes: np.ndarray | None, fits: bool) -> Known:
     """`classes` are those of a fitted classifier."""
     weights, name = read_weights(given.sample_weight, table), "y" if given.y_is == "labels" else "labels"
+    if given.sampled and weights is None:
+        raise InputError("sampled is about sample_weight. For rows with no weights, give the bags' sizes.")
     each = np.ones(table.shape[0]) if weights is None else weights
     labels = None if given.labels is None else row_values(given.labels, table, name)
     if given.has_totals:
@@ -50,6 +53,10 @@ def read_known(given: Arguments, table: Any, link: str, classes: np.ndarray | No
         doubts = check_agreement([one.legend for one in reports], [one.margins for one in reports])
         if weights is not None and np.any(weights % 1):
             doubts += weight_doubts(totals.sizes, None, "sample_weight")
+        if weights is not None:
+            sums = totals.sizes, np.diff(membership.indptr), membership @ weights**2
+            held, notices = held_by_survey(*sums, given.sampled, "sampled=False")
+            totals, doubts = replace(totals, held=held), doubts + notices
         for message in [text for report in reports for text in report.warnings] + doubts if fits else ():
             warnings.warn(message, BagWarning, stacklevel=4)
     elif labels is not None:

@@ -93,6 +93,7 @@ class NetworkEstimator(LinearTerms):
     features: Sequence[str] | None
     make_up: Mapping[str, Sequence[str]] | None
     base_score: str | None
+    residuals: Any
 
     _takes_weights = True
     _names_of_totals = "counts", "proportions"
@@ -113,7 +114,8 @@ class NetworkEstimator(LinearTerms):
 
     def _fit(self, problem: Problem) -> None:
         try:
-            settings = TrainSettings(method=self.method, penalty=self.penalty)
+            residuals = self.residuals or ("scaled" if self.weights_matrix is None else "raw")
+            settings = TrainSettings(method=self.method, penalty=self.penalty, residuals=residuals)
             layers = {"hidden": self.hidden} if self.hidden else {}
             model = ModelSettings(type=self.model or (MLP if self.hidden else LINEAR), **layers)
         except ValidationError as error:
@@ -123,17 +125,17 @@ class NetworkEstimator(LinearTerms):
         if method.needs_row_labels and problem.membership.sum(axis=1).max() > 1:
             raise InputError(f"The method {self.method} needs row labels: give each row a bag of its own.")
         seed = int(np.random.default_rng(self.random_state).integers(1 << 31))
-        weights = self.weights_matrix
-        if method.needs_weights and weights is None:
-            problem, weights = solve_for_weights(problem, seed)
-        totals = problem.totals
+        weights, totals = self.weights_matrix, problem.totals
         start = Network.initial(
             problem.design.shape[1], model.hidden, totals.rate, seed, model.type, totals.link
         )
         if self.base_score and totals.outputs > 1:
             raise InputError("base_score is for two classes or an amount.")
         start = replace(start, skip=self.columns_.encoding.skip(problem.design.shape[1]))
-        self.fitted_ = train(InMemory(problem, weights, seed), start, settings, seed, cautious=method.tuned)
+        if method.needs_weights and weights is None:
+            problem, weights = solve_for_weights(problem, seed, start if settings.scales_residuals else None)
+        cautious = method.tuned or settings.scales_residuals
+        self.fitted_ = train(InMemory(problem, weights, seed), start, settings, seed, cautious)
         self.network_, self.summary_ = self.fitted_.network, self.fitted_.summary
         for message in self.fitted_.warnings:
             warnings.warn(message, BagWarning, stacklevel=4)

@@ -48,6 +48,7 @@ class LLPRegressor(RegressorMixin, NetworkEstimator):
         make_up: Mapping[str, Sequence[str]] | None = None,
         base_score: str | None = None,
         kinds: Mapping[str, str] | None = None,
+        residuals: str | None = None,
     ) -> None:
         self.method = method
         self.penalty = penalty
@@ -61,6 +62,7 @@ class LLPRegressor(RegressorMixin, NetworkEstimator):
         self.make_up = make_up
         self.base_score = base_score
         self.kinds = kinds
+        self.residuals = residuals
 
     @property
     def _link_name(self) -> str:

@@ -18,6 +18,9 @@ from llp_core.objectives.objective import Objective
 _TINY = 1e-6
 _MEAN_ABSOLUTE = math.sqrt(2 / math.pi)
 """Of a standard normal number."""
+_SINGLE_BAGS = 0.25
+"""The share of a scaled loss that is on single bags. W alone often cancels a shift of all the bags, and the
+fit would then raise the level, which has no penalty, in place of the effects."""
 _ROUNDED_KINK = 0.1
 """A scaled |r| is rounded within this fraction of a deviation, so that every optimiser finds one minimum."""
 
@@ -39,7 +42,7 @@ def generalized(totals: Totals, weights: np.ndarray, power: int, scaled: bool = 
 
     Without draws, the expectation is exact: r'Wr, or sqrt(2/pi r'Wr) for the absolute loss.
     """
-    factor = _factor(weights, np.unique(totals.distribution))
+    factor = _factor(weights, np.unique(totals.distribution), _SINGLE_BAGS if scaled else 0)
     trace = float(np.sum(factor**2))
     least = _ROUNDED_KINK**2 * trace if scaled else _TINY
 
@@ -179,8 +182,8 @@ def _unit(totals: Totals, power: int, scaled: bool) -> float:
     return 2 * variance if power == 2 else variance**0.5
 
 
-def _factor(weights: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """A square root of W, for the distributions that are `present`."""
+def _factor(weights: np.ndarray, present: np.ndarray, shrinkage: float) -> np.ndarray:
+    """A square root of W, for the distributions that are `present`, moved toward a multiple of I."""
     weights = np.asarray(weights, np.float64)
     if weights.ndim != 2 or not weights.shape[0] == weights.shape[1] > present[-1]:
         raise InputError(f"W has shape {weights.shape}, but there are {present[-1] + 1} bag distributions.")
@@ -190,5 +193,6 @@ def _factor(weights: np.ndarray, present: np.ndarray) -> np.ndarray:
     # A W copied from print is rounded, so may have slightly negative eigenvalues.
     if values[-1] <= 0 or values[0] < -0.01 * values[-1]:
         raise InputError(f"W has eigenvalues from {values[0]:g} to {values[-1]:g}; it must be a covariance.")
+    values = (1 - shrinkage) * values + shrinkage * values.mean()
     kept = values > 1e-9 * values[-1]
     return vectors[:, kept] * np.sqrt(values[kept])

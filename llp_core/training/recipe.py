@@ -19,6 +19,7 @@ from llp_core.selection.dispersion import fit_dispersion
 from llp_core.selection.errors import errors_on
 from llp_core.selection.networks import NETWORK_ROWS, beats, choose_network, judging_bags
 from llp_core.settings import TrainSettings
+from llp_core.training.hidden_amounts import with_hidden_amounts
 from llp_core.training.sources import TrainingBags
 from llp_core.training.tuning import as_held, choose
 
@@ -98,7 +99,8 @@ def train(
         _check_amounts(totals, settings.method)
     # Before the fit, so that the bags' overlaps and TensorFlow are never in memory together.
     warnings = source.cautions() if cautious and not method.needs_row_labels else []
-    published, slope = source, None
+    source, notices = with_hidden_amounts(source, start, seed)
+    published, slope, warnings = source, None, warnings + notices
     source, sampling = as_held(source)
     choice = choose(source, start, settings, seed)
     unit, source = choice.unit, source.in_units(choice.unit)

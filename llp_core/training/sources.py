@@ -62,6 +62,8 @@ class TrainingBags(Protocol):
 
     def in_units(self, unit: float) -> TrainingBags: ...
 
+    def with_totals(self, totals: Totals) -> TrainingBags: ...
+
     def reweighted(self, change: Callable[[Totals], Totals], weight: float) -> TrainingBags:
         """Counts each row `weight` times, and applies `change` to the totals."""
 
@@ -107,9 +109,10 @@ class InMemory:
         return self
 
     def in_units(self, unit: float) -> InMemory:
-        if unit == 1:
-            return self
-        return replace(self, problem=replace(self.problem, totals=self.totals.in_units(unit)))
+        return self if unit == 1 else self.with_totals(self.totals.in_units(unit))
+
+    def with_totals(self, totals: Totals) -> InMemory:
+        return replace(self, problem=replace(self.problem, totals=totals))
 
     def reweighted(self, change: Callable[[Totals], Totals], weight: float) -> InMemory:
         problem = self.problem
@@ -185,6 +188,12 @@ class Streamed:
 
     def in_units(self, unit: float) -> Streamed:
         return self if unit == 1 else replace(self, stored=self.stored.in_units(unit))
+
+    def with_totals(self, totals: Totals) -> Streamed:
+        stored = self.stored
+        places = np.argsort(np.argsort(stored.held_out, kind="stable"))
+        every_bag = Totals.stacked([totals, stored.totals.take(stored.held_out)]).take(places)
+        return replace(self, stored=replace(stored, totals=every_bag))
 
     def reweighted(self, change: Callable[[Totals], Totals], weight: float) -> Streamed:
         stored = self.stored

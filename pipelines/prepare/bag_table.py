@@ -14,7 +14,9 @@ from pipelines.storage import files
 
 def bag_table(groups: pa.Table, totals: Totals) -> pa.Table:
     labels = {"totals": matrix_of(groups, "totals")} if "unlabelled" in groups.column_names else {}
-    kept = (name for name in ("hash", "key", "by", "rows", "unlabelled") if name in groups.column_names)
+    kept = (
+        name for name in ("hash", "key", "by", "rows", "squares", "unlabelled") if name in groups.column_names
+    )
     return table_of(
         **{name: groups[name] for name in kept},
         **labels,
@@ -36,7 +38,7 @@ def totals_of(bags: pa.Table, link: str = LOGIT) -> Totals:
             return matrix_of(bags, name)
         return pc.list_flatten(bags[name]).to_numpy().reshape(len(bags), -1)
 
-    names = {"grouping", "distribution", "noise", "law", "scale", "arrived", "overdispersion"}
+    names = {"grouping", "distribution", "noise", "law", "scale", "arrived", "held", "overdispersion"}
     link = (bags.schema.metadata or {}).get(b"link", link.encode()).decode()
     columns = {name: bags[name].to_numpy() for name in names & set(bags.column_names)}
     return Totals(bags["size"].to_numpy(), matrix("low"), matrix("high"), **columns, link=link)
@@ -58,6 +60,6 @@ def write_bag_table(path: str, bags: pa.Table) -> None:
         "high": as_lists("high"),
     }
     plain = ("grouping", "distribution", "held_out", "hash", "size", "noise", "law", "scale", "arrived")
-    kept = {name: bags[name] for name in (*plain, "rows") if name in bags.column_names}
+    kept = {name: bags[name] for name in (*plain, "rows", "held") if name in bags.column_names}
     with files.create(path) as file:
         pq.write_table(pa.table(kept | columns, metadata=bags.schema.metadata), pa.PythonFile(file, "w"))

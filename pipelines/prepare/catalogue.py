@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from llp_core.arrays import significant
+from llp_core.data.survey import held_by_survey
 from llp_core.encoding.fitting import pack
 from llp_core.encoding.hashing import below, salted
 from llp_core.errors import InputError
@@ -130,6 +131,9 @@ def catalogue_bags(
     )
     if len(legends) > 1:
         check_repeats(totals_of(bags), [legend.key for legend in legends])
+    if job.config.data.weight:
+        bags, notices = _with_held(bags, job)
+        warnings += notices
     if job.config.is_amount:
         bags = bags.replace_schema_metadata({"link": job.config.link})
     write_bag_table(job.output(BAG_TABLE), bags)
@@ -143,6 +147,17 @@ def catalogue_bags(
         for index in range(len(job.config.bags))
     )
     return [Catalogue(names, moments, overlap, summaries, warnings, labelled_rows)]
+
+
+def _with_held(bags: pa.Table, job: Job) -> tuple[pa.Table, list[str]]:
+    """Only a report can count more rows than we hold. A total of the rows' own labels never does."""
+    reports = [index for index, grouping in enumerate(job.config.bags) if grouping.report]
+    reported, held = np.isin(bags["grouping"].to_numpy(), reports), np.ones(len(bags))
+    sizes, rows, squares = (bags[name].to_numpy()[reported] for name in ("size", "rows", "squares"))
+    held[reported], notices = held_by_survey(
+        sizes, rows, squares, job.config.data.sampled, "data.sampled to false"
+    )
+    return bags.append_column("held", pa.array(held)) if (held < 1).any() else bags, notices
 
 
 def _deal(bags: pa.Table, job: Job, index: int, first_distribution: int) -> tuple[pa.Table, int]:

@@ -118,7 +118,8 @@ def _count_bags(
 ) -> pa.Table:
     """Each group's `size`, with the `totals` of any labels that are read.
 
-    Weights add the number of `rows` that its records hold, and `label.train` the size that is `unlabelled`.
+    Weights add the number of `rows` that its records hold and the sum of the weights' `squares`, and
+    `label.train` the size that is `unlabelled`.
     """
     pairs, config = bag_pairs(block, rows, job, grouping, members), job.config
     first, weights = first_appearances(pairs.codes), rows.weights_of(pairs.rows)
@@ -131,6 +132,7 @@ def _count_bags(
         sums["unlabelled"] = _sums(pairs.codes[stays], rows.weights_of(pairs.rows[stays]), len(first))
     if weights is not None:
         sums["rows"] = _sums(pairs.codes[stays], None, len(first))
+        sums["squares"] = _sums(pairs.codes[stays], weights[stays] ** 2, len(first))
     if job.source.request.label:
         sums["totals"] = _label_totals(rows, pairs.rows[known], pairs.codes[known], len(first), config)
     sums = {name: one.astype(np.int32) if one.dtype.kind == "i" else one for name, one in sums.items()}
@@ -148,7 +150,7 @@ def _labelled_groups(block: PlacedBlock, rows: BlockRows, config: Config) -> pa.
         key=pa.repeat("", len(groups)),
         by=hashes,
         size=_sums(groups, weights, len(groups)),
-        **({} if weights is None else {"rows": np.ones_like(groups)}),
+        **({} if weights is None else {"rows": np.ones_like(groups), "squares": weights**2}),
         totals=_label_totals(rows, positions, groups, len(groups), config),
     )
 

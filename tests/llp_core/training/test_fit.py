@@ -72,7 +72,8 @@ def test_streaming_recovers_a_planted_model(tmp_path, method, outputs, settings)
     fitted = fit(store(planted, tmp_path), LINEAR, streaming(method, **settings), weights=W)
     assert planted.miss(fitted.network) < 0.25
     assert chances_of(fitted, planted).mean(axis=0) == pytest.approx(planted.totals.rate, abs=0.005)
-    assert json.loads(json.dumps(fitted.summary, allow_nan=False))["steps"] == 500
+    assert 2 <= len(json.loads(json.dumps(fitted.summary, allow_nan=False))["history"]) < 100
+    assert not any("still improving" in warning for warning in fitted.warnings)
 
 
 @pytest.mark.parametrize("method", ["centred_square", slow("easy_llp")])
@@ -210,25 +211,22 @@ print(sorted({"tensorflow", "apache_beam", "cvxpy"} & set(sys.modules)))
 @pytest.mark.parametrize(
     ("settings", "hidden", "epochs"),
     [
-        ({}, (), 4),
+        ({}, (), 100),
         ({"epochs": 20}, (), 20),
         ({"epochs": 10}, (), 10),
-        ({"method": "joint"}, (), 20),
-        ({}, (8,), 20),
+        ({}, (8,), 100),
         ({"max_steps": 1}, (), 3),
-        ({"max_steps": 10**9}, (), 20),
+        ({"max_steps": 10**9}, (), 100),
         ({"method": "joint", "max_steps": 7000}, (), 7),
     ],
 )
-def test_epochs_are_dropped_only_for_max_steps_or_where_auto_is_left_to_itself(
-    tmp_path, settings, hidden, epochs
-):
+def test_epochs_are_dropped_only_for_max_steps(tmp_path, settings, hidden, epochs):
     stored = store(plant(rows=4000, bags=1000, reports=1), tmp_path)
     start = Network.initial(stored.space.width, hidden, stored.totals.rate, 0)
     objective = objective_of("joint", stored.totals)
     plan = Schedule.of(stored, objective, start, TrainSettings(tuples=1, **settings))
     assert 900 < plan.steps_per_epoch <= 1000
-    assert plan.epochs == epochs
+    assert (plan.epochs, plan.settles) == (epochs, "epochs" not in settings)
 
 
 @pytest.mark.parametrize("seed", [0, slow(1), slow(2), slow(3)])

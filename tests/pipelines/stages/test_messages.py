@@ -6,7 +6,12 @@ import pytest
 
 from pipelines.runs.summary import summarise
 from pipelines.stages.run import run_all
+from tests.folders import ROOT
 from tests.pipelines.running import config_for, prepared_from, saved
+
+
+def sources(package):
+    return [path for path in (ROOT / package).rglob("*") if path.suffix in (".py", ".jinja")]
 
 
 @pytest.mark.parametrize("key", ["max_size", "min_size"])
@@ -28,5 +33,13 @@ def test_a_run_on_single_rows_with_nothing_held_out(shop, tmp_path, caplog):
     assert "nothing was held out" in said
     assert "300 bags of one row each" in said
     assert "Every bag has one row" in page
-    for untrue in ("chosen on held-out", "SDP", "no more spread than chance", "no single row", "random bags"):
+    source = "".join(path.read_text() for package in ("llp_core", "pipelines") for path in sources(package))
+    for untrue in (
+        "held-out rows",
+        "SDP",
+        "no more spread than chance",
+        "read only their totals",
+        "random bags",
+    ):
+        assert untrue in source, "no message has these words, so their absence shows nothing"
         assert untrue not in said + page
