@@ -79,7 +79,7 @@ def _check_zeros(unused: pa.Table, unlisted: Iterable[pa.Table], legend: Legend)
             end = "leading" if theirs.lstrip("0") == ours.lstrip("0") else "trailing"
             padded = f"%0{len(ours) * ours.startswith('0') or ''}.{len(ours.partition('.')[2])}f"
             form, column = "%.15g" if len(theirs) > len(ours) else padded, _sql(name)
-            number = f"printf('{form}', try_cast({column} as double))"
+            number = f"printf($${form}$$, try_cast({column} as double))"  # $$ spares a shell's quoting
             query = f"select * replace (coalesce({number}, {column}) as {column}) from report"
             raise legend.question(
                 f"{legend.path} has the key {shown(keys[0])} where the rows have {shown(keys[1])}. In "
@@ -127,7 +127,7 @@ def _finer_lines(name: str, ours: Text, theirs: Text, legend: Legend, may_be_par
         return None
     periods = {"day": day}
     if own.are_months and own.step:
-        periods = {"month": f"date_trunc('month', {day})::date"}
+        periods = {"month": f"{day} - day({day})::int + 1"}
     elif own.weekday and own.step == 7:
         past = f"isodow({day})::int - {WEEKDAYS.index(own.weekday) + 1}"
         periods = {

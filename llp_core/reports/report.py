@@ -62,7 +62,7 @@ def settled(legend: Legend, lines: pa.Table) -> Legend:
     if report.absent is None:
         hides_by_omission = report.hidden_below and report.remainder is None and np.all(low == high)
         decided["absent"] = "hidden" if hides_by_omission else "unknown"
-    shows_all = np.all(low == high) and not (report.noise or report.hidden_below)
+    shows_all = np.all(low == high) and not (report.noise or report.hidden_below or report.unit == "mean")
     least = low[:, -1].min(initial=np.inf) if low.shape[1] == 1 and shows_all else 0
     if report.absent is None and report.remainder is None and 0 < least < np.inf:
         legend = replace(legend, least_shown=max(float(least), 1) if report.unit == "count" else 1)

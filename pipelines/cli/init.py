@@ -40,6 +40,7 @@ def init(
     """Draft a config from the top of the files, with a comment on each guess.
 
     --set states what cannot be guessed, as in data.encoding=cp1252; report.KEY=VALUE goes to every report.
+    Where the files leave a report's meaning open, init asks, and shows the --set for each answer.
 
     Example: genbags init rows.csv --report totals.csv --out config.yaml
     """

@@ -13,7 +13,7 @@ from pipelines.config.groupings import Proxy
 from pipelines.config.report import ReportFile
 from pipelines.config.schema import Config
 from pipelines.config.sections import FeatureColumns
-from pipelines.drafting.report import WEIGHT_NAME
+from pipelines.drafting.rows import WEIGHT_NAME
 from pipelines.drafting.writing import printable
 from pipelines.execution.runner import run_graph
 from pipelines.prepare import graph

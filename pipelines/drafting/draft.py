@@ -1,7 +1,10 @@
 """Putting the guesses together as a config that is checked before it is shown."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,18 +12,31 @@ import numpy as np
 from pydantic import ValidationError
 
 from llp_core.encoding.kinds import guess_kind, time_parts
+from llp_core.encoding.times import PERIODS
 from llp_core.errors import InputError
+from llp_core.reports.question import Question
+from llp_core.reports.reconciliation import in_columns
 from llp_core.reports.settings import UNITS
 from llp_core.settings import Section
 from pipelines.config.formats import with_format_defaults
 from pipelines.config.load import apply_override, check_config, suggest
 from pipelines.config.reference import SCHEMA_FILE
-from pipelines.config.sections import Data, Label, Table
+from pipelines.config.sections import Data, Derived, Label, Table
 from pipelines.drafting.columns import Column
 from pipelines.drafting.groupings import BAG_ROWS, propose_groupings
 from pipelines.drafting.label import LABEL_NAMES, find_label, gives_away, label_rule
-from pipelines.drafting.report import draft_report, find_weight, weights_of
+from pipelines.drafting.questions import asked
+from pipelines.drafting.report import (
+    Keyed,
+    check_kind_of_weight,
+    draft_report,
+    find_weight,
+    keyed,
+    possible_keys,
+    weights_of,
+)
 from pipelines.drafting.report_lines import ReportLines
+from pipelines.drafting.rows import Rows
 from pipelines.drafting.sampling import Sample, sample_report, sample_table
 from pipelines.drafting.wide import line_keys, other_counts, stacked_sample, with_times
 from pipelines.drafting.writing import Noted, comment, printable, without_notes, yaml_lines
@@ -32,6 +48,8 @@ from pipelines.storage import files
 
 Checked = TypeVar("Checked", bound=Section)
 _KINDS = "categorical", "numeric", "text", "lists", "vectors"
+_READING = {*Table.model_fields, "query"}
+_SHOWN_CLASSES = 4
 _READING_NOTES = {
     "columns": "the file seems to have no header; rename these as you like",
     "format": "the files are laid out as in that data set",
@@ -42,6 +60,8 @@ _READING_NOTES = {
 class Draft:
     text: str
     summary: list[str]
+    figures: list[str]
+    """The total and the rate that each report gives."""
 
 
 def draft_config(
@@ -51,20 +71,42 @@ def draft_config(
     stated: Mapping[str, Any] | None = None,
     folder: Path | None = None,
 ) -> Draft:
-    """`stated` holds config keys that replace guesses, with `report` for every report.
+    """`stated` holds config keys that replace guesses, with `report` for every report and `report.0` for one.
 
     Paths are relative to `folder` where they lie within it.
     """
-    given = dict(stated or {})
+    draft = partial(_draft, rows, reports, keys, folder, {})
+    try:
+        return draft(stated or {})
+    except Question as question:
+        raise asked(question, stated or {}, lambda answered: draft(answered).figures) from None
+
+
+def _draft(
+    rows: str,
+    reports: Sequence[str],
+    keys: Sequence[str],
+    folder: Path | None,
+    read: dict[str, Any],
+    stated: Mapping[str, Any],
+) -> Draft:
+    """`read` keeps the files' contents from one reading of them to the next."""
+
+    def once(function: Callable[..., Any], *arguments: Any) -> Any:
+        if (call := repr((function, arguments))) not in read:
+            read[call] = function(*arguments)
+        return read[call]
+
+    given = dict(stated)
     data, label, report = (dict(_section(given, name)) for name in ("data", "label", "report"))
     if isinstance(data.get("stack"), dict):
         data["stack"] = {"into": "kind"} | data["stack"]
     table = _checked(Data, data | {"path": files.absolute(rows)}, "data")
-    sample = sample_table(table, "data")
-    if len(sample.rejects) and not table.max_malformed:
-        raise InputError(describe_reject(sample.rejects, "data"))
-    columns = {name: Column.of(name, sample) for name in sample.columns}
-    keys = [_named(key, columns, "--key") for key in keys]
+    sample, columns = once(_sampled_rows, table)
+    columns, rules = dict(columns), _stated_rules(given, columns)
+    # A report's key may be a period, which stands in for its column of times until the draft is written.
+    periods = {name: str(rule.source) for name, rule in rules.items() if rule.take in PERIODS and reports}
+    keys = [_named(periods.get(key, key), columns, "--key") for key in keys]
     config: dict[str, Any] = {"data": _reading(rows, sample, folder) | data}
     left_out = dict.fromkeys(sample.unusable, "its name stands twice, or its cells are maps or nested lists")
 
@@ -89,22 +131,45 @@ def draft_config(
         config["label"], revealing = _label(label, columns, sample)
         left_out |= dict.fromkeys(revealing, "it gives the label away")
         del columns[without_notes(config["label"])["column"]]
-    lines_of = [ReportLines(*_sampled_report(path, report), columns, sample.is_whole) for path in reports]
     weight = data.get("weight") and _named(data["weight"], columns, "--set data.weight")
-    if (
-        not weight
-        and not table.stack
-        and (weight := next(filter(None, (find_weight(one, keys, report) for one in lines_of)), None))
-    ):
+    top, owns = (
+        Rows(sample, columns, weights),
+        [_own_settings(report, index) for index in range(len(reports))],
+    )
+    lines_of = [
+        ReportLines(*once(_sampled_report, path, {key: own[key] for key in own if key in _READING}), top)
+        for path, own in zip(reports, owns, strict=True)
+    ]
+    joined = top
+    if reports and not sample.is_whole and not table.stack:
+        needed = {weight, *keys, *periods.values()}.union(*map(possible_keys, lines_of, owns))
+        joined = top.in_full(table, [name for name in columns if name in needed])
+    if weight:
+        _check_weights(columns[weight], sample)
+        joined = replace(joined, weights=weights_of(joined.columns[weight]))
+    found = []
+    for index, (lines, own) in enumerate(zip(lines_of, owns, strict=True)):
+        with _about_report(index, len(reports)):
+            found.append(keyed(lines.against(joined), keys, own, rules))
+    if not weight and not table.stack and (weight := next(filter(None, map(find_weight, found)), None)):
         config["data"]["weight"] = Noted(
             weight, "it adds up to the report's groups, so a row stands for several"
         )
-    if weight:
-        left_out[weight] = "it is the rows' weight"
         _check_weights(columns[weight], sample)
-        weights = weights_of(columns[weight])
-    lines_of = [replace(one, weights=weights) for one in lines_of]
-    bags = [_reported(path, one, report, keys, folder) for path, one in zip(reports, lines_of, strict=True)]
+        if "sampled" not in data:
+            check_kind_of_weight(weight, columns, list(found[0].pairs.values()))
+        weights = weights_of(joined.columns[weight])
+        found = [
+            replace(one, report=one.report.against(replace(one.report.rows, weights=weights)))
+            for one in found
+        ]
+    left_out |= {weight: "it is the rows' weight"} if weight else {}
+    bags, statements = [], []
+    for index, (path, one) in enumerate(zip(reports, found, strict=True)):
+        with _about_report(index, len(reports)):
+            bag, entries = _reported(path, one, folder)
+        bags.append(bag)
+        statements.append(entries)
     if reports:
         totals = [bag["report"].get(unit) for bag in without_notes(bags) for unit in UNITS]
         labels = {*LABEL_NAMES, *(plain_name(name) for name in totals if isinstance(name, str))}
@@ -116,6 +181,9 @@ def draft_config(
         ids = {*keys, *(name for bag in without_notes(bags) for name in bag["keys"])} - {stack.into}
         left_out |= {name: "it names the bags" for name in columns if name in ids}
     derived, features = _features(columns, left_out, sample)
+    for name, rule in (period for one in found for period in one.report.rows.periods.values()):
+        settings = rule.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        derived[name] = Noted(settings, "the period that a line of the report covers")
     if keys and not reports:
         bags = [{"keys": keys}]
     elif not reports:
@@ -164,7 +232,15 @@ def draft_config(
             else ""
         ),
     ]
-    return Draft("\n".join(lines) + "\n", list(map(printable, summary)))
+    figures = []
+    for path, entries in zip(reports, statements, strict=True):
+        summary += [f"{files.name_of(path)}:", *in_columns(entries)] if entries else []
+        titled = {title: [text for other, text in entries if other == title] for title, _ in entries}
+        sums = titled.get("Sum", [])[:_SHOWN_CLASSES]
+        if not sums or {"Left out", "Added"} & set(titled):
+            sums += [f"the file has {text}" for text in titled.get("File", [])]
+        figures += [f"{files.name_of(path)}: " * (len(reports) > 1) + text for text in sums]
+    return Draft("\n".join(lines) + "\n", list(map(printable, summary)), figures)
 
 
 def stated_settings(
@@ -212,27 +288,65 @@ def _check_weights(column: Column, sample: Sample) -> None:
         )
 
 
+def _sampled_rows(table: Data) -> tuple[Sample, dict[str, Column]]:
+    sample = sample_table(table, "data")
+    if len(sample.rejects) and not table.max_malformed:
+        raise InputError(describe_reject(sample.rejects, "data"))
+    return sample, {name: Column.of(name, sample) for name in sample.columns}
+
+
+def _stated_rules(given: Mapping[str, Any], columns: Mapping[str, Column]) -> dict[str, Derived]:
+    """The stated `derived` rules that take a part of a time. The whole draft's check sees to others."""
+    rules = {}
+    for name, rule in _section(dict(given), "derived").items():
+        if isinstance(rule, dict) and {"from", "take"} <= set(rule):
+            source = _named(rule["from"], columns, f"--set derived.{name}.from")
+            rules[name] = _checked(Derived, rule | {"from": source}, f"derived.{name}")
+    return rules
+
+
+def _own_settings(stated: Mapping[str, Any], index: int) -> dict[str, Any]:
+    """Those for every report, and then this one's. A later unit replaces an earlier, such as --count."""
+    own = _section(dict(stated), str(index))
+    settings = {key: value for key, value in stated.items() if not key.isdigit() and key not in own} | dict(
+        own
+    )
+    units = [key for key, value in settings.items() if key in UNITS and value is not None]
+    return {key: value for key, value in settings.items() if key not in UNITS or key in units[-1:]}
+
+
+@contextmanager
+def _about_report(index: int, reports: int) -> Iterator[None]:
+    """Among several reports, an answer is for the one that raised the question."""
+    try:
+        yield
+    except Question as question:
+        own = f"report.{index}." if reports > 1 else "report."
+        readings = [
+            one._replace(
+                settings={re.sub(r"^report\.", own, key): value for key, value in one.settings.items()}
+            )
+            for one in question.readings
+        ]
+        raise Question(question.cause, readings) from None
+
+
 def _sampled_report(path: str, given: Mapping[str, Any]) -> tuple[Written, Sample]:
-    reading = {key: value for key, value in given.items() if key in Table.model_fields}
+    reading = {key: value for key, value in given.items() if key != "query"}
     return sample_report(
         _checked(Table, reading | {"path": files.absolute(path)}, "report"), given.get("query")
     )
 
 
-def _reported(
-    path: str, report: ReportLines, given: Mapping[str, Any], keys: Sequence[str], folder: Path | None
-) -> dict[str, Any]:
-    sample = report.sample
-    shared, settings = draft_report(
-        report, keys, {"path": files.absolute(path)} | dict(sample.settings) | dict(given)
-    )
+def _reported(path: str, found: Keyed, folder: Path | None) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+    """The entry of `bags`, and those of the report's reconciliation."""
+    sample = found.report.sample
+    settings, entries = draft_report(found, {"path": files.absolute(path)} | dict(sample.settings))
+    keys = list(map(found.report.rows.key_name, found.pairs.values()))
     return {
-        "keys": Noted(
-            shared,
-            f"shared with the report, of about {sample.rows:,} lines",
-        ),
-        "report": _reading(path, sample, folder) | settings | dict(given),
-    }
+        "keys": Noted(keys, f"shared with the report, of about {sample.rows:,} lines"),
+        "report": _reading(path, sample, folder) | settings | dict(found.given),
+    }, entries
 
 
 def _features(

@@ -1,4 +1,4 @@
-"""Which of a report's columns hold its totals and its sizes, in what unit, and how its lines are split."""
+"""Which of a report's columns hold its totals and its sizes, and in what unit."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from llp_core import limits
 from llp_core.data.plausibility import SENTINELS
 from llp_core.encoding.columns import Text
 from llp_core.errors import InputError
-from llp_core.reports.settings import AMOUNTS, UNITS
+from llp_core.reports.checks import are_few
+from llp_core.reports.question import MANY, Question, Reading
+from llp_core.reports.settings import AMOUNTS, PER_ROW, UNITS
 from pipelines.drafting.report_lines import MOSTLY, Pairs, ReportLines, agree
+from pipelines.drafting.report_shape import SplitLines, as_classes, negative_first
 from pipelines.drafting.writing import Noted
 from pipelines.reports.shapes import telling_columns
 from pipelines.sources.source import plain_name
@@ -33,8 +35,8 @@ _PERCENT = re.compile(rf"%|{_words('percent|percentage|pct').pattern}")
 _SHARE = _words("rate|share|proportion|ratio|fraction|ctr|cvr")
 _MEAN = _words("mean|avg|average|per")
 _MONEY = _words("revenue|value|spend|spent|cost|amount|income|profit")
-_CLASS = _words("class|choice|candidate|party|answer|response|outcome|label|option|result")
-_REST = Noted("other", "the classes fall short of the group, so one more holds the rest")
+_ONLY_A_SIZE = re.compile(r"^(n|denominator)$|(^|_)(size|rows)$")
+_COUNTS_ROWS = _words("clicks|visits|visitors|sessions|users|people|patients|voters|sent|delivered")
 
 
 @dataclass(frozen=True)
@@ -59,23 +61,34 @@ class FigureColumns:
         unit = next(unit for unit in UNITS if unit in stated or unit in settings)
         column = self.given[unit] if stated else settings[unit].value
         names = list(map(self.report.named, _listed(column)))
-        if isinstance(column, str) and names[0] in self.report.cells:
+        if not set(names) <= set(self.report.cells):
+            return settings  # the reader names the column or the cell
+        if unit == "count":
+            settings |= self._fractional(names)
+        if unit not in PER_ROW:
+            self._check_size(names)
+        if isinstance(column, str):
             settings |= self._values(names[0], unit) | self._shape(names[0], unit)
-        elif stated and "rest" not in self.given and set(names) <= set(self.report.cells):
-            sums = np.sum([self._figures(name) for name in names], axis=0) / self._full(unit, names[0])
-            settings |= _as_classes(sums, unit, least=0) or {}
+        elif stated and "rest" not in self.given:
+            settings |= self._rest(names, unit)
         return settings
 
     @cached_property
     def size(self) -> str | None:
         if "size" in self.given:
             return self.given["size"] and self.report.named(self.given["size"])
-        if len(self._candidates) <= (not any(unit in self.given for unit in UNITS)):
-            return None
-        figures = {name: self._figures(name) for name in self._candidates}
-        found = [name for name, sizes in figures.items() if agree(sizes, self._held)]
-        found = found or [name for name in figures if SIZE_NAME.search(plain_name(name))]
-        return next(iter(found or (name for name in figures if agree(self._summed(name), self._held))), None)
+        named = (name for name in self._size_candidates if SIZE_NAME.search(plain_name(name)))
+        return self._proven_size or next(named, None)
+
+    @cached_property
+    def _size_candidates(self) -> list[str]:
+        return self._candidates * (len(self._candidates) > (not any(unit in self.given for unit in UNITS)))
+
+    @cached_property
+    def _proven_size(self) -> str | None:
+        """A column that has the rows' number in each group, on one line or over the group's lines."""
+        ways = ((name, of) for of in (self._figures, self._summed) for name in self._size_candidates)
+        return next((name for name, of in ways if agree(of(name), self._held)), None)
 
     @cached_property
     def _candidates(self) -> list[str]:
@@ -102,7 +115,7 @@ class FigureColumns:
         """Each line's number of rows, as far as it is known."""
         if self.size in self.report.cells:
             return self._figures(str(self.size))
-        return np.where((self._held > 0) & self.report.rows_are_whole, self._held, np.nan)
+        return np.where((self._held > 0) & self.report.rows.sample.is_whole, self._held, np.nan)
 
     @cached_property
     def _groups(self) -> np.ndarray:
@@ -132,10 +145,12 @@ class FigureColumns:
         for unit in ("count", "proportion", "percent"):
             if len(names := [name for name in left if units[name] == unit]) > 1:
                 sums = np.sum([self._figures(name) for name in names], axis=0) / self._full(unit, names[0])
-                if (rest := _as_classes(sums, unit)) is not None:
+                if (rest := as_classes(sums, unit)) is not None and not (
+                    rest and any(map(_names_a_step, names))
+                ):
                     positive = ", of which the second is the positive one" * (len(names) + len(rest) == 2)
                     note = f"they add up to the group, so each is a class{positive}"
-                    return {unit: Noted(_negative_first(names), note)} | rest
+                    return {unit: Noted(negative_first(names), note)} | rest
         counts = [name for name in varying if units[name] == "count"]
         if len(counts) < len(varying):  # figures above the size count something other than the rows
             counts = [
@@ -146,10 +161,11 @@ class FigureColumns:
         chosen = [name for name in left if _OUTCOME.fullmatch(plain_name(name))] or counts or varying
         if len(chosen) != 1:
             doubts = [f" In {one.name!r}, {one.doubt}." for one in self.report.lines.values() if one.doubt]
-            raise InputError(
+            raise Question(
                 f"Cannot tell which column of {self.report.sample.path} holds the totals; besides the keys "
                 f"{list(self.pairs)} it has numbers in {left}.{''.join(doubts)} Name it with --count, or "
-                "with --set report.UNIT=COLUMN, where UNIT is proportion, percent, total or mean."
+                "with --set report.UNIT=COLUMN, where UNIT is proportion, percent, total or mean.",
+                [Reading(f"{name!r} holds them", {f"report.{units[name]}": name}) for name in chosen[:4]],
             )
         name, note = chosen[0], "the total to learn from"
         if stated := self.report.unit:
@@ -203,7 +219,11 @@ class FigureColumns:
     def _amount(self, name: str) -> str | None:
         """`total` or `mean`, for figures that are too large to be counts of rows."""
         figures, sizes = self._figures(name), self._whole
-        if {"noise", "scale"} & set(self.given) or np.sum(figures > 1.05 * sizes + 3) < 2:
+        over = figures > sizes
+        are_slips = are_few(
+            over.sum(), np.sum(sizes > 0), np.sum((figures - sizes)[over]), np.nansum(figures[sizes > 0])
+        )
+        if {"noise", "scale"} & set(self.given) or np.sum(figures > 1.05 * sizes + 3) < 2 or are_slips:
             return None
         known = (figures > 0) & (sizes > 0)
         figures, sizes = figures[known], sizes[known]
@@ -214,9 +234,10 @@ class FigureColumns:
         if np.std(np.log(sizes)) > 0.3:  # a total grows with its group, and a mean does not
             return "total" if np.polyfit(np.log(sizes), np.log(figures), 1)[0] > 0.5 else "mean"
         if np.any(figures % 1) or self._is_written_with_decimals(name):
-            raise InputError(
+            raise Question(
                 f"Cannot tell whether {name!r} in {self.report.sample.path} holds sums or means of a number. "
-                "Say which, with --set report.total=COLUMN or --set report.mean=COLUMN."
+                "Say which, with --set report.total=COLUMN or --set report.mean=COLUMN.",
+                [Reading(f"they are {unit}s", {f"report.{unit}": name}) for unit in AMOUNTS],
             )
         return "total"
 
@@ -238,54 +259,120 @@ class FigureColumns:
             and shown.sum() in self.report.skipped_figures(name)
         ):
             settings["markers"] = Noted({"": "0"}, "the totals line shows that the blanks add nothing")
-        if (
-            unit == "count"
-            and not {"noise", "scale"} & set(self.given)
-            and not self.report.unit
-            and np.any(shown % 1)
-            and np.all(shown >= 0)
-        ):
-            is_credit = _OUTCOME.fullmatch(plain_name(name)) or abs(shown.sum() - shown.sum().round()) < 1e-6
-            if is_credit or self.report.weights is not None:
-                settings["fractional"] = Noted(True, "the counts are fractions, as where credit is shared")
         return settings
 
     def _shape(self, name: str, unit: str) -> dict[str, Any]:
-        """Where a group has several lines: whether they are its classes or its parts."""
-        report, given = self.report, self.given
-        if (column := report.named(given.get("class_column") or "")) in report.lines:
-            return {"classes": self._classes(column, name)}
-        if report.tell_lines_apart(self.pairs) or "sum_over" in given:
+        report = self.report
+        if self._groups.max() + 1 == len(self._groups) and "class_column" not in self.given:
             return {}
         used = (*self.pairs, *self._candidates, name)
         labels = {other: one.text for other, one in report.lines.items() if other not in used}
         # A number for each line would tell any lines apart, even one that is there twice.
         labels = {other: text for other, text in labels.items() if len(text.values) < len(text.codes)}
-        telling = telling_columns(report.hashes(self.pairs), labels)
-        if self.size in report.cells and agree(self._summed(str(self.size)), self._held):
-            return _summing(telling)
+        parts, has_size = self._summed(name) / self._full(unit, name), self.size in report.cells
+        lines = SplitLines(report, self.given, name, unit, self._figures(name), self._groups, parts, has_size)
+        sizes_add_up = has_size and agree(self._summed(str(self.size)), self._held)
+        return lines.settings(telling_columns(report.hashes(self.pairs), labels), sizes_add_up)
 
-        sums = self._summed(name) / self._full(unit, name)
-        named = [other for other in telling if _CLASS.search(plain_name(other))]
-        rest = None if unit in AMOUNTS else _as_classes(sums, unit, least=0 if named else 1)
-        if rest is not None and len(named or telling) == 1:
-            (column,) = named or telling
-            if report.lines[column].distinct < limits.CLASSES:
-                long = {"class_column": Noted(column, "a group has a line for each of its values")}
-                others = [other for other in telling if other != column]
-                return long | {"classes": self._classes(column, name)} | rest | _summing(others)
-        # Lines for several years may be parts as well, but the rows seldom cover them all.
-        are_plain = (
-            not self.size and not named and not any(_NO_FIGURE.search(plain_name(one)) for one in telling)
+    def _rest(self, names: Sequence[str], unit: str) -> dict[str, Any]:
+        """For stated classes. If they fall short of most groups, something must hold the other rows."""
+        parts = np.sum([self._figures(name) for name in names], axis=0) / self._full(unit, names[0])
+        if (rest := as_classes(parts, unit, least=0)) is None and np.mean(parts < 0.98) > 0.5:
+            raise Question(
+                f"{list(names)} of {self.report.sample.path} fall short of most groups' rows, but exceed "
+                f"those of {np.sum(parts > 1):,} groups. Are the rows counted rightly?",
+                [
+                    Reading("the other rows are of one more class", {"report.rest": "other"}),
+                    Reading("only the shares among these classes matter", {"report.rest": None}),
+                ],
+            )
+        return rest or {}
+
+    def _check_size(self, totals: Sequence[str]) -> None:
+        """Asks about a column that looks like the groups' sizes, and yet is not the number of their rows."""
+        held, rows = self._held, self.report.rows
+        if "size" in self.given or self._proven_size or not np.any(held > 0):
+            return
+        counted = np.sum([self._figures(name) for name in totals], axis=0)
+
+        def holds_the_rows(name: str) -> bool:
+            sizes = np.fmax(self._figures(name), self._summed(name))
+            return bool(np.mean(sizes[held > 0] >= held[held > 0]) >= MOSTLY)
+
+        def looks_like_a_size(name: str) -> bool:
+            sizes, plain = self._figures(name), plain_name(name)
+            if name in totals or _MONEY.search(plain) or self._unit(name) != "count" or self._is_label(name):
+                return False
+            is_whole = not np.any(sizes % 1 > 0) or rows.weights is not None
+            is_larger = np.mean(sizes < counted) <= MANY or _MONEY.search(plain_name(totals[0]))
+            may_be = SIZE_NAME.search(plain) or _COUNTS_ROWS.search(plain) or holds_the_rows(name)
+            return bool(name == self.size or (is_whole and is_larger and may_be))
+
+        likely = [name for name in self._candidates if looks_like_a_size(name)]
+        if not rows.sample.is_whole:  # the rows' number is unknown, so a name must do
+            likely = likely * (not self.size)
+        elif (
+            likely == [self.size] and _ONLY_A_SIZE.search(plain_name(likely[0])) and holds_the_rows(likely[0])
+        ):
+            return
+        if likely:
+            stated, found = (
+                np.nansum(self._figures(likely[0])[held > 0]),
+                held @ (1 / np.bincount(self._groups)[self._groups]),
+            )
+            raise Question(
+                f"{likely[0]!r} of {self.report.sample.path} looks like each group's number of rows, but "
+                f"adds up to {stated:,.10g} where {found:,.10g} rows were read. Are the rows a sample?",
+                [
+                    *(
+                        Reading(f"{name!r} counts all the rows of a line", {"report.size": name})
+                        for name in likely[:4]
+                    ),
+                    Reading("a line counts just the rows that are here", {"report.size": None}),
+                ],
+            )
+
+    def _fractional(self, names: Sequence[str]) -> dict[str, Any]:
+        """For counts that have fractions or a rate's name. Shared credit is mostly whole, and adds up so."""
+        shown = np.concatenate([figures[np.isfinite(figures)] for figures in map(self._figures, names)])
+        if (
+            {"noise", "scale", "fractional"} & set(self.given)
+            or self.report.unit
+            or not len(shown)
+            or shown.min() < 0
+        ):
+            return {}
+        plain, fractions = plain_name(names[0]), np.mean(shown % 1 > 0)
+        is_named_a_rate = shown.max() <= 100 and (_PERCENT.search(plain) or _SHARE.search(plain))
+        if not fractions and not is_named_a_rate:
+            return {}
+        is_credit = _OUTCOME.fullmatch(plain) or (
+            fractions < 0.5 and abs(shown.sum() - shown.sum().round()) < 1e-6
         )
-        are_parts = unit == "total" or (unit == "count" and np.any(sums > 0) and not np.any(sums > 0.5))
-        return _summing(telling) if are_plain and are_parts else {}  # or the reader lists the choices
+        if (
+            not is_named_a_rate
+            and shown.max() > 1
+            and (is_credit or (self.report.rows.weights is not None and shown.max() > 100))
+        ):
+            return {"fractional": Noted(True, "the counts are fractions, as where credit is shared")}
+        column = names[0] if len(names) == 1 else list(names)
+        readings = [Reading("they are shares of 1", {"report.proportion": column})] * bool(shown.max() <= 1)
+        readings += [Reading("they are percentages", {"report.percent": column})] * bool(shown.max() <= 100)
+        readings += [Reading("they are counts", {"report.fractional": bool(fractions)})]
+        readings += [Reading("they are sums of an amount", {"report.total": column})] * (
+            len(names) == 1 and not is_named_a_rate
+        )
+        raise Question(
+            f"{names[0]!r} of {self.report.sample.path} has figures from {shown.min():.4g} to "
+            f"{shown.max():.4g}, which {'by its name are rates' if is_named_a_rate else 'are not whole'}, so "
+            "they may be no counts. If they are noisy counts, set report.noise.",
+            readings,
+        )
 
-    def _classes(self, column: str, figures: str) -> Noted:
-        text = self.report.lines[column].text
-        order = np.argsort(-np.bincount(text.codes, np.nan_to_num(self._figures(figures))), kind="stable")
-        names = _negative_first([name for name in text.values.take(order).to_pylist() if name])
-        return Noted(names, "of two, the second is the positive one")
+
+def _names_a_step(name: str) -> bool:
+    """Clicks and their conversions count some of the same rows, so they are no classes."""
+    return any(pattern.search(plain_name(name)) for pattern in (SIZE_NAME, _COUNTS_ROWS))
 
 
 def _listed(columns: str | Sequence[str] | Mapping[str, str] | None) -> list[str]:
@@ -294,20 +381,3 @@ def _listed(columns: str | Sequence[str] | Mapping[str, str] | None) -> list[str
         if isinstance(columns, str)
         else list(columns.values() if isinstance(columns, Mapping) else columns or ())
     )
-
-
-def _summing(columns: list[str]) -> dict[str, Any]:
-    return {"sum_over": Noted(columns, "the rows lack it, so its lines are added up")} if columns else {}
-
-
-def _as_classes(sums: np.ndarray, unit: str, least: float = 0.8) -> dict[str, Any] | None:
-    """For figures that add up to these parts of their groups: what makes them classes, or None."""
-    sums, rounding = sums[np.isfinite(sums)], 1e-9 if unit == "count" else 0.02
-    if len(sums) and np.mean(np.abs(sums - 1) <= rounding) >= MOSTLY:
-        return {}
-    return {"rest": _REST} if len(sums) and np.all(sums <= 1 + rounding) and np.mean(sums) >= least else None
-
-
-def _negative_first(names: Sequence[str]) -> list[str]:
-    is_pair = len(names) == 2 and plain_name(names[0]) in ("yes", "y", "true", "1", "positive")
-    return list(names[::-1] if is_pair else names)

@@ -30,13 +30,13 @@ def yaml_lines(mapping: dict[str, Any]) -> Iterator[str]:
     for key, entry in mapping.items():
         value, note = (entry.value, entry.note) if isinstance(entry, Noted) else (entry, "")
         if isinstance(value, dict) and value and key not in _ON_ONE_LINE:
-            yield _commented(f"{_flow(key)}:", note)
+            yield _commented(f"{flow(key)}:", note)
             yield from (f"  {line}" for line in yaml_lines(value))
         elif isinstance(value, list) and any(isinstance(item, dict | Noted) for item in value):
-            yield _commented(f"{_flow(key)}:", note)
+            yield _commented(f"{flow(key)}:", note)
             yield from (f"  {line}" for item in value for line in _item(item))
         else:
-            yield _commented(f"{_flow(key)}: {_flow(value)}", note)
+            yield _commented(f"{flow(key)}: {flow(value)}", note)
 
 
 def comment(text: str) -> str:
@@ -51,7 +51,7 @@ def printable(text: str) -> str:
 
 def _item(item: dict[str, Any] | Noted) -> Iterator[str]:
     if isinstance(item, Noted):
-        yield _commented(f"- {_flow(item.value)}", item.note)
+        yield _commented(f"- {flow(item.value)}", item.note)
     else:
         yield from (f"{' ' if number else '-'} {line}" for number, line in enumerate(yaml_lines(item)))
 
@@ -68,7 +68,7 @@ class _OneLine(yaml.SafeDumper):
 _OneLine.add_representer(str, _OneLine.represent_str)
 
 
-def _flow(value: Any) -> str:
+def flow(value: Any) -> str:
     if isinstance(value, str) and re.fullmatch(r"true|false|-?(0|[1-9]\d*)(\.\d+)?", value):
         return value  # as `--set` gave it: a config's scalars are read as typed, and quotes upset editors
     listed = [without_notes(value)]

@@ -171,7 +171,7 @@ def _cure_for_repeats(sheet: Sheet, keys: Sequence[str], hashes: np.ndarray, key
     if len(np.unique(hashes[~keyless])) == np.sum(~keyless):
         return f'If the lines with no key cover the groups that are not listed, set {key}.remainder to "".'
     if not (telling := telling_columns(hashes, others)):
-        return "Remove the line if it is there twice, or else add the key column that is missing."
+        return "Is the line there twice, or a key column missing? Remove the line, or add that key."
     value = others[telling[0]].values[0].as_py()[:40]
     return (
         f"They differ in {telling}. If the rows have that too, add it to the keys. Otherwise set "

@@ -49,8 +49,15 @@ LONG = {"count": "hits", "class_column": "choice", "classes": ["no", "yes"]}
     [
         ("area,choice,hits\n" + each("{area},yes,{hits}\n{area},no,{misses}"), LONG),
         (
-            "area,choice,mode,hits\n" + each("{area},yes,mail,{hits}\n{area},no,mail,20\n{area},no,polls,30"),
-            LONG | {"rest": "other", "sum_over": ["mode"]},
+            "area,choice,mode,hits\n"
+            + each("{area},yes,mail,{hits}\n{area},no,mail,0\n{area},no,polls,{misses}"),
+            LONG | {"sum_over": ["mode"]},
+        ),
+        ("area,choice,hits\n" + each("{area},yes,{hits}\n{area},no,50"), LONG | {"rest": "other"}),
+        (
+            "area,sex,hits\n"
+            + each(lambda area, hits: f"{area},F,{hits - 3}\n{area},M,3\n{area},Both,{hits}"),
+            {"count": "hits", "sum_over": ["sex"]},
         ),
         (
             "area,device,hits,n\n" + each("{area},phone,{hits},50\n{area},desktop,1,50"),
@@ -100,6 +107,10 @@ def test_what_the_file_makes_plain_is_drafted(folder, text, settings):
     ("text", "message"),
     [
         (report_text(lambda hits: 1024 * hits), r"report\.scale"),
+        (
+            "area,choice,mode,hits\n" + each("{area},yes,mail,{hits}\n{area},no,mail,20\n{area},no,polls,30"),
+            r"\['mode'\].*report\.sum_over",
+        ),
         (report_text(lambda hits: 2.5 * hits), r"report\.total=COLUMN or --set report\.mean"),
         (
             "area,year,hits,n\n" + each("{area},2025,3,100\n{area},2026,{hits},100"),
