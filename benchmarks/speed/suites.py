@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from benchmarks.speed import movielens_shaped, shapes
 from benchmarks.speed.default_run import default_run, rows_of, small_runs
 from benchmarks.speed.measure import Bench, Command, Line, genbags, measure, python
+from benchmarks.speed.reports import long_report
 from benchmarks.speed.trainers import two_trainers
 from benchmarks.speed.wide_columns import text, vectors
 
@@ -229,6 +230,7 @@ SUITES: dict[str, Callable[[Bench], Iterator[Line]]] = {
         store_traffic,
         plan,
         estimate,
+        long_report,
         training,
         two_trainers,
         movielens,

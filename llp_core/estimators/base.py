@@ -23,7 +23,9 @@ from llp_core.estimators.arguments import Arguments
 from llp_core.estimators.bags import PerBag
 from llp_core.estimators.columns import Numeric, TableEncoder
 from llp_core.estimators.frames import as_table
+from llp_core.estimators.joining import reconciliations
 from llp_core.estimators.known import read_known
+from llp_core.estimators.order import order_doubts
 from llp_core.estimators.splitting import Seen
 from llp_core.families import LOGIT, family_of
 from llp_core.selection.errors import BagError
@@ -110,6 +112,10 @@ class BagEstimator(BaseEstimator, ABC):
             weights=known.weights,
             wide=encoding.wide,
         )
+        self.reconciliation_ = reconciliations(known.reports)
+        if known.reports and not known.reports[0].legend.names:
+            for message in order_doubts(problem, len(known.reports)):
+                warnings.warn(message, BagWarning, stacklevel=3)
         self._fit(problem)
         self._remember(problem, table)
         return self
@@ -159,7 +165,11 @@ class BagEstimator(BaseEstimator, ABC):
         """A pickle is handed on, so it keeps no total, no bag and no table of people."""
         state = dict(super().__getstate__())
         if "columns_" in state:
-            state |= {"_bags_seen": None, "_fit_arguments": self._fit_arguments.without_totals()}
+            state |= {
+                "reconciliation_": None,
+                "_bags_seen": None,
+                "_fit_arguments": self._fit_arguments.without_totals(),
+            }
             state["columns_"] = replace(self.columns_, dense=self.columns_.dense.bare)
         return state
 

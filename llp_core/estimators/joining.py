@@ -59,6 +59,28 @@ class ReportedBags:
     reconciliation: Reconciliation = field(default_factory=Reconciliation)
 
 
+def reconciliations(reports: Sequence[ReportedBags]) -> pd.DataFrame:
+    """A line for each report: its `total`, what was left out of it and why, and what was `used`."""
+
+    def line(report: ReportedBags) -> dict[str, float]:
+        summary = report.reconciliation.to_json()
+        used = summary["total"] - sum(summary["left_out"].values())
+        counts = (
+            "lines",
+            "lines_with_no_rows",
+            "hidden_lines",
+            "impossible_lines",
+            "rows",
+            "rows_with_no_line",
+        )
+        left_out = {name: figure for name, figure in summary["left_out"].items() if name != "size_limits"}
+        return {"total": summary["total"], **left_out, "used": used} | {
+            name: summary[name] for name in counts
+        }
+
+    return pd.DataFrame(map(line, reports), [report.legend.path for report in reports])
+
+
 def checked_settings(name: str, **settings: Any) -> ReportSettings:
     try:
         return ReportSettings(**{key: value for key, value in settings.items() if value is not None})

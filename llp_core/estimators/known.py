@@ -1,6 +1,7 @@
 """From the arguments of `fit` or `score` to the bags, totals and weights of a problem."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,6 +34,7 @@ class Known:
     weights: np.ndarray | None
     classes: np.ndarray | None
     seen: Seen | None
+    reports: Sequence[ReportedBags]
 
 
 def read_known(given: Arguments, table: Any, link: str, classes: np.ndarray | None, fits: bool) -> Known:
@@ -63,7 +65,7 @@ def read_known(given: Arguments, table: Any, link: str, classes: np.ndarray | No
         classes = classes_of(labels) if link == LOGIT and classes is None else classes
         outputs = 1 if classes is None or len(classes) == 2 else len(classes)
         totals = Totals.exact(np.zeros(0), np.zeros((0, outputs)), link)
-        membership, seen = sparse.csr_array((0, len(each))), None
+        membership, seen, reports = sparse.csr_array((0, len(each))), None, []
     else:
         raise InputError(
             f"This requires y to be passed, but the target y is None: give bags and {given.figures.name}, "
@@ -76,7 +78,7 @@ def read_known(given: Arguments, table: Any, link: str, classes: np.ndarray | No
         membership, totals = with_labels(membership, totals, values, each)
     if not len(totals):
         raise InputError("No row with a weight above zero is in a bag or has a label.")
-    return Known(membership, totals, weights, classes, seen)
+    return Known(membership, totals, weights, classes, seen, reports)
 
 
 def _reported(

@@ -182,9 +182,9 @@ def _every_column(tasks: Sequence[Task], source: Source) -> Written:
             _read(Task(task.index, tuple(replace(one, layout=layout) for one in task.pieces)), asking)
         )
     table = pa.concat_tables([part.cells for part in parts], promote_options="default")
-    cells = pa.table(
-        {name: pc.utf8_trim_whitespace(table[name].fill_null("")) for name in table.column_names}
-    )
+    cells = pa.table({name: table[name].fill_null("") for name in table.column_names})
+    if parts[0].layout.format != "json":  # there a space is part of the text, as in a key that spells bytes
+        cells = pa.table(list(map(pc.utf8_trim_whitespace, cells.columns)), cells.column_names)
     return Written(cells, pa.concat_tables(part.lines for part in parts), parts[0].layout)
 
 

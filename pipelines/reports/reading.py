@@ -12,7 +12,7 @@ from pipelines.config.groupings import Grouping
 from pipelines.config.report import ReportFile
 from pipelines.config.sections import Derived
 from pipelines.reports.export import read_export
-from pipelines.reports.shapes import added_over_splits, one_line_for_each_group, sizes_repeat
+from pipelines.reports.shapes import added_over_splits, one_line_for_each_group, repeated_parts, sizes_repeat
 from pipelines.reports.sheet import own_keys, read_sheet
 from pipelines.reports.table import check_merged_cells, find_table
 from pipelines.reports.units import unit_doubts
@@ -78,6 +78,7 @@ def read_report(
         lines = added_over_splits(lines, legend.report, sizes_repeat=True)
     doubts += check_lines(lines, legend, bool(sheet["has_percent_signs"].any()))
     if report.sum_over:
+        doubts += repeated_parts(lines, legend)
         lines = added_over_splits(lines, legend.report)
     named = dict(zip(keys, key_parts(lines["key"], len(keys)), strict=True))
     remainders = is_remainder(own_keys(named, keys), report)

@@ -76,6 +76,22 @@ def sizes_repeat(lines: pa.Table, keys: int, rows: RowGroups) -> bool:
     )
 
 
+def repeated_parts(lines: pa.Table, legend: Legend) -> list[str]:
+    """A warning if the lines that `sum_over` adds up have one figure in nearly every group."""
+    groups, figures = Text.of(lines["hash"]).codes, matrix_of(lines, "low")[:, -1]
+    _, first, terms = np.unique(groups, return_index=True, return_counts=True)
+    telling = (terms > 1) & (figures[first] > 1) & (legend.report.unit not in PER_ROW)
+    differ = (
+        np.bincount(groups, (figures != figures[first][groups]) | (lines["size"].to_numpy() > 0))[telling] > 0
+    )
+    if len(differ) < 10 or differ.mean() > 0.1:
+        return []
+    return [
+        f"the lines that {legend.key}.sum_over adds up have equal figures in {np.sum(~differ):,} groups. If they "
+        f"count the same events, pick one of them with {legend.key}.where."
+    ]
+
+
 def added_over_splits(lines: pa.Table, report: ReportSettings, sizes_repeat: bool = False) -> pa.Table:
     if len((groups := Text.of(lines["hash"])).values) == len(lines):
         return lines

@@ -33,6 +33,8 @@ _DELIMITERS = ",\t;| "
 _TOP_RECORDS = 40
 _FIGURE = re.compile(r"\s*(?!(19|20)\d\d\s*$)[^\w\s]{0,2} ?\d[\d.,\s]*%?( \w{1,2})?\s*")
 """A number, unless it could be a year."""
+_NO_FIGURE = re.compile(r"(?i)\s*(: ?@?[a-z]{0,4}|\*+|\.\.+|<=? ?\d+|suppressed|withheld|confidential)\s*")
+"""What stands in place of a figure, and is no column's name."""
 ROW_NAMES = "row.names"
 """The name that R gives to a first column that has none."""
 
@@ -123,7 +125,11 @@ def _lines_above_data(lines: list[Record]) -> list[Record]:
 
     The first line of figures is included if no full line precedes it: its numbers may be the columns' names.
     """
-    has_figure = [any(map(_FIGURE.fullmatch, one.cells[1:] or one.cells)) for one in lines]
+    has_figure = [
+        any(map(_FIGURE.fullmatch, one.cells[1:] or one.cells))
+        or any(map(_NO_FIGURE.fullmatch, one.cells[1:]))
+        for one in lines
+    ]
     runs = (place for place in range(len(lines)) if all(has_figure[place : place + 2]))
     first = next(runs, None)
     if first is None:
