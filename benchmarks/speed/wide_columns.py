@@ -76,7 +76,7 @@ def write(folder: Path, kind: str, rows: int) -> None:
         "label": {"column": "label"},
         "features": {kind: ["cells"]},
         "bags": [{"keys": ["product"], "report": {"path": "report.csv", "count": "label_sum"}}],
-        "evaluate": {"path": "test.parquet"},
+        "evaluate": {"path": "test.parquet", "hold_out": "bags"},
     }
     (folder / "config.yaml").write_text(json.dumps(config))
 

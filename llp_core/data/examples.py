@@ -3,11 +3,13 @@
 tfx-bsl's coders do the work where it has a wheel. Elsewhere protobuf does, several times slower.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 _HAS_TFX_BSL = find_spec("tfx_bsl") is not None
@@ -43,6 +45,28 @@ def decode_examples(records: Sequence[bytes]) -> pa.RecordBatch:
                     columns[name], types[name] = [None] * len(records), pa.large_list(_LISTS[kind.name])
                 columns[name][position] = list(values.value)
     return pa.record_batch({name: pa.array(column, types[name]) for name, column in columns.items()})
+
+
+def encode_packed(size: int, packed: Mapping[str, bytes]) -> bytes:
+    """One tf.Example with a `size` and some large bytes values, which tfx-bsl would copy more often."""
+    example = _example()()
+    example.features.feature["size"].int64_list.value.append(size)
+    for name, content in packed.items():
+        example.features.feature[name].bytes_list.value.append(content)
+    return example.SerializeToString(deterministic=True)
+
+
+def decode_packed(records: Iterable[bytes]) -> dict[str, np.ndarray]:
+    """Each feature's values, one record after another: integers, floats, or bytes as uint8."""
+    found = defaultdict[str, list[np.ndarray]](list)
+    for record in records:
+        for name, feature in _example().FromString(record).features.feature.items():
+            for kind, values in feature.ListFields():
+                is_bytes = kind.name == "bytes_list"
+                found[name].append(
+                    np.frombuffer(values.value[0], np.uint8) if is_bytes else np.array(values.value)
+                )
+    return {name: np.concatenate(parts) for name, parts in found.items()}
 
 
 @cache

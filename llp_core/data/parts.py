@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import operator
 import os
 import pickle
@@ -21,7 +22,7 @@ from llp_core.arrays import Matrix
 from llp_core.team import ALONE, Team
 
 Item = TypeVar("Item")
-_SHELF_MEMORY = 32 << 20
+_SHELF_MEMORY, _MAPPED_BYTES, _ALIGNMENT = 32 << 20, 4 << 20, 64
 _MOST_THREADS = 16
 
 
@@ -130,16 +131,26 @@ class Shelf(Sequence[Item]):
     def __getitem__(self, place: Any) -> Any:
         pickled, buffers = self._entries[place]
         return pickle.loads(
-            pickled, buffers=(os.pread(*one) if isinstance(one, tuple) else one for one in buffers)
+            pickled, buffers=(_fetched(*one) if isinstance(one, tuple) else one for one in buffers)
         )
 
     def _written(self, buffer: pickle.PickleBuffer) -> tuple[int, int, int]:
         if self._file is None:
             self._file = TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._file.close)
+        self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
         start, size = self._file.tell(), self._file.write(buffer.raw())
         self._file.flush()
         return self._file.fileno(), size, start
+
+
+def _fetched(descriptor: int, size: int, start: int) -> bytes | memoryview:
+    """A large array is mapped, which copies nothing. Its memory is given back with the array."""
+    if size < _MAPPED_BYTES:
+        return os.pread(descriptor, size, start)
+    before = start % mmap.ALLOCATIONGRANULARITY
+    mapped = mmap.mmap(descriptor, before + size, access=mmap.ACCESS_READ, offset=start - before)
+    return memoryview(mapped)[before:]
 
 
 class Lazily(Sequence[Item]):

@@ -35,6 +35,8 @@ class SplitProblem:
     parts: Parts
     designs: Sequence[Array]
     totals: Totals
+    dense_columns: int = 0
+    """The columns in which every row has a number, where the rows are stored."""
 
     @property
     def rows(self) -> int:

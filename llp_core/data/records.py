@@ -23,7 +23,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from llp_core.data.examples import decode_examples, encode_examples
+from llp_core.data.examples import decode_packed, encode_examples, encode_packed
 from llp_core.data.features import Features, FeatureSpace, id_dtype, take_rows
 from llp_core.data.tfrecord import read_records
 
@@ -60,12 +60,23 @@ def encode_bags(
 
 
 def encode_chunks(rows: Rows) -> list[bytes]:
-    sizes = np.diff(np.r_[0 : len(rows.features) : CHUNK_ROWS, len(rows.features)])
+    ends = np.r_[0 : len(rows.features) : CHUNK_ROWS, len(rows.features)]
     packed = {} if rows.bags is None else {"bags": rows.bags.astype("<i4"), "ranks": rows.ranks}
     if rows.labels is not None:
         name, dtype = ("amounts", "<f4") if rows.labels.dtype.kind == "f" else ("labels", "<i4")
         packed[name] = rows.labels.astype(dtype)
-    return _encode(rows.features.packed() | packed, sizes, {})
+    arrays = {name: array for name, array in (rows.features.packed() | packed).items() if array is not None}
+    parts = {name: np.split(arrays[name], cuts[1:-1]) for name, cuts in _cuts(arrays, ends).items()}
+    return [
+        encode_packed(size, {name: own[chunk].tobytes() for name, own in parts.items()})
+        for chunk, size in enumerate(np.diff(ends).tolist())
+    ]
+
+
+def _cuts(packed: Mapping[str, np.ndarray], ends: np.ndarray) -> dict[str, np.ndarray]:
+    """Where each array is cut, if the rows are cut at these `ends`."""
+    by_token = np.r_[0, np.cumsum(packed["token_counts"])][ends] if "token_counts" in packed else ends
+    return {name: by_token if name in RAGGED else ends for name in packed}
 
 
 def read_rows(file: IO[bytes], name: str, space: FeatureSpace) -> Rows:
@@ -73,18 +84,15 @@ def read_rows(file: IO[bytes], name: str, space: FeatureSpace) -> Rows:
 
 
 def _encode(
-    packed: Mapping[str, np.ndarray | None], sizes: np.ndarray, numbers: Mapping[str, np.ndarray]
+    packed: Mapping[str, np.ndarray], sizes: np.ndarray, numbers: Mapping[str, np.ndarray]
 ) -> list[bytes]:
     if not len(sizes):
         return []
     ends = np.r_[0, np.cumsum(sizes)].astype(np.int64)
     columns = {name: pa.array(array.ravel()) for name, array in {"size": np.diff(ends), **numbers}.items()}
-    for name, array in packed.items():
-        if array is None:
-            continue
-        offsets = ends * (array.nbytes // len(array))
-        if name in RAGGED:
-            offsets = np.r_[0, np.cumsum(packed["token_counts"])][ends] * array.itemsize
+    for name, cuts in _cuts(packed, ends).items():
+        array = packed[name]
+        offsets = cuts * (array.nbytes // max(len(array), 1))
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(array).reshape(-1))]
         columns[name] = pa.Array.from_buffers(pa.large_binary(), len(sizes), buffers)
     starts = np.arange(len(sizes) + 1)
@@ -97,14 +105,12 @@ def _encode(
 
 def decode_rows(records: list[bytes], space: FeatureSpace) -> Rows:
     """Records of bags or of chunks. A bag's rows come with `bags` [rows, 1]."""
-    batch = decode_examples(records)
-    sizes = batch["size"].flatten().to_numpy()
-    rows = int(sizes.sum())
+    fields = decode_packed(records)
+    sizes, rows = fields["size"], int(fields["size"].sum())
 
     def unpack(name: str, dtype: np.dtype | str) -> np.ndarray:
-        values = batch[name].flatten()
-        packed = np.frombuffer(values.buffers()[2] or b"", np.uint8, values.total_values_length).view(dtype)
-        return packed.reshape((rows, len(packed) // rows) if name not in RAGGED else (-1, 1))
+        packed = fields[name].view(dtype)
+        return packed.reshape((-1, 1) if name in RAGGED else (rows, len(packed) // rows))
 
     matrices = {"ids": space.id_dtype, "values": "<f4", "items": "<i4"}
     flat = {
@@ -114,14 +120,14 @@ def decode_rows(records: list[bytes], space: FeatureSpace) -> Rows:
         "token_values": "<f4",
     }
     arrays = {name: unpack(name, dtype) for name, dtype in matrices.items()}
-    arrays |= {name: unpack(name, dtype)[:, 0] for name, dtype in flat.items() if name in batch.column_names}
+    arrays |= {name: unpack(name, dtype)[:, 0] for name, dtype in flat.items() if name in fields}
     features = space.restore(Features.unpacked(arrays, space))
-    if "bag" in batch.column_names:
-        return Rows(features, bags=np.repeat(batch["bag"].flatten().to_numpy(), sizes)[:, None])
+    if "bag" in fields:
+        return Rows(features, bags=np.repeat(fields["bag"], sizes)[:, None])
     for name, dtype in (("labels", "<i4"), ("amounts", "<f4")):
-        if name in batch.column_names:
+        if name in fields:
             return Rows(features, labels=unpack(name, dtype)[:, 0])
-    has_ranks = "ranks" in batch.column_names  # formats 1 and 2 kept none
+    has_ranks = "ranks" in fields  # formats 1 and 2 kept none
     ranks = unpack("ranks", "<u4")[:, 0] if has_ranks else _ranks_by_position(records[0], rows)
     return Rows(features, bags=unpack("bags", "<i4"), ranks=ranks)
 

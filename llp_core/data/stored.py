@@ -96,15 +96,16 @@ class StoredBags:
 
         rows = self.row_parts
         parts = Parts(Shelf(in_threads(part_of, rows)), self.overlap > 1, self.team)
-        return SplitProblem(
-            parts, Lazily(lambda one: Design(one.features, self.space), rows), self.training_totals
-        )
+        designs = Lazily(lambda one: Design(one.features, self.space), rows)
+        return SplitProblem(parts, designs, self.training_totals, self.space.value_columns)
 
     def with_every_bag(self) -> "StoredBags":
         return replace(self, held_out=np.zeros_like(self.held_out))
 
     def shelved(self) -> "StoredBags":
         """For many passes: this member's rows are decoded once, and kept in a temporary file."""
+        if self.shelf is not None:
+            return self
         return replace(self, shelf=Shelf(in_threads(lambda rows: rows, self.read(self.row_files))))
 
     @property

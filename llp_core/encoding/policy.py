@@ -15,6 +15,9 @@ from llp_core.families import LOGIT
 from llp_core.matrices import table_of
 from llp_core.settings import FeatureSettings
 
+_VECTOR_ENTRIES = 8_000_000
+"""Enough to centre and scale a vector."""
+
 
 def value_counts(text: Text, weights: np.ndarray | None) -> pa.Table:
     """Each `value` that occurs, with the number of `rows` that have it."""
@@ -83,7 +86,9 @@ def fit_encoders(
         fitting.fit_standardised(name, sample_of(name), weights) for name in features.standardised
     )
     for name in features.vectors:
-        encoding.standardised.extend(fitting.fit_vector(name, sample := sample_of(name), weights))
+        some = slice(None, None, -(-sample_of(name).size // _VECTOR_ENTRIES))
+        sample, own = sample_of(name)[some], None if weights is None else weights[some]
+        encoding.standardised.extend(fitting.fit_vector(name, sample, own))
         if np.array_equal(np.fmin.reduce(sample), np.fmax.reduce(sample), equal_nan=True):
             warnings.append(f"{name!r} has the same vector in every row, so it teaches nothing.")
     for name, kind in features.token_kinds.items():

@@ -34,7 +34,7 @@ _SKETCHED_STEP = 0.2
 """A sketch misses curvature, so a whole first step would overshoot. L-BFGS scales the later steps itself."""
 _INTERCEPT_SCALE, _LEAST_VARIANCE = 10.0, 1e-4
 _MOST_COUPLED_WEIGHTS, _MOST_COUPLED_ENTRIES = 1000, 1 << 22
-_MOST_JACOBIAN_ENTRIES = 1 << 24
+_MOST_JACOBIAN_ENTRIES, _FEW_DENSE_COLUMNS = 1 << 24, 64
 
 
 def root_with_intercept(penalty: Penalty) -> sparse.csr_array:
@@ -54,9 +54,10 @@ def preconditioner_of(
     root = root_with_intercept(penalty if penalty.strength > 0.01 else Penalty.of(0.01, width, ()))
     curvature, weights = _Curvature(problem, network, objective, root), (width + 1) * outputs
     method = objective.method
+    is_costly = bags * width > _MOST_JACOBIAN_ENTRIES or problem.dense_columns > _FEW_DENSE_COLUMNS
     if method.by_row:
         solve = curvature.by_rows()
-    elif rough and (min(bags, width) > _BLOCKS[0] or bags * width > _MOST_JACOBIAN_ENTRIES):
+    elif rough and (min(bags, width) > _BLOCKS[0] or is_costly):
         solve = curvature.sketched()
     elif method.is_likelihood and _can_couple_classes(bags, outputs, weights):
         solve = curvature.by_classes()

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -153,7 +154,11 @@ def _fit(
     )
     first, second = checkpoints
     with prepared.stored_bags(team) as stored:
-        fitted = fit_to(stored, initial=initial, checkpoints=first, on_epoch=_epoch_meter())
+        stored = stored.shelved() if refit else stored  # both fits read the same rows
+        shelf, fitted = (
+            stored.shelf,
+            fit_to(stored, initial=initial, checkpoints=first, on_epoch=_epoch_meter()),
+        )
         if not refit:
             return fitted, {}
         measured = held_out_bag_figures(stored, fitted.network, prepared.held_out_bags)
@@ -162,9 +167,9 @@ def _fit(
         None if config.method.tuned and config.model.type != LINEAR else fitted.network.astype(np.float64)
     )
     with prepared.stored_bags(team, refit=True) as stored:
-        return fit_to(stored, initial=initial, checkpoints=second, on_epoch=_epoch_meter()), {
-            BEFORE_REFIT: measured
-        }
+        return fit_to(
+            replace(stored, shelf=shelf), initial=initial, checkpoints=second, on_epoch=_epoch_meter()
+        ), {BEFORE_REFIT: measured}
 
 
 def _with_records(run: Run, prepared: Prepared, config: Config, refit: bool) -> Prepared:

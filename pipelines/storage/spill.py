@@ -7,6 +7,7 @@ its table by partition into one file, and each reader fetches its own byte range
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow as pa
 from pipelines.storage import files
 
 PARTITION = "_partition"
+_MAPPED_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,9 @@ def write_table(path: str, table: pa.Table) -> None:
 
 
 def read_table(path: str, start: int = 0, end: int | None = None) -> pa.Table:
+    """A large file on this machine is mapped, so that the columns which go unused are never read."""
+    if not start and end is None and files.is_local(path) and Path(path).stat().st_size > _MAPPED_BYTES:
+        return pa.ipc.open_stream(pa.memory_map(path)).read_all()
     return pa.ipc.open_stream(files.read(path, start, end)).read_all()
 
 
