@@ -19,7 +19,7 @@ def order_doubts(problem: Problem, groupings: int) -> list[str]:
             return [
                 f"The totals of {len(bags):,} bags vary with no feature more than totals in a random order "
                 "would. They tell nothing about the features, or may not be of these rows. Totals with no "
-                "index must be in the order of the sorted bag ids; a Series or a table is matched by its keys."
+                "index must be in the order of the sorted bag ids; a Series is matched by its index."
             ]
     return []
 
@@ -27,8 +27,8 @@ def order_doubts(problem: Problem, groupings: int) -> list[str]:
 def _look_unrelated(problem: Problem) -> bool:
     """A score test of the regression of totals on the bags' sums of features, against their permutations.
 
-    The statistic is |Z'r|^2, for residuals r and centred sums Z. Its law is taken as a gamma distribution with
-    the first two moments under permutation.
+    The statistic is |Z'r|^2, for residuals r and centred sums Z. Its law is taken as a gamma
+    distribution with the first two moments under permutation.
     """
     totals, bags = problem.totals, len(problem.totals)
     roots, rate = np.sqrt(totals.sizes)[:, None], totals.low.sum(axis=0) / totals.sizes.sum()
@@ -37,9 +37,7 @@ def _look_unrelated(problem: Problem) -> bool:
     chance = (
         0 if totals.family.is_amount else np.max(rate * (1 - rate)) + np.mean(totals.noise / totals.sizes)
     )
-    if not residuals.size or np.max(np.sum(residuals**2, axis=0)) <= chance * stats.chi2.isf(
-        _LEVEL, bags - 1
-    ):
+    if not residuals.size or np.max(np.sum(residuals**2, axis=0)) <= chance * stats.chi2.isf(0.01, bags - 1):
         return False  # totals that differ by chance alone have a warning of their own
     sums = sparse.diags_array(1 / roots[:, 0]) @ sparse.csr_array(
         problem.weighted(np.ones(problem.design.shape[0])) @ problem.design

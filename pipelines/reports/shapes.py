@@ -87,8 +87,8 @@ def repeated_parts(lines: pa.Table, legend: Legend) -> list[str]:
     if len(differ) < 10 or differ.mean() > 0.1:
         return []
     return [
-        f"the lines that {legend.key}.sum_over adds up have equal figures in {np.sum(~differ):,} groups. If they "
-        f"count the same events, pick one of them with {legend.key}.where."
+        f"the lines that {legend.key}.sum_over adds up have equal figures in {np.sum(~differ):,} groups. "
+        f"If they count the same events, pick one of them with {legend.key}.where."
     ]
 
 
