@@ -13,18 +13,32 @@ from llp_core.arrays import Matrix, one_hot
 from llp_core.data.features import Features, FeatureSpace
 
 _CACHED_ENTRIES, _ROWS_AT_ONCE, _PLAIN_COLUMNS = 1 << 19, 1 << 16, 64
+_DENSE_WIDTH = 1.5
+"""A sparse entry takes this much more memory than a dense one."""
 _ones = lru_cache(maxsize=4)(np.ones)
 
 
 def design_of(features: Features, space: FeatureSpace) -> Matrix:
     items = space.item_table[features.items[:, 0]] if space.item_columns else features.items[:, :0]
+    filled = space.row_entries + items.shape[1]
+    if space.wide and not space.token_slots and space.width < _DENSE_WIDTH * filled:
+        design = np.zeros((len(features), space.width))
+        np.put_along_axis(design, features.ids, 1, axis=1)
+        np.concatenate([features.values, items], axis=1, out=design[:, space.slots :])
+        return design
     numbers = np.hstack([features.values, items], dtype=np.float64)
     if numbers.shape[1] == space.width:
         return numbers
     blocks = [one_hot(features.ids, space.slots, np.ones(features.ids.size))] if space.slots else []
-    blocks += [sparse.csr_array(numbers)] if numbers.shape[1] else []
+    blocks += [_filled(numbers) if space.wide else sparse.csr_array(numbers)] if numbers.shape[1] else []
     blocks += [] if features.tokens is None else [features.tokens.astype(np.float64)]
     return sparse.hstack(blocks, format="csr") if len(blocks) > 1 else blocks[0]
+
+
+def _filled(numbers: np.ndarray) -> sparse.csr_array:
+    """Zeros are kept, since looking for them takes several times the array's memory."""
+    columns = np.broadcast_to(np.arange(numbers.shape[1], dtype=np.int32), numbers.shape)
+    return one_hot(columns, numbers.shape[1], numbers.ravel())
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,8 @@ class SplitProblem:
     parts: Parts
     designs: Sequence[Array]
     totals: Totals
-    dense_columns: int = 0
-    """The columns in which every row has a number, where the rows are stored."""
+    row_entries: int = 0
+    """Where rows hold text, lists or vectors: the numbers in an average row."""
 
     @property
     def rows(self) -> int:
@@ -118,7 +118,8 @@ class Problem:
             for rows in runs
         ]
         designs = [self.design] if count == 1 else [self.design[rows] for rows in runs]
-        return SplitProblem(Parts(parts, self.overlap), designs, self.totals)
+        filled = self.design.size // self.design.shape[0] if self.wide else 0
+        return SplitProblem(Parts(parts, self.overlap), designs, self.totals, filled)
 
     def merged(self) -> Problem:
         """Merges rows with the same features and the same bags into one weighted row."""

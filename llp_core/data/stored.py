@@ -97,7 +97,9 @@ class StoredBags:
         rows = self.row_parts
         parts = Parts(Shelf(in_threads(part_of, rows)), self.overlap > 1, self.team)
         designs = Lazily(lambda one: Design(one.features, self.space), rows)
-        return SplitProblem(parts, designs, self.training_totals, self.space.value_columns)
+        return SplitProblem(
+            parts, designs, self.training_totals, self.space.row_entries * bool(self.space.wide)
+        )
 
     def with_every_bag(self) -> "StoredBags":
         return replace(self, held_out=np.zeros_like(self.held_out))

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from llp_core.arrays import NUMPY, Matrix
 from llp_core.data.problem import Problem
+from llp_core.encoding.columns import Columns
 from llp_core.errors import BagWarning, InputError
 from llp_core.estimators.arguments import Arguments
 from llp_core.estimators.bags import PerBag
@@ -77,9 +78,11 @@ class BagEstimator(BaseEstimator, ABC):
     def _select_features(self, table: Any) -> Any:
         return table
 
-    def _fit_encoder(self, features: Any, table: Any, weights: np.ndarray | None) -> TableEncoder:
+    def _fit_encoder(
+        self, features: Any, table: Any, weights: np.ndarray | None
+    ) -> tuple[TableEncoder, Columns]:
         """`features` are the columns of `table` that the model may use."""
-        return TableEncoder.fit(features, self.numeric, weights, self._link_name, stated=self.kinds)
+        return TableEncoder.fit_and_read(features, self.numeric, weights, self._link_name, stated=self.kinds)
 
     def _fit_to(self, X: Any, y: Any, arguments: Arguments) -> Self:
         table = as_table(X)
@@ -96,10 +99,15 @@ class BagEstimator(BaseEstimator, ABC):
         validate_data(self, features, skip_check_array=True)
         if known.classes is not None:
             self.classes_ = known.classes
-        self.columns_ = self._fit_encoder(features, table, known.weights)
+        self.columns_, parsed = self._fit_encoder(features, table, known.weights)
         self._fit_arguments = arguments.for_later(table)
         self._bags_seen, self._training_rate = known.seen, known.totals.rate
-        design, membership, totals = self.columns_.transform(features, table), known.membership, known.totals
+        design, membership, totals = (
+            self.columns_.transform(features, table, parsed),
+            known.membership,
+            known.totals,
+        )
+        del parsed  # a vector's copy is as large as X
         if not self._takes_weights:  # its sizes are numbers of rows, and may serve as indices
             totals = replace(totals, sizes=np.rint(totals.sizes).astype(np.int64))
         encoding = self.columns_.encoding
@@ -148,6 +156,11 @@ class BagEstimator(BaseEstimator, ABC):
         return family_of(logits.shape[1], self._link_name).mean(NUMPY, logits)
 
     def _encode(self, X: Any) -> Matrix:
+        features = self._features_in(X)
+        return self.columns_.transform(features, X)
+
+    def _features_in(self, X: Any) -> Any:
+        """The columns of `fit`, in their order."""
         check_is_fitted(self, "columns_")
         table = as_table(X)
         if isinstance(table, pd.DataFrame) and hasattr(self, "feature_names_in_"):
@@ -159,7 +172,7 @@ class BagEstimator(BaseEstimator, ABC):
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input, as it had in `fit`."
             )
-        return self.columns_.transform(table, X)
+        return table
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle is handed on, so it keeps no total, no bag and no table of people."""

@@ -16,7 +16,7 @@ from sklearn.utils import check_array
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from llp_core.arrays import Matrix
-from llp_core.data.design import design_of
+from llp_core.data.design import Design, design_of
 from llp_core.data.features import FeatureSpace
 from llp_core.encoding.base_score import base_score_faults
 from llp_core.encoding.columns import Columns, Text
@@ -57,15 +57,19 @@ class TableEncoder:
     kinds: TableKinds = field(default_factory=TableKinds)
 
     @staticmethod
-    def fit(
+    def fit(table: Any, numeric: Numeric = "auto") -> TableEncoder:
+        return TableEncoder.fit_and_read(table, numeric)[0]
+
+    @staticmethod
+    def fit_and_read(
         table: Any,
         numeric: Numeric = "auto",
         weights: np.ndarray | None = None,
         link: str = LOGIT,
         base_score: str | None = None,
         stated: Mapping[Any, str] | None = None,
-    ) -> TableEncoder:
-        """`stated` gives some columns' kinds."""
+    ) -> tuple[TableEncoder, Columns]:
+        """Also the parsed columns, which `transform` takes. `stated` gives some columns' kinds."""
         if numeric not in get_args(Numeric):
             raise InputError(f"numeric is {numeric!r}. Use one of {', '.join(map(repr, get_args(Numeric)))}.")
         table, cuts = as_table(table), numeric in _LINEAR_TERMS
@@ -102,7 +106,7 @@ class TableEncoder:
         if numbers and not cuts:
             encoding = _with_plain_numbers(encoding, columns, numbers, numeric == "raw")
         scales = _sparse_scales(mostly_zero, names[stays_sparse], weights, numeric == "raw")
-        return TableEncoder(names, encoding, scales, kinds=kinds)
+        return TableEncoder(names, encoding, scales, kinds=kinds), columns
 
     @staticmethod
     def for_matrices(names: Sequence[str], encoding: Encoding) -> TableEncoder:
@@ -127,8 +131,13 @@ class TableEncoder:
         """For each column of the design."""
         return np.array(self.encoding.feature_names(), object)
 
-    def transform(self, table: Any, keys: Any = None) -> Matrix:
-        """The one-hot columns, then the plain numbers. `keys` has the columns that pick a row's make-up."""
+    def transform(self, table: Any, keys: Any = None, parsed: Columns | None = None) -> Matrix:
+        """The design matrix. `keys` has the columns that pick a row's make-up."""
+        design = self.design(table, keys, parsed)
+        return design_of(design.features, design.space) if isinstance(design, Design) else design
+
+    def design(self, table: Any, keys: Any = None, parsed: Columns | None = None) -> Matrix | Design:
+        """As `transform`, but text, lists and vectors are not written out, which suits a single product."""
         encoding, table = self.dense, as_table(table)
         stays_sparse = self.names.isin([scale.column for scale in self.sparse_scales])
         frame, mostly_zero = _split(table, self.names, stays_sparse)
@@ -136,17 +145,20 @@ class TableEncoder:
         if inputs := [name for name in encoding.number_columns if name not in self.names]:
             given = named_columns(as_table(keys), inputs, "This pickled model's make_up of small groups")
             frame = frame.assign(**{name: column.to_numpy() for name, column in given.items()})
-        columns = read_columns(
-            frame, encoding.own.text_columns, encoding.number_columns, cut, self.kinds, encoding.vector_widths
-        )
+        texts, numbers, widths = encoding.own.text_columns, encoding.number_columns, encoding.vector_widths
+        if parsed:  # numbers are quick to read again, and their precision follows from the encoding
+            columns = replace(parsed, numbers=read_columns(frame, (), numbers, cut).numbers)
+        else:
+            columns = read_columns(frame, texts, numbers, cut, self.kinds, widths)
         if scale := encoding.base_score:
             _check_base_scores(columns.numbers[scale.column], scale.column, str(scale.base_link))
         if within := [name for side in encoding.side_tables for name in side.columns]:
             keys = named_columns(as_table(keys, "X").rename(columns=column_name), within, "make_up")
             columns = replace(columns, texts=columns.texts | read_columns(keys, within).texts)
-        design = design_of(encoding.encode(columns), encoding.space(self.item_table))
+        features, space = encoding.encode(columns), encoding.space(self.item_table)
         if not self.sparse_scales:
-            return design
+            return Design(features, space) if space.wide else design_of(features, space)
+        design = design_of(features, space)
         scaled = mostly_zero.multiply([1 / scale.deviation for scale in self.sparse_scales])
         return sparse.hstack([sparse.csr_array(design), scaled], "csr", np.float64)
 

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from llp_core.arrays import Matrix
 from llp_core.data.problem import Problem
+from llp_core.encoding.columns import Columns
 from llp_core.encoding.encoders import Encoding
 from llp_core.errors import BagWarning, InputError
 from llp_core.estimators.arguments import Arguments
@@ -106,11 +107,19 @@ class NetworkEstimator(LinearTerms):
         names = [self.features] if isinstance(self.features, str) else self.features
         return named_columns(table, list(dict.fromkeys([*names, *base])), "features")
 
-    def _fit_encoder(self, features: Any, table: Any, weights: np.ndarray | None) -> TableEncoder:
-        encoder = TableEncoder.fit(
+    def _fit_encoder(
+        self, features: Any, table: Any, weights: np.ndarray | None
+    ) -> tuple[TableEncoder, Columns]:
+        encoder, parsed = TableEncoder.fit_and_read(
             features, self.numeric, weights, self._link_name, self.base_score, self.kinds
         )
-        return encoder if self.make_up is None else with_make_up(encoder, self.make_up, table, weights)
+        return encoder if self.make_up is None else with_make_up(
+            encoder, self.make_up, table, weights
+        ), parsed
+
+    def _row_logits(self, X: Any) -> np.ndarray:
+        features = self._features_in(X)
+        return self.network_.layers(self.columns_.design(features, X))[-1]
 
     def _fit(self, problem: Problem) -> None:
         try:

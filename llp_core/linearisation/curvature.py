@@ -34,7 +34,7 @@ _SKETCHED_STEP = 0.2
 """A sketch misses curvature, so a whole first step would overshoot. L-BFGS scales the later steps itself."""
 _INTERCEPT_SCALE, _LEAST_VARIANCE = 10.0, 1e-4
 _MOST_COUPLED_WEIGHTS, _MOST_COUPLED_ENTRIES = 1000, 1 << 22
-_MOST_JACOBIAN_ENTRIES, _FEW_DENSE_COLUMNS = 1 << 24, 64
+_MOST_JACOBIAN_ENTRIES, _FEW_ROW_ENTRIES = 1 << 24, 64
 
 
 def root_with_intercept(penalty: Penalty) -> sparse.csr_array:
@@ -54,10 +54,12 @@ def preconditioner_of(
     root = root_with_intercept(penalty if penalty.strength > 0.01 else Penalty.of(0.01, width, ()))
     curvature, weights = _Curvature(problem, network, objective, root), (width + 1) * outputs
     method = objective.method
-    is_costly = bags * width > _MOST_JACOBIAN_ENTRIES or problem.dense_columns > _FEW_DENSE_COLUMNS
+    has_long_rows = problem.row_entries > _FEW_ROW_ENTRIES and bags > _BAGS_PER_WEIGHT * _BLOCKS[0]
     if method.by_row:
         solve = curvature.by_rows()
-    elif rough and (min(bags, width) > _BLOCKS[0] or is_costly):
+    elif has_long_rows or (
+        rough and (min(bags, width) > _BLOCKS[0] or bags * width > _MOST_JACOBIAN_ENTRIES)
+    ):
         solve = curvature.sketched()
     elif method.is_likelihood and _can_couple_classes(bags, outputs, weights):
         solve = curvature.by_classes()
@@ -125,9 +127,9 @@ class _Curvature:
     def jacobian(self, bags: np.ndarray) -> Matrix:
         """The Jacobian of these bags' sums, each times its scale."""
 
-        def of_rows(part: Part, design: Matrix) -> sparse.csr_array:
-            slopes = self.slopes(part, design)[:, None]
-            return sparse.csr_array(response_of(part.membership, slopes, design, self.root))
+        def of_rows(part: Part, design: Matrix) -> Matrix:
+            response = response_of(part.membership, self.slopes(part, design)[:, None], design, self.root)
+            return dense(response) if isinstance(design, np.ndarray) else sparse.csr_array(response)
 
         return sparse.diags_array(self.scales[bags]) @ self.summed(bags, of_rows)
 

@@ -18,12 +18,14 @@ from llp_core.models.network import Network
 from llp_core.objectives.losses import objective_of
 from llp_core.optimisers.full_batch import fit_full_batch
 from llp_core.optimisers.progress import Checkpoints, OnEpoch, Solution, Stopping
-from llp_core.selection.auto import Choice
+from llp_core.selection.auto import Choice, tuning_bags
 from llp_core.selection.cautions import cautions
 from llp_core.selection.networks import improved
 from llp_core.settings import TrainSettings
 
 _SAMPLED_BAGS = 50_000
+_MOST_PILOT_ENTRIES, _PILOT_BAGS = 8_000_000, 1000
+"""Past this much text or vectors in memory, tuning takes a sample of the bags."""
 _CALIBRATION_ROWS, _CALIBRATION_BYTES = 500_000, 64_000_000
 _MOST_STAGES = 7
 _MOST_CLASSES_IN_PASSES = 8
@@ -96,7 +98,10 @@ class InMemory:
         return self._merged
 
     def pilot(self) -> Problem:
-        return self._merged
+        problem = self._merged
+        if not problem.wide or problem.design.size < _MOST_PILOT_ENTRIES:
+            return problem
+        return problem.take(tuning_bags(problem, _PILOT_BAGS, self.seed)).covered()
 
     @cached_property
     def _merged(self) -> Problem:
