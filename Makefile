@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-slow test-cluster test-flink lint benchmark
+.PHONY: demo test test-slow test-cluster test-deploy test-image test-flink lint benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/genbags demo --out runs/demo
@@ -13,7 +13,7 @@ test: $(VENV)/.installed-dev
 	$(PYTEST) -m "not slow and not services"
 
 test-slow: $(VENV)/.installed-dev
-	$(PYTEST) -m "(slow or services) and not cluster"
+	$(PYTEST) -m "(slow or services) and not cluster and not deploy"
 
 # Dask with three workers, two trainers and an S3 server, on loopback. ROWS=4500000 runs Dask at full size.
 # TensorFlow's servers listen on every interface, so the trainers get a network namespace of their own.
@@ -21,6 +21,16 @@ test-cluster: $(VENV)/.installed-dev $(VENV)/.installed-dask $(VENV)/.installed-
 	PYTHON=$(BIN)/python .ci/services s3
 	CLUSTER_TEST_ROWS=$(ROWS) OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/pipelines/execution/test_dask.py
 	PYTHON=$(BIN)/python OMP_NUM_THREADS=1 .ci/isolated $(BIN)/pytest -q -rs tests/pipelines/stages/test_workers.py
+
+# The manifests on a Kubernetes API server, the DAG under Airflow, Prism, a Flink job's cancellation and MLflow's
+# server, in a network namespace. The programs are kept in ~/.cache/genbags, or in GENBAGS_CACHE.
+test-deploy: $(VENV)/.installed-dev $(VENV)/.installed-mlflow
+	PYTHON=$(BIN)/python .ci/services kubernetes airflow prism flink
+	PYTHON=$(BIN)/python OMP_NUM_THREADS=1 .ci/isolated $(BIN)/pytest -q -rs -m deploy tests/deploy
+
+# Outside CI, since it needs root, buildah and debootstrap.
+test-image: $(VENV)/.installed-dev
+	PYTHON=$(BIN)/python .ci/image
 
 # Where Maven does not serve Beam's Flink job server, the test falls back on the portable job service.
 test-flink: $(VENV)/.installed-dev

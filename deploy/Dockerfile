@@ -1,17 +1,15 @@
-# One image for the command line, the workers of Beam and Dask, and the Flex Template launcher,
-# so that their versions match.
+# One image for the command line and the workers of Beam and Dask, so that their versions match.
 # Build it from the repository's root:  docker build -f deploy/Dockerfile --target genbags -t IMAGE .
-# `--target flink` adds Beam's Flink job server.
+# `--target flink` adds Beam's Flink job server, and `--target dataflow` the Flex Template's launcher.
 ARG BEAM_VERSION=2.78.0
 ARG FLINK_VERSION=1.20
 
-FROM apache/beam_python3.11_sdk:${BEAM_VERSION} AS beam
+FROM docker.io/apache/beam_python3.11_sdk:${BEAM_VERSION} AS beam
 FROM gcr.io/dataflow-templates-base/python311-template-launcher-base AS launcher
 
-FROM python:3.11-slim AS genbags
+FROM docker.io/library/python:3.11-slim AS genbags
 ARG BEAM_VERSION
 COPY --from=beam /opt/apache/beam /opt/apache/beam
-COPY --from=launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
 WORKDIR /opt/genbags
 COPY setup.py pyproject.toml README.md LICENSE constraints.txt ./
 COPY configs configs
@@ -19,11 +17,21 @@ COPY genbags genbags
 COPY llp_core llp_core
 COPY pipelines pipelines
 RUN pip install --no-cache-dir --constraint constraints.txt ".[dask,gcp,s3]" "apache-beam==${BEAM_VERSION}" && rm -rf ./*
-COPY deploy/dataflow/template.py template.py
-ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/opt/genbags/template.py
+RUN /usr/sbin/useradd --uid 65532 --create-home genbags
+# Otherwise each Beam worker would make a virtual environment under /opt, which only root can write to.
+ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1 HOME=/home/genbags
+USER 65532
+WORKDIR /home/genbags
 ENTRYPOINT ["/opt/apache/beam/boot"]
 
-FROM maven:3-eclipse-temurin-17 AS job-server
+# Dataflow mounts folders that only root can write to, in the launcher and in each worker.
+FROM genbags AS dataflow
+USER root
+COPY --from=launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
+COPY deploy/dataflow/template.py /opt/genbags/template.py
+ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/opt/genbags/template.py
+
+FROM docker.io/library/maven:3-eclipse-temurin-17 AS job-server
 ARG BEAM_VERSION
 ARG FLINK_VERSION
 RUN mvn --batch-mode dependency:copy -DoutputDirectory=/jars \

@@ -12,9 +12,11 @@ spec:
     metadata:
       labels: {app: genbags-dask, component: scheduler}
     spec:
+      securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: scheduler
-          image: registry.example.com/genbags:0.2.0
+          image: registry.example.com/genbags:0.4.0
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           command: [dask]
           args: [scheduler, --port=8786, --no-dashboard]
           readinessProbe:
@@ -43,9 +45,11 @@ spec:
     metadata:
       labels: {app: genbags-dask, component: worker}
     spec:
+      securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: worker
-          image: registry.example.com/genbags:0.2.0
+          image: registry.example.com/genbags:0.4.0
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           command: [dask]
           args: [worker, "tcp://genbags-scheduler:8786", --nthreads=2, --memory-limit=3GiB, --no-dashboard]
           envFrom:

@@ -2,7 +2,7 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: genbags-run
+  name: genbags-dask-run
 spec:
   backoffLimit: 2
   podFailurePolicy:
@@ -14,9 +14,11 @@ spec:
       labels: {app: genbags-dask, component: driver}
     spec:
       restartPolicy: Never
+      securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: genbags
-          image: registry.example.com/genbags:0.2.0
+          image: registry.example.com/genbags:0.4.0
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           command: [genbags]
           args:
             - --log-format=json

@@ -16,7 +16,7 @@ command=${1:-}
 
 case $command in
 build)
-    docker build --platform linux/amd64 -f "$here/../Dockerfile" --target genbags -t "$IMAGE" "$here/../.."
+    docker build --platform linux/amd64 -f "$here/../Dockerfile" --target dataflow -t "$IMAGE" "$here/../.."
     docker push "$IMAGE"
     gcloud dataflow flex-template build "$template" --project "$PROJECT" --image "$IMAGE" \
         --sdk-language PYTHON --metadata-file "$here/metadata.json"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # A Flink cluster on loopback: a JobManager, two TaskManagers and a pool of Python workers.
 #
-#   cluster.sh fetch     gets Flink from PyPI, and Beam's Flink job server with Maven
+#   cluster.sh fetch     gets Flink from PyPI, and Beam's Flink job server with Maven; fetch-flink gets Flink alone
 #   cluster.sh start     starts the cluster, and returns once both TaskManagers have joined
 #   cluster.sh options   prints the Beam options that send a genbags command to it, one a line
 #   cluster.sh stop
@@ -10,7 +10,7 @@ set -euo pipefail
 FLINK_VERSION=1.20.5
 here=$(cd "$(dirname "$0")" && pwd)
 python=${PYTHON:-python}
-cache=${FLINK_CACHE:-$(cd "$here/../.." && pwd)/.cache/flink}
+cache=${FLINK_CACHE:-${GENBAGS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/genbags}/flink}
 state=${FLINK_STATE:-$cache/cluster}
 rest_port=${FLINK_REST_PORT:-8081} rpc_port=${FLINK_RPC_PORT:-6123} workers_port=${FLINK_WORKERS_PORT:-50000}
 
@@ -24,12 +24,16 @@ fail() {
     exit 1
 }
 
-fetch() {
+fetch-flink() {
     if [ ! -d "$flink" ]; then
         rm -rf "$cache/partial"
         "$python" -m pip install --quiet --no-deps --target "$cache/partial" "apache-flink-libraries==$FLINK_VERSION"
         mv "$cache/partial" "$cache/$FLINK_VERSION"
     fi
+}
+
+fetch() {
+    fetch-flink
     [ -f "$jar" ] || (cd "$cache" && mvn --batch-mode --quiet dependency:copy -DoutputDirectory=. \
         "-Dartifact=org.apache.beam:$job_server:$beam_version" >maven.log 2>&1) ||
         fail "Maven did not deliver org.apache.beam:$job_server:$beam_version; see $cache/maven.log." \
@@ -136,6 +140,6 @@ stop() {
 }
 
 case ${1:-} in
-fetch | start | options | stop) "$1" ;;
+fetch | fetch-flink | start | options | stop) "$1" ;;
 *) fail "Usage: $0 fetch | start | options | stop" ;;
 esac

@@ -2,17 +2,23 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: genbags-run
+  name: genbags-flink-run
 spec:
   backoffLimit: 2
+  podFailurePolicy:
+    rules:
+      - action: FailJob # bad input would only be refused again
+        onExitCodes: {containerName: genbags, operator: In, values: [2]}
   template:
     metadata:
       labels: {app.kubernetes.io/name: genbags-driver} # see the JobManager's NetworkPolicy
     spec:
       restartPolicy: Never
+      securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: genbags
-          image: registry.example.com/genbags:0.2.0 # built with --target flink
+          image: registry.example.com/genbags:0.4.0 # built with --target flink
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           command: [genbags]
           args:
             - --log-format=json

@@ -12,6 +12,17 @@ spec:
     taskmanager.numberOfTaskSlots: "2"
     restart-strategy.type: fixed-delay
     restart-strategy.fixed-delay.attempts: "3"
+  podTemplate: # the operator merges it into the JobManager's pod and each TaskManager's
+    apiVersion: v1
+    kind: Pod
+    metadata:
+      name: genbags-flink
+    spec:
+      # 9999 is the user of Flink's image.
+      securityContext: {runAsNonRoot: true, runAsUser: 9999, seccompProfile: {type: RuntimeDefault}}
+      containers:
+        - name: flink-main-container
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
   jobManager:
     resource: {cpu: 1, memory: 2048m}
   taskManager:
@@ -25,7 +36,8 @@ spec:
         containers:
           - name: flink-main-container
           - name: python-workers
-            image: registry.example.com/genbags:0.2.0
+            image: registry.example.com/genbags:0.4.0
+            securityContext: {runAsUser: 65532, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
             args: [--worker_pool]
             ports:
               - containerPort: 50000

@@ -11,17 +11,19 @@ spec:
   jobTemplate:
     spec:
       activeDeadlineSeconds: 43200
-      backoffLimit: 40 # the pauses grow to six minutes, so late data has over three hours to come
+      backoffLimit: 40 # the pauses grow to six minutes, so late data (4) has over three hours to come
       podFailurePolicy:
         rules:
-          - action: FailJob # a rejected model would only be rejected again
-            onExitCodes: {containerName: genbags, operator: In, values: [3]}
+          - action: FailJob # a faulty config (2) or a rejected model (3) would only fail again
+            onExitCodes: {containerName: genbags, operator: In, values: [2, 3]}
       template:
         spec:
           restartPolicy: Never
+          securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
           containers:
             - name: genbags
-              image: registry.example.com/genbags:0.2.0
+              image: registry.example.com/genbags:0.4.0
+              securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
               command: [genbags]
               args:
                 - --log-format=json

@@ -18,9 +18,11 @@ spec:
     spec:
       subdomain: genbags-trainers
       restartPolicy: Never
+      securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: genbags
-          image: registry.example.com/genbags:0.2.0
+          image: registry.example.com/genbags:0.4.0
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           command: [genbags]
           args: [--log-format=json, train, "s3://my-bucket/config.yaml", "--out=s3://my-bucket/runs/first"]
           env:

@@ -9,6 +9,8 @@ from llp_core.errors import InputError
 from llp_core.team import Team
 from llp_core.tensors.framework import tf
 
+_TRAINING_JOBS = ("chief", "master", "worker")
+"""All of them train, and the first one writes. Kubeflow calls its chief `master`."""
 _EXAMPLE = '{"cluster": {"worker": ["one:2222", "two:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 
@@ -19,16 +21,17 @@ class Cluster(Team):
         try:
             found = resolvers.TFConfigClusterResolver()
             jobs = found.cluster_spec().as_dict()
-            members = [(job, task) for job in ("chief", "worker") for task in range(len(jobs.get(job, ())))]
+            members = [(job, task) for job in _TRAINING_JOBS for task in range(len(jobs.get(job, ())))]
             self.index, self.size = members.index((found.task_type, found.task_id)), len(members)
         except (ValueError, TypeError, AttributeError, KeyError):
             raise InputError(
                 f"TF_CONFIG must list the workers, and name this process as one of them, as in {_EXAMPLE}."
             ) from None
         if self.size > 1:
+            workers = tf.train.ClusterSpec({"worker": [jobs[job][task] for job, task in members]})
             # The sums are taken on the CPU, whatever devices a member has.
             on_cpu = resolvers.SimpleClusterResolver(
-                found.cluster_spec(), task_type=found.task_type, task_id=found.task_id, num_accelerators={}
+                workers, task_type="worker", task_id=self.index, num_accelerators={}
             )
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy(on_cpu)
 

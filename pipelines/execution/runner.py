@@ -22,7 +22,7 @@ from pipelines.execution.scratch import JobEnded, Scratch
 from pipelines.execution.single_graph import RESULT, add_phases
 from pipelines.progress import LOG
 from pipelines.storage import files
-from pipelines.storage.beam_internals import job_id
+from pipelines.storage.beam_internals import cancel, job_id
 from pipelines.storage.lock import LOCK, locked
 
 
@@ -98,8 +98,9 @@ def _pipeline(options: PipelineOptions, arguments: Sequence[str]) -> beam.Pipeli
 
 def _run(pipeline: beam.Pipeline, scratch: Scratch, started: Callable[[str], None] | None) -> Any:
     try:
-        running = pipeline.run()
-        state = _wait_for_remote(running, started) if started else running.wait_until_finish()
+        with _job_servers_stopped(pipeline.runner):
+            running = pipeline.run()
+            state = _wait_for_remote(running, started) if started else running.wait_until_finish()
     except Exception:
         with suppress(JobEnded, OSError):
             scratch.raise_first_error()
@@ -113,6 +114,20 @@ def _run(pipeline: beam.Pipeline, scratch: Scratch, started: Callable[[str], Non
     return scratch.load(scratch.path(RESULT))
 
 
+@contextmanager
+def _job_servers_stopped(runner: Any) -> Iterator[None]:
+    """Beam stops a job server that it started only when Python exits, which an interrupted command skips."""
+    with ExitStack() as servers:
+        if make := getattr(runner, "default_job_server", None):
+
+            def stopped_later(options: PipelineOptions) -> Any:
+                servers.callback((server := make(options)).stop)
+                return server
+
+            runner.default_job_server = stopped_later
+        yield
+
+
 def _wait_for_remote(running: PipelineResult, started: Callable[[str], None]) -> str:
     job = job_id(running)
     try:
@@ -122,12 +137,10 @@ def _wait_for_remote(running: PipelineResult, started: Callable[[str], None]) ->
             return running.wait_until_finish()
     except KeyboardInterrupt:
         try:
-            running.cancel()
+            cancel(running)
             LOG.info("Cancelled job %s", job)
         except Exception as error:
             LOG.warning("Job %s could not be cancelled, and will fail at its next task: %s", job, error)
-        if callable(beams_handler := signal.getsignal(signal.SIGINT)):
-            beams_handler(signal.SIGINT, None)
         raise
 
 

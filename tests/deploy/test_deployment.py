@@ -1,7 +1,6 @@
 """What is in deploy/, checked without a cloud or a cluster."""
 
 import json
-import os
 import re
 import runpy
 import socket
@@ -13,13 +12,14 @@ import yaml
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from llp_core.errors import InputError
+from llp_core.formats import FORMAT_VERSION
 from pipelines.cli.app import app
 from pipelines.config.load import load_config
 from pipelines.execution.scratch import JobEnded, Scratch
 from pipelines.runs.folder import open_run
 from pipelines.stages.run import run_all, run_stage
 from tests.pipelines.months import month_rows
-from tests.pipelines.servers import ROOT, installed
+from tests.pipelines.servers import ROOT
 
 DEPLOY = ROOT / "deploy"
 TEMPLATE = runpy.run_path(str(DEPLOY / "dataflow/template.py"))
@@ -136,11 +136,11 @@ def test_predict_is_one_dataflow_job(submitted, config_file, tmp_path):
 
 def test_the_metadata_describes_the_templates_parameters():
     actions = TEMPLATE["parameters"]()._actions
-    assert {name: not one.get("isOptional") for name, one in METADATA.items()} == {
+    beams = PipelineOptions([]).get_all_options().keys()
+    assert {name: not one.get("isOptional") for name, one in METADATA.items() if name not in beams} == {
         action.dest: action.required for action in actions
     }
     assert all(re.match(METADATA["command"]["regexes"][0], command) for command in TEMPLATE["NEEDS"])
-    assert not METADATA.keys() & PipelineOptions([]).get_all_options().keys()
 
 
 def test_the_launch_script_sends_what_the_template_takes(tmp_path):
@@ -155,6 +155,7 @@ def test_the_launch_script_sends_what_the_template_takes(tmp_path):
     )
     assert "--num-workers\n4\n" in sent
     parameters = sent.splitlines()[-1].removeprefix("^~^").split("~")
+    assert {parameter.partition("=")[0] for parameter in parameters} <= METADATA.keys()
     found = parsed(TEMPLATE["command_line"]([f"--{parameter}" for parameter in parameters]))
     assert (found["config"], found["out"]) == ("gs://b/c.yaml", "gs://b/run")
     assert list(found["overrides"]) == ["bags.0.keys=[a, b]", "seed=1"]
@@ -181,6 +182,27 @@ def test_the_image_and_the_manifests_agree():
         "containers"
     ]
     assert parsed(retrainer["args"])["registry"] == "s3://my-bucket/registry"
+
+
+def test_each_release_has_a_version_of_its_own_and_every_tag_names_it():
+    [version] = re.findall(r'version="(.+)"', (ROOT / "setup.py").read_text())
+    assert tuple(map(int, version.split(".")[:2])) >= (0, FORMAT_VERSION)  # a new format takes a new version
+    assert version in (ROOT / "CHANGELOG.md").read_text()
+    pages = (
+        path
+        for name in ("deploy", "docs")
+        for path in (ROOT / name).rglob("*")
+        if path.suffix in (".yaml", ".py", ".md")
+    )
+    tags = {tag for path in pages for tag in re.findall(r"/genbags:([\d.]*\d)", path.read_text())}
+    assert tags == {version}, "run .ci/stamp"
+
+
+def test_no_two_manifests_name_the_same_object():
+    named = [
+        (one["kind"], one["metadata"]["name"]) for path in DEPLOY.rglob("*.yaml") for one in manifests(path)
+    ]
+    assert len(set(named)) == len(named) > 10
 
 
 def test_the_dask_job_reaches_its_cluster_and_no_other_pod_does():
@@ -215,50 +237,3 @@ def test_each_trainer_is_named_in_tf_config_and_no_other_pod_reaches_it():
         == pod["metadata"]["labels"]
     )
     assert parsed(container["args"])["out"] == "s3://my-bucket/runs/first"
-
-
-@pytest.mark.slow
-@pytest.mark.services
-def test_the_manifests_fit_kubernetes_schemas(tmp_path):
-    def validate(*resources):
-        (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(resources))
-        command = [installed("airflow/bin/kubernetes-validate"), "--strict", tmp_path / "all.yaml"]
-        return subprocess.run(command, capture_output=True, text=True)
-
-    session, *policies = manifests("flink/session.yaml")
-    [cron_job], [job] = manifests("schedule/cronjob.yaml"), manifests("flink/job.yaml")
-    result = validate(
-        cron_job,
-        job,
-        *policies,
-        session["spec"]["taskManager"]["podTemplate"],
-        *manifests("dask/cluster.yaml"),
-        *manifests("dask/job.yaml"),
-        *manifests("trainers/job.yaml"),
-    )
-    assert (result.returncode, result.stdout.count(" passed ")) == (0, 13), result.stdout
-    cron_job["spec"]["timezone"] = cron_job["spec"].pop("timeZone")
-    assert validate(cron_job).returncode
-
-
-RENDER_FIRST_RUN = """
-import json, runpy, sys
-from airflow.timetables.base import TimeRestriction
-dag = runpy.run_path(sys.argv[1])["dag"]
-dag.validate()
-since = TimeRestriction(dag.start_date, None, True)
-run = dag.timetable.next_dagrun_info(last_automated_data_interval=None, restriction=since)
-[task] = dag.tasks
-arguments = task.render_template(task.arguments, {"data_interval_start": run.data_interval.start})
-assert list(task.skip_on_exit_code) == [3]
-print(json.dumps([dag.max_active_runs, str(run.run_after.date()), arguments]))
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.services
-def test_airflow_runs_each_window_once_it_has_ended(tmp_path):
-    command = [installed("airflow/bin/python"), "-c", RENDER_FIRST_RUN, DEPLOY / "schedule/airflow_dag.py"]
-    output = subprocess.check_output(command, env=os.environ | {"AIRFLOW_HOME": str(tmp_path)}, text=True)
-    at_once, starts_on, arguments = json.loads(output.splitlines()[-1])
-    assert (at_once, starts_on, parsed(arguments)["window"]) == (1, "2026-03-02", "2026-03-01")

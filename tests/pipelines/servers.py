@@ -7,21 +7,31 @@ import subprocess
 import time
 from contextlib import contextmanager, suppress
 from itertools import islice
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.folders import ROOT
+from tests.folders import ROOT as ROOT
 
 SERVICES = [pytest.mark.services, pytest.mark.slow]
+ISOLATED = pytest.mark.skipif(
+    {name for name, interface in psutil.net_if_stats().items() if interface.isup} != {"lo"},
+    reason="its servers would listen beyond loopback: run it under .ci/isolated",
+)
+DEPLOYED = [*SERVICES, pytest.mark.deploy, ISOLATED]
+CACHE = Path(
+    os.environ.get("GENBAGS_CACHE")
+    or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "genbags")
+)
 # Tests run in several processes at once, and each starts at a place of its own.
 _UNUSED_PORTS = iter(range(10_000 + os.getpid() % 40 * 500, 32_768))
 
 
 def installed(pattern):
-    if found := next((ROOT / ".cache").glob(pattern), None):
+    if found := next(CACHE.glob(pattern), None):
         return found
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f".cache/{pattern} is missing: run .ci/services")
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{CACHE / pattern} is missing: see .ci/services")
     return None
 
 

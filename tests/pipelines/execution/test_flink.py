@@ -20,7 +20,7 @@ from pipelines.stages.predict import predict
 from pipelines.stages.run import run_all, run_stage
 from tests.pipelines.months import config_in, month_rows, shop_config, write_months
 from tests.pipelines.running import same_bags, saved
-from tests.pipelines.servers import ROOT, SERVICES, assert_on_loopback, free_ports, installed, server
+from tests.pipelines.servers import CACHE, ROOT, SERVICES, assert_on_loopback, free_ports, installed, server
 
 pytestmark = SERVICES
 FLINK = ROOT / "deploy/flink"
@@ -69,7 +69,7 @@ def remote(request, tmp_path_factory):
     if request.param == "portable":
         with portable_service(folder) as (options, _, _):
             yield options
-    elif not any((ROOT / ".cache/flink").glob("*job-server*.jar")):
+    elif not any((CACHE / "flink").glob("*job-server*.jar")):
         pytest.skip("FLINK HAS NOT RUN: `deploy/flink/cluster.sh fetch` has not got Beam's Flink job server")
     else:
         with flink_cluster(folder) as (cluster, _):

@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 from scipy.special import expit
 
@@ -18,15 +17,10 @@ from pipelines.config.load import load_config
 from pipelines.runs.scorer import Scorer
 from pipelines.stages.run import run_stage
 from pipelines.storage import files
-from tests.pipelines.servers import ROOT, SERVICES, free_ports, wait_for
+from tests.pipelines.servers import ISOLATED, ROOT, SERVICES, free_ports, wait_for
 from tests.pipelines.stores import s3_server
 
-INTERFACES = {name for name, interface in psutil.net_if_stats().items() if interface.isup}
-pytestmark = [
-    *SERVICES,
-    pytest.mark.cluster,
-    pytest.mark.skipif({"lo"} != INTERFACES, reason="TensorFlow would listen beyond loopback"),
-]
+pytestmark = [*SERVICES, pytest.mark.cluster, ISOLATED]
 ROWS = 120_000
 
 
@@ -49,13 +43,16 @@ def config(tmp_path_factory):
 
 
 @contextmanager
-def trainers(logs, *commands):
+def trainers(logs, *commands, first="worker"):
     """A process for each command. Their logs are numbered files in `logs`."""
     cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(len(commands))]}
+    if first != "worker":
+        cluster[first] = [cluster["worker"].pop(0)]
+    tasks = [{"type": job, "index": index} for job in sorted(cluster) for index in range(len(cluster[job]))]
     with ExitStack() as stack:
         started = []
         for index, command in enumerate(commands):
-            task = {"cluster": cluster, "task": {"type": "worker", "index": index}}
+            task = {"cluster": cluster, "task": tasks[index]}
             environment = os.environ | {"TF_CONFIG": json.dumps(task) * (len(commands) > 1)}
             line = [sys.executable, "-m", "tests.pipelines.stages.counting_trainer", *map(str, command)]
             log = stack.enter_context((logs / str(index)).open("w"))
@@ -65,8 +62,8 @@ def trainers(logs, *commands):
         yield started
 
 
-def finished(logs, *commands, status=0):
-    with trainers(logs, *commands) as started:
+def finished(logs, *commands, status=0, **options):
+    with trainers(logs, *commands, **options) as started:
         statuses = [one.wait(300) for one in started]
     said = [(logs / str(index)).read_text() for index in range(len(commands))]
     assert statuses == [status] * len(commands), said
@@ -119,6 +116,13 @@ def test_after_either_trainer_is_killed_a_rerun_gives_the_undisturbed_model(conf
         assert "Another worker stopped" in (tmp_path / str(1 - victim)).read_text()
         assert "resumed" in finished(tmp_path, command, command)[0]
         np.testing.assert_array_equal(weights_in(run), undisturbed)
+
+
+def test_kubeflows_master_is_the_first_trainer(config, tmp_path):
+    run_stage("prepare", load_config(config), tmp_path / "run")
+    command = ["train", config, f"--out={tmp_path / 'run'}"]
+    assert "this is worker 0 of 2" in finished(tmp_path, command, command, first="master")[0]
+    assert files.read_json(f"{tmp_path}/run/training.json")["workers"] == 2
 
 
 def test_trainers_that_disagree_on_the_config_or_the_data_all_say_so(config, tmp_path):
