@@ -95,10 +95,12 @@ class Rates:
         neighbourhood = rows.tilted_totals(totals, alike, len(subgroups), constant.logits)
         bounds_of = partial(subgroup_bounds, subgroups, totals, sums.sizes, posterior.layers)
         least, most, is_whole = bounds_of(None)
-        unknown, correction = uncertainty(posterior, subgroups, relation, is_whole, doubt)
         modelled = subgroups.predicted
         if posterior.fit.dispersion is None:
             modelled = rows.tilted_totals(totals, posterior.observed, len(subgroups))
+        # A rate near 0 has a tangent near 0, which would hide how far confounding can move it.
+        secant = neighbourhood - modelled if _fraction_ends_at_neighbourhood(posterior) else None
+        unknown, correction = uncertainty(posterior, subgroups, relation, is_whole, doubt, secant)
         rate, nearby = (within(one / sizes, least, most) for one in (modelled + correction, neighbourhood))
         figures = sizes, mean, rate, least, most, nearby, is_whole
         return Rates(posterior.fit, subgroups, *figures, unknown, bounds_of)
@@ -200,6 +202,14 @@ class Rates:
             from_totals,
         )
         return Estimates(*columns)
+
+
+def _fraction_ends_at_neighbourhood(posterior: Posterior) -> bool:
+    """Whether a fraction of 1 is the neighbourhood estimate, as under exact totals of disjoint bags."""
+    fit, totals = posterior.fit, posterior.fit.totals
+    is_exact = not totals.is_uncertain.any() and (totals.scale == 1).all()
+    is_plain = fit.dispersion is None and fit.network.skip is None
+    return bool(is_exact and is_plain and posterior.make_up.within and not posterior.links.nnz)
 
 
 def within(rates: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:

@@ -52,7 +52,7 @@ class Priors:
     @staticmethod
     def of(family: Family, outputs: int) -> Priors:
         if not family.is_amount:
-            return Priors(0.85) if outputs == 1 else Priors(1.2, aligned_share=0.01)
+            return Priors(0.85) if outputs == 1 else Priors(1.2, aligned_share=0.01, fraction_mean=0.02)
         if family.logit_change(2.0)[1] == 1:
             return Priors(0.3)
         # Totals cannot tell the rows' own variance from that of clusters of rows. So in real groups the unit

@@ -120,6 +120,7 @@ def uncertainty(
     relation: Relation,
     is_whole: np.ndarray,
     doubt: float = 1.0,
+    secant: np.ndarray | None = None,
 ) -> tuple[Uncertainty, np.ndarray]:
     """The uncertainty for rows that the totals count, and the correction [subgroups, outputs].
 
@@ -127,9 +128,12 @@ def uncertainty(
     totals. Tilts would ignore that rows differ in dispersion, so where they do it includes the residuals.
 
     A subgroup that `is_whole` bags has its own totals, which speak for it with no tuned penalty in between.
+    `secant` [subgroups, outputs] is how far the totals move as the fraction goes from 0 to 1, if known.
     """
     effects = _with_own_effects(posterior, posterior.effects.doubting(doubt), subgroups, relation)
-    given = [_Given(errors, posterior, subgroups, effects) for errors in posterior.errors[:_MOST_LAYERS]]
+    given = [
+        _Given(errors, posterior, subgroups, effects, secant) for errors in posterior.errors[:_MOST_LAYERS]
+    ]
     options, corrections = map(np.array, zip(*(one.figures() for one in given), strict=True))
     # Where reports are weighed apart, each subgroup takes the one that tells most about it.
     traces, every = np.einsum("lgkk->lg", options[:, 0]), np.arange(len(subgroups))
@@ -233,6 +237,7 @@ class _Given:
     posterior: Posterior
     subgroups: SubgroupSums
     effects: _Effects
+    secant: np.ndarray | None
 
     def factors(self, numbers: np.ndarray) -> Factors:
         errors, effects, these = self.errors, self.effects, positions(numbers, self.subgroups.outputs)
@@ -242,6 +247,8 @@ class _Given:
         with_totals = scale_columns(shared, errors.fractions) + shifted @ errors.sampling
         gain = with_totals @ errors.precision
         unseen = dense(effects.direct[these]) - errors.times(gain, effects.response)
+        if self.secant is not None:
+            unseen[:, self.posterior.response.shape[1] - 1] = self.secant.ravel()[these]
         influence = unseen @ effects.covariance
         # The totals leave this part of each true effect in the estimate's error.
         unlearned = influence / effects.deviations
