@@ -11,6 +11,7 @@ from scipy import sparse
 from llp_core.data.totals import Totals
 from llp_core.families import Family
 from llp_core.linearisation.sums import SubgroupSums
+from llp_core.selection.sampling import held_fractions, sampled_fractions
 
 _ROUNDING = 1e-9
 
@@ -55,6 +56,7 @@ def subgroup_bounds(
     sizes, members = subgroups.sizes[:, None], sparse.csc_array(subgroups.members)
     low, high = (np.full((len(sizes), ends[0].shape[1]), float(end)) for end in labels)
     whole = np.zeros(len(sizes), bool)
+    is_surveyed = sampled_fractions(totals) < held_fractions(totals)
     for bags in layers:
         pairs = members[:, bags].tocoo()
         add_up = sparse.csr_array(
@@ -65,8 +67,14 @@ def subgroup_bounds(
         unreported = _remainder(sizes, add_up @ inside)
         least = np.maximum(_times(inside, labels[0]), ends[0][bag] - _times(others, labels[1]))
         most = np.minimum(_times(inside, labels[1]), ends[1][bag] - _times(others, labels[0]))
-        low = np.maximum(low, (add_up @ least + _times(unreported, labels[0])) / sizes)
-        high = np.minimum(high, (add_up @ most + _times(unreported, labels[1])) / sizes)
+        # A survey gives a bag's make-up only roughly, so nothing is certain of a subgroup that cuts one.
+        is_known = add_up @ (others * is_surveyed[bag, None]) == 0
+        low = np.where(
+            is_known, np.maximum(low, (add_up @ least + _times(unreported, labels[0])) / sizes), low
+        )
+        high = np.where(
+            is_known, np.minimum(high, (add_up @ most + _times(unreported, labels[1])) / sizes), high
+        )
         whole |= (add_up @ others + unreported)[:, 0] == 0
     # Rounding, or reports that disagree a little, can make the ends cross.
     return np.minimum(low, high), np.maximum(low, high), whole

@@ -11,10 +11,9 @@ from llp_core.arrays import NUMPY, Matrix, dense
 from llp_core.data.totals import Totals
 from llp_core.linearisation.blocks import block_diagonal, cross, diagonals, row_products, row_slices
 from llp_core.linearisation.shifts import Residuals, Shifts, estimate_shifts
+from llp_core.objectives.batch import NOISE_FLOOR
 from llp_core.selection.sampling import held_fractions
 
-_NOISE_FLOOR = 1e-4
-"""Exact reports over the same rows repeat each other, which would make their covariance singular."""
 _ROUNDS = 2
 
 
@@ -52,14 +51,14 @@ class Observed:
         near, own_variances, marginal = predicted, diagonals(derivatives), totals.family.marginal
         for _ in range(_ROUNDS):
             values, noise = totals.equivalent(near)
-            values, noise = values + unseen, noise + extra + _NOISE_FLOOR
+            values, noise = values + unseen, noise + extra + NOISE_FLOOR
             residuals = (turn @ (values - predicted).ravel()).reshape(values.shape)
             chance, turned_noise = fractions * variances, np.einsum("gki,gk->gi", axes**2, noise)
             spread = chance + turned_noise + shifts.likeliest[totals.grouping, None] * variances**2
             freedom = 1 - _leverages(response, spread.ravel())
             columns = map(np.ravel, (residuals**2, freedom, chance, turned_noise, variances))
             grouping = np.repeat(totals.grouping, totals.outputs)
-            shifts = estimate_shifts(Residuals(*columns), grouping, totals.family)
+            shifts = estimate_shifts(Residuals(*columns), grouping, totals.family, totals.family.is_amount)
             # A noisy or hidden total is read anew, near where its bag's shift puts the prediction.
             response_to_shift = shifts.likeliest[totals.grouping, None] * own_variances
             moved = (

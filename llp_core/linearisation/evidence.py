@@ -18,11 +18,13 @@ from llp_core.data.problem import Problem
 from llp_core.errors import SolverError
 from llp_core.linearisation.blocks import column_blocks, gram
 from llp_core.linearisation.curvature import root_with_intercept
+from llp_core.linearisation.shifts import Residuals
 from llp_core.linearisation.sums import BagSums, Chunk
 from llp_core.models.network import Network
 from llp_core.objectives.penalty import Penalty
 
-_NOISE_FLOOR = 0.1
+_DISCRETENESS = 0.1
+"""A normal fits a count of 0 or 1 rows only with about the variance of rounding added."""
 _FEW_BAGS, _DRAWS = 1000, 64
 
 
@@ -76,7 +78,7 @@ class Linearised:
         offset = own - learned[:, [output]]
         chunk = Chunk(family.marginal, own, problem.membership, np.zeros(0), weights, offset=offset)
         sums = BagSums.of(chunk, problem.design, root_with_intercept(base))
-        noise = noise + totals.extra_variance[:, output] + _NOISE_FLOOR * ~totals.is_uncertain[:, output]
+        noise = noise + totals.extra_variance[:, output] + _DISCRETENESS * ~totals.is_uncertain[:, output]
         return Linearised(sums.response, counts + (sums.pulls - sums.predicted)[:, 0], sums.shared, noise)
 
     def signal(self, variances: np.ndarray) -> np.ndarray:
@@ -96,15 +98,17 @@ class Linearised:
         rows = self.row_covariance
         return dispersion * rows + sparse.diags_array(self.noise + shifts * rows.diagonal() ** 2)
 
-    def usage(self, variances: np.ndarray, shifts: np.ndarray, dispersion: float = 1.0) -> tuple[Usage, ...]:
-        """The `Usage` of the weights, of the bags' shifts, and of the rows' errors.
+    def usage(
+        self, variances: np.ndarray, shifts: np.ndarray, dispersion: float = 1.0
+    ) -> tuple[Usage, Usage, Residuals]:
+        """The `Usage` of the weights and of the rows' errors, and the residuals that show the bags' shifts.
 
         The marginal likelihood is greatest where each variance equals squares / determined (MacKay's rule).
         The number determined follows from the squares that counts drawn from the model itself would give.
         For a few bags one draw along each axis makes that exact. For many, some random draws suffice.
         """
-        bags = len(self.targets)
-        factor = _cholesky(self.signal(variances) + dense(self.error(shifts, dispersion)))
+        bags, error = len(self.targets), self.error(shifts, dispersion)
+        factor = _cholesky(self.signal(variances) + dense(error))
         solve = partial(linalg.solve_triangular, factor, lower=True, check_finite=False)
         draws = np.eye(bags)
         if bags > _FEW_BAGS:
@@ -113,10 +117,15 @@ class Linearised:
         by_weight = np.zeros((self.jacobian.shape[1], 2))
         for columns, block in self._blocks:
             by_weight[columns] = _real_and_drawn((block.T @ gradients) ** 2)
-        by_bag = _real_and_drawn((self.row_covariance.diagonal()[:, None] * gradients) ** 2)
         by_row = _real_and_drawn(gradients * (self.row_covariance @ gradients)).sum(axis=0)
-        kinds = (variances, by_weight[:-1].T), (shifts, by_bag.T), (dispersion, by_row)
-        return tuple(Usage(variance**2 * real, variance * drawn) for variance, (real, drawn) in kinds)
+        kinds = (variances, by_weight[:-1].T), (dispersion, by_row)
+        weights, rows = (Usage(variance**2 * real, variance * drawn) for variance, (real, drawn) in kinds)
+        (real, drawn), own, slopes = (
+            _real_and_drawn(gradients**2).T,
+            error.diagonal(),
+            self.row_covariance.diagonal(),
+        )
+        return weights, rows, Residuals(own**2 * real, own * drawn, dispersion * slopes, self.noise, slopes)
 
     def logit_variances(self, variances: np.ndarray, shifts: np.ndarray, dispersion: float) -> np.ndarray:
         """[bags]: the posterior variance of each bag's mean logit, from fits to simulated counts."""

@@ -38,7 +38,7 @@ class Shifts(NamedTuple):
     least: np.ndarray
     """The least that the totals leave plausible, which is 0 where the model fits."""
     most: np.ndarray
-    """The most that they leave plausible. An amount's rows may then vary less than the fit has it."""
+    """The most that they leave plausible."""
 
 
 def candidate_variances(largest_prior_variance: float) -> np.ndarray:
@@ -46,8 +46,10 @@ def candidate_variances(largest_prior_variance: float) -> np.ndarray:
     return np.r_[0, np.exp(np.arange(np.log(1e-5), np.log(4 * largest_prior_variance), 0.22))]
 
 
-def estimate_shifts(residuals: Residuals, grouping: np.ndarray, family: Family) -> Shifts:
-    """`grouping` has each total's report."""
+def estimate_shifts(
+    residuals: Residuals, grouping: np.ndarray, family: Family, free_dispersion: bool = False
+) -> Shifts:
+    """`grouping` has each total's report. With `free_dispersion`, `most` lets the rows' variance be any."""
     candidates = candidate_variances(family.marginal.largest_prior_variance)
     shifts = Shifts(*np.zeros((3, grouping.max() + 1)))
     for number in np.unique(grouping):
@@ -55,7 +57,7 @@ def estimate_shifts(residuals: Residuals, grouping: np.ndarray, family: Family) 
         deviance = _deviance(own, candidates, 1.0)
         shifts.likeliest[number] = candidates[deviance.argmin()]
         shifts.least[number] = _plausible(candidates, deviance)[0]
-        if family.is_amount:
+        if free_dispersion:
             deviance = np.min([_deviance(own, candidates, one) for one in _DISPERSIONS], axis=0)
         shifts.most[number] = _plausible(candidates, deviance)[-1]
     return shifts

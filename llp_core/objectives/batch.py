@@ -13,8 +13,11 @@ from llp_core.data.parts import Part
 from llp_core.data.totals import Totals
 from llp_core.families import Family
 
-NOISE_FLOOR = 0.01
-"""Variance allowed even to an exact count, which keeps the tilts finite."""
+NOISE_FLOOR = 1e-4
+"""The variance allowed even to an exact count, in fitting, tuning, conditioning and intervals alike.
+
+It keeps the tilts finite, and the covariance of exact reports over the same rows invertible.
+"""
 
 
 class Counts(NamedTuple):
@@ -27,12 +30,12 @@ class Counts(NamedTuple):
     """Variance of all the noise on a count."""
 
     @staticmethod
-    def of(totals: Totals, floor: float = NOISE_FLOOR) -> Counts:
+    def of(totals: Totals) -> Counts:
         low, high = totals.low, totals.high
         if totals.outputs > 1:  # noisy counts of all classes are moved equally, until they add up to the size
             excess = (low.sum(axis=1) - totals.sizes) * (low == high).all(axis=1) / totals.outputs
             low, high = low - excess[:, None], high - excess[:, None]
-        noise = totals.published.noise + totals.extra_variance + floor
+        noise = totals.published.noise + totals.extra_variance + NOISE_FLOOR
         return Counts(*(column.astype(np.float64) for column in (totals.sizes[:, None], low, high, noise)))
 
     def nearest(self, xp: Any, sums: Array) -> Array:

@@ -22,7 +22,7 @@ import numpy as np
 from llp_core.arrays import Array, clip
 from llp_core.data.totals import Totals
 from llp_core.families import Family
-from llp_core.objectives.batch import NOISE_FLOOR, Batch, Counts
+from llp_core.objectives.batch import Batch, Counts
 from llp_core.objectives.objective import Objective
 
 _EXACT_ROWS = 32
@@ -120,7 +120,7 @@ def disjoint_likelihood(batch: Batch, logits: Array, exact_rows: int = 0) -> tup
 
 def _is_small_and_exact(counts: Counts, rows: int) -> Array:
     whole = (counts.low == counts.high) & (counts.low % 1 == 0)
-    return whole & (counts.sizes <= rows) & (counts.noise < 1.5 * NOISE_FLOOR)
+    return whole & (counts.sizes <= rows) & (counts.noise < 0.015)  # far less than a row
 
 
 def _poisson_binomial(batch: Batch, logits: Array, tilts: Array, rows: int) -> tuple[Array, Array]:

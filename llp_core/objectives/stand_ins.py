@@ -68,8 +68,8 @@ class StandIns:
     allows."""
 
     @staticmethod
-    def of(totals: Totals, floor: float = NOISE_FLOOR) -> StandIns:
-        family, published, counts = totals.family, totals.published, Counts.of(totals, floor)
+    def of(totals: Totals) -> StandIns:
+        family, published, counts = totals.family, totals.published, Counts.of(totals)
         least, most = family.support(published.sizes)
         room = np.minimum(totals.counts - least, most - totals.counts) - 4 * np.sqrt(published.noise)
         is_normal = (room > _LARGE_COUNT * published.scale) & (published.law == GAUSSIAN)
@@ -86,7 +86,7 @@ class StandIns:
             noise = noise - published.noise * ~totals.is_uncertain
 
         widened = published.take(summed).blurred(totals.overdispersion[summed])
-        slack = floor * where_law(widened.law, "is_bounded")
+        slack = NOISE_FLOOR * where_law(widened.law, "is_bounded")
         return StandIns(totals, Counts(counts.sizes, values, values, noise), summed, widened, slack)
 
     @cached_property

@@ -14,7 +14,6 @@ from llp_core.objectives.batch import Counts
 from llp_core.objectives.stand_ins import StandIns
 from llp_core.objectives.tilts import Dual, TiltedRows, solve_tilts
 
-_EXACT_NOISE = 1e-4
 _PASSES = 8
 
 
@@ -26,7 +25,7 @@ def condition(problem: SplitProblem, network: Network, unit: float | None = None
     """
     unit = problem.totals.unit if unit is None else unit
     rows, totals = TiltedRows.of(problem.scored(network.in_units(unit).layers)), problem.totals.in_units(unit)
-    dual, _ = solve_tilts(rows, StandIns.of(totals, floor=_EXACT_NOISE), np.zeros(totals.low.shape), 1e-3)
+    dual, _ = solve_tilts(rows, StandIns.of(totals), np.zeros(totals.low.shape), 1e-3)
     return dual.tilts / network.family.logit_change(unit)[1]
 
 

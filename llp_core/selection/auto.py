@@ -12,6 +12,7 @@ import numpy as np
 from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.linearisation.evidence import Linearised, Usage
+from llp_core.linearisation.shifts import Residuals, estimate_shifts
 from llp_core.methods import JOINT
 from llp_core.models.network import Network
 from llp_core.objectives.batch import Counts
@@ -180,9 +181,12 @@ def _updated(
     usages = (
         view.usage(tuned.columns[sources], tuned.shifts[totals.grouping], tuned.dispersion) for view in views
     )
-    weights, bags, rows = zip(*usages, strict=True)
-    by_grouping = _sum_by(bags, totals.grouping, len(tuned.shifts))
-    shifts = (by_grouping.squares + 1e-9 * tuned.shifts) / (by_grouping.determined + 1e-9)
+    weights, rows, residuals = zip(*usages, strict=True)
+    shifts, judged = tuned.shifts.copy(), np.unique(totals.grouping)
+    every = Residuals(*np.concatenate(residuals, axis=1))
+    shifts[judged] = estimate_shifts(every, np.tile(totals.grouping, len(views)), totals.family).likeliest[
+        judged
+    ]
     # One bag's worth of evidence holds the dispersion near where it was.
     dispersion = float((missed * rows[0].squares + tuned.dispersion) / (rows[0].determined + 1))
     return _Variances(

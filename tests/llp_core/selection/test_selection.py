@@ -49,10 +49,11 @@ def test_usage_is_the_slope_of_the_marginal_likelihood():
 
     base, step = likelihood(variances, shifts), 1e-4
     moved = likelihood(variances * (1 + step), shifts), likelihood(variances, shifts * (1 + step))
-    for usage, variance, value in zip(view.usage(variances, shifts)[:2], (0.5, 0.1), moved, strict=True):
-        assert np.sum(usage.squares / variance - usage.determined) / 2 == pytest.approx(
-            (value - base) / step, rel=2e-3
-        )
+    weights, _, residuals = view.usage(variances, shifts)
+    spread = residuals.chance + residuals.noise + shifts * residuals.slopes**2
+    by_shifts = shifts * residuals.slopes**2 * (residuals.squares / spread - residuals.freedom) / spread
+    slopes = np.sum(weights.squares / 0.5 - weights.determined) / 2, by_shifts.sum() / 2
+    assert slopes == pytest.approx((np.array(moved) - base) / step, rel=2e-3)
 
 
 def test_auto_finds_the_useless_column_and_the_untrustworthy_report():
@@ -133,6 +134,8 @@ def test_random_draws_give_the_usage_of_the_exact_ones(monkeypatch):
     view, variances, shifts = linearised()
     exact = view.usage(variances, shifts)
     monkeypatch.setattr(evidence, "_FEW_BAGS", 0)
-    for ours, theirs in zip(view.usage(variances, shifts), exact, strict=True):
+    *drawn, residuals = view.usage(variances, shifts)
+    assert residuals.freedom.sum() == pytest.approx(exact[2].freedom.sum(), rel=0.1)
+    for ours, theirs in zip(drawn, exact[:2], strict=True):
         assert ours.squares == pytest.approx(theirs.squares)
         assert np.sum(ours.determined) == pytest.approx(np.sum(theirs.determined), rel=0.1)
