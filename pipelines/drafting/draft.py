@@ -101,7 +101,8 @@ def _draft(
     data, label, report = (dict(_section(given, name)) for name in ("data", "label", "report"))
     if isinstance(data.get("stack"), dict):
         data["stack"] = {"into": "kind"} | data["stack"]
-    table = _checked(Data, data | {"path": files.absolute(rows)}, "data")
+    # `sampled` goes with a weight that may yet be drafted.
+    table = _checked(Data, data | {"path": files.absolute(rows), "sampled": None}, "data")
     sample, columns = once(_sampled_rows, table)
     columns, rules = dict(columns), _stated_rules(given, columns)
     # A report's key may be a period, which stands in for its column of times until the draft is written.

@@ -179,6 +179,8 @@ class FigureColumns:
                 or np.sum(self._figures(name) / stated.scale > self._whole + 0.5 / stated.scale) > 1
             )
             return {"total" if is_amount else "count": Noted(name, note), "scale": stated.scale}
+        if units[name] == "count":
+            self._check_size([name])  # which decides whether they are too large to be counts
         unit = (units[name] == "count" and self._amount(name)) or units[name]
         if unit in AMOUNTS:
             note = f"the {unit} of an amount; if it is a count or a rate times some factor, see `scale`"
@@ -231,13 +233,21 @@ class FigureColumns:
             return "total"
         if not np.any(figures % 1) and np.gcd.reduce(figures.astype(np.int64)) >= 100:
             return None  # more likely scaled, by a factor that the file does not show
+        readings = [Reading(f"they are {unit}s of a number", {f"report.{unit}": name}) for unit in AMOUNTS]
+        if not self.size and not np.any(figures % 1):
+            raise Question(
+                f"{name!r} of {self.report.sample.path} exceeds the rows of {over.sum():,} groups. If the "
+                "rows are a sample, the report needs a column with each group's size; if each stands for "
+                "several, set data.weight.",
+                readings,
+            )
         if np.std(np.log(sizes)) > 0.3:  # a total grows with its group, and a mean does not
             return "total" if np.polyfit(np.log(sizes), np.log(figures), 1)[0] > 0.5 else "mean"
         if np.any(figures % 1) or self._is_written_with_decimals(name):
             raise Question(
                 f"Cannot tell whether {name!r} in {self.report.sample.path} holds sums or means of a number. "
                 "Say which, with --set report.total=COLUMN or --set report.mean=COLUMN.",
-                [Reading(f"they are {unit}s", {f"report.{unit}": name}) for unit in AMOUNTS],
+                readings,
             )
         return "total"
 
