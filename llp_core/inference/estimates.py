@@ -71,7 +71,7 @@ class Rates:
     most: np.ndarray
     neighbourhood: np.ndarray
     is_whole: np.ndarray
-    """[subgroups]: whether it consists of whole bags."""
+    """[subgroups]: whether it consists of whole bags, with no total hidden."""
     uncertainty: Uncertainty
     bounds_of: Callable[[np.ndarray], tuple[np.ndarray, ...]]
     """The least and the greatest rates of some unions of classes, as `subgroup_bounds` takes those."""
@@ -102,7 +102,8 @@ class Rates:
         secant = neighbourhood - modelled if _fraction_ends_at_neighbourhood(posterior) else None
         unknown, correction = uncertainty(posterior, subgroups, relation, is_whole, doubt, secant)
         rate, nearby = (within(one / sizes, least, most) for one in (modelled + correction, neighbourhood))
-        figures = sizes, mean, rate, least, most, nearby, is_whole
+        is_shown = subgroups.members @ (totals.low < totals.high).any(axis=1) == 0
+        figures = sizes, mean, rate, least, most, nearby, is_whole & is_shown
         return Rates(posterior.fit, subgroups, *figures, unknown, bounds_of)
 
     @staticmethod

@@ -93,7 +93,7 @@ def estimates_table(
     estimates = rates.estimates(question.level)
     columns = dict(vars(estimates)) | ({LARGEST: largest(rates)} if len(classes) > 1 else {})
     if question.versus is not None:
-        others = _counterparts(keys, question.versus)
+        others = counterparts(keys, question.versus)
         columns |= vars(compare(rates, np.where(is_empty[others], -1, others), question.level))
     rows, fragile = np.repeat(columns.pop("rows"), len(classes)), estimates.fragile & ~is_empty[:, None]
     figures = {name: np.where(is_empty[:, None], np.nan, one).ravel() for name, one in columns.items()}
@@ -128,7 +128,7 @@ def _line_names(keys: pd.DataFrame, classes: np.ndarray) -> pd.DataFrame:
     return named.assign(**{CLASS: np.tile(classes, len(keys))})
 
 
-def _counterparts(keys: pd.DataFrame, value: Any) -> np.ndarray:
+def counterparts(keys: pd.DataFrame, value: Any) -> np.ndarray:
     """For each subgroup, the number of the one to compare it with, or -1."""
     if keys.columns.empty:
         raise InputError("versus compares subgroups, so it needs `by`.")

@@ -18,6 +18,8 @@ from llp_core.linearisation.sums import BagSums, Chunk
 from pipelines.estimate.checksums import BagChecksums
 from pipelines.estimate.gathering import Gathering, KeptRows, Subgroups
 from pipelines.estimate.page import estimates_page
+from pipelines.estimate.provenance import Provenance
+from pipelines.estimate.subject import Subject
 from pipelines.execution.reading import Receipt, settle_rejects
 from pipelines.storage import files
 from pipelines.storage.csv_output import csv_bytes
@@ -33,6 +35,8 @@ class Order:
     question: Question
     classes: tuple[str, ...]
     """The name of every class."""
+    subject: Subject
+    provenance: Provenance
     out: str
     page: str
     rejects: str
@@ -92,10 +96,13 @@ def _answer(
     else:
         rates = Rates.of_own_rows(posterior, subgroups.sums, rows, relation, question.doubt)
     table, cautions = estimates_table(rates, keys, classes, question)
-    warnings, run = warnings + cautions, files.name_of(gathering.run)
+    warnings, subject = warnings + cautions, order.subject
     files.write(order.out, csv_bytes(pa.Table.from_pandas(table, preserve_index=False)))
     files.write(
-        order.page, estimates_page(table, len(gathering.by), run, question, rows is not None, fit, warnings)
+        order.page,
+        estimates_page(
+            table, subject, question, posterior, relation, rows is not None, order.provenance, warnings
+        ),
     )
     if order.figure:
         from pipelines.estimate.figure import estimates_figure  # loads Matplotlib
@@ -103,7 +110,7 @@ def _answer(
         members = None if rows is None else subgroups.sums.members
         files.write(
             order.figure,
-            estimates_figure(table, len(gathering.by), question, posterior, members, order.figure),
+            estimates_figure(table, subject, question, posterior, members, order.figure),
         )
     draws = None if order.draws is None else draws_table(rates, keys, classes, question, order.draws, 0)
     return Answer(table, order.page, warnings, draws)

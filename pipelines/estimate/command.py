@@ -13,6 +13,8 @@ from pipelines.config.schema import Config
 from pipelines.estimate import gathering
 from pipelines.estimate.answer import Answer, Order, answer_for_other_rows, answer_for_own_rows
 from pipelines.estimate.page import is_page
+from pipelines.estimate.provenance import provenance
+from pipelines.estimate.subject import Subject
 from pipelines.execution.options import beam_options_from
 from pipelines.execution.phases import Outputs, Phases
 from pipelines.execution.reading import plan_reading
@@ -86,12 +88,14 @@ def estimate(
     fit = fit_of(prepared, scorer)
     classes = ("",) if fit.totals.family.is_amount else tuple(scorer.about.classes)
     question.chosen(np.array(classes))  # refuses a wrong name before any row is read
+    subject = Subject.of(files.name_of(folder), by, config, prepared)
+    made_from = provenance(folder, model.path, inputs.rows)
 
     def build(phases: Phases) -> Outputs:
         scratch = phases.scratch
         shared = gathering.Gathering(scratch, folder, model, by)
         scratch.save(shared.fit_path, fit)
-        order = Order(shared, question, classes, out, page, rejects, figure, draws)
+        order = Order(shared, question, classes, subject, made_from, out, page, rejects, figure, draws)
         shards = gathering.batches(prepared.shards(ROWS))
         if rows is None:
             job = with_shuffle(gathering.Rereading(config, folder, scratch, Extras(), by=by), inputs)

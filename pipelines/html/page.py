@@ -14,12 +14,17 @@ def render(template: str, **values: Any) -> bytes:
         lstrip_blocks=True,
     )
     environment.filters |= {"whole": "{:,.0f}".format, "rough": rough, "share": share, "fixed": fixed}
+    environment.filters["counted"] = counted
     return environment.get_template(template).render(values).encode()
 
 
 def rough(number: float) -> str:
     """Three significant digits, with no exponent for the sizes that people read."""
     return f"{number:,.0f}" if 100 <= abs(number) < 1e12 else f"{number:.3g}"
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
 
 
 def fixed(number: float | None, digits: int = 3) -> str:

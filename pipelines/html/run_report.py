@@ -29,10 +29,10 @@ def run_report(run: Run, prepared: Prepared, stamp: str) -> bytes:
         StoredModel.of_run(run.folder, as_trained=True).load(),
     )
     training, metrics = (files.read_json(run.path(name)) for name in (TRAINING, METRICS))
-    weights = files.read_json(run.path(WEIGHTS)) if files.exists(run.path(WEIGHTS)) else {}
+    weights = files.read_json(run.path(WEIGHTS)) if config.method.needs_weights else {}
     settings = config.model_dump(mode="json", exclude_defaults=True)
     sizes = np.asarray(prepared.bag_table["size"])
-    warned = metrics, training, summary, weights if config.method.needs_weights else {}
+    warned = metrics, training, summary, weights
     return render(
         "run.jinja",
         stamp=stamp,
@@ -103,8 +103,9 @@ def _training_charts(training: dict[str, Any]) -> dict[str, str]:
     drawn, across = {}, "Epoch" if training.get("optimiser") == "streaming" else "Step"
     for key, name in (("loss", "Training loss"), ("held_out_error", "Error on bags set aside")):
         points = [point for point in training.get("history", ()) if point.get(key) is not None]
-        if len(points) > 1:
-            steps, values = ([point[field] for point in points] for field in ("epoch", key))
+        steps, values = ([point[field] for point in points] for field in ("epoch", key))
+        # A final fit that starts at its minimum has no curve to show.
+        if values and np.ptp(values) > 1e-4 * np.abs(values).max():
             drawn[key] = charts.curve(steps, values, across, name)
     return drawn
 
