@@ -198,8 +198,9 @@ def _kind_of_several_values(column: Profile) -> tuple[Kind, str] | None:
         if by_bars:  # `Brand | Search` with a few values is a category, and `Headline | Site` is text
             varies = np.ptp(lengths) > 0 or column.distinct > 50
             fits = varies and (recurring > 0.6 or np.mean(matches(lists.values, r"\s")) < 0.1)
-        else:  # `Paris, France` is a category
-            is_short = np.mean(pc.count_substring(lists.values, " ")) < 2
+        else:  # `Paris, France` is a category, and clauses that end in a full stop are text
+            is_short = np.mean(pc.count_substring(lists.values, " ")) < 1.5
+            is_short &= np.mean(matches(cells, r"[.!?]\s*$")) < 0.5
             fits = np.ptp(lengths) > 1 and column.distinct > _FEW_ROWS and recurring > 0.8 and is_short
         if not fits:
             return None

@@ -57,7 +57,7 @@ def with_widths(tasks: Sequence[Task], source: Source) -> Source:
             break
         table = read_raw(task, source).table
         widths |= {name: commonest_length(table[name]) for name in unknown}
-    for name in request.of_kind("vectors"):
+    for name in request.of_kind("vectors") if tasks else ():
         check_width(name, widths.get(name, 0), request.wide[name][0])
     return replace(source, request=replace(request, widths=widths))
 
