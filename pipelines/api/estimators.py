@@ -1,6 +1,5 @@
 """A stored model as a fitted estimator. Scoring loads neither Beam nor TensorFlow."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
@@ -13,6 +12,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from llp_core.arrays import NUMPY
+from llp_core.encoding.drift import FEWEST_ROWS, UNSEEN, OddCells
 from llp_core.encoding.encoders import Encoding
 from llp_core.errors import InputError
 from llp_core.estimators.base import with_every_class
@@ -28,7 +28,7 @@ from pipelines.api.tables import arrow_table, blocks_of, is_matrix
 from pipelines.config.sections import Data
 from pipelines.runs.layout import METRICS, TRAINING
 from pipelines.runs.scorer import Scorer
-from pipelines.scoring.rows import other_rows, warn_of_unseen
+from pipelines.scoring.rows import other_rows, warn_of_drift, warn_of_unmatched
 from pipelines.scoring.stored_model import StoredModel
 from pipelines.sources.requests import rows_source, scoring_request
 from pipelines.sources.source import Source
@@ -146,7 +146,7 @@ class _Stored(NetworkEstimator):
         return sum_up(base.family.mean(NUMPY, self._logits_of(base, X))) if base else None
 
     def _logits_of(self, network: Network, X: Any) -> np.ndarray:
-        scorer, source, logits, unseen = self.scorer, self._source, [], Counter[str]()
+        scorer, source, logits, odd = self.scorer, self._source, [], OddCells()
         if (names := scorer.about.columns) and is_matrix(X):
             if (X := as_table(X)).shape[1] != len(names):
                 raise InputError(f"X has {X.shape[1]} columns, but the model was fitted on {len(names)}.")
@@ -158,8 +158,10 @@ class _Stored(NetworkEstimator):
             for block in blocks_of(table, rows_source("X", self._data, source.request, scratch)):
                 features = scorer.encoding.encode(block.columns)
                 logits.append(network.logits(features, scorer.space))
-                unseen.update(scorer.encoding.unseen(features))
-        warn_of_unseen(unseen, len(table), scorer.encoding)
+                if len(table) >= FEWEST_ROWS or scorer.encoding.side_tables:
+                    odd += OddCells.of(scorer.encoding, block.columns, features)
+        warn_of_unmatched(odd.of_kind(UNSEEN), scorer.encoding)
+        warn_of_drift(odd.proportions, odd.rows, scorer)
         return np.concatenate(logits, dtype=np.float64)
 
     @cached_property

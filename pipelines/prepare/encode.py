@@ -13,6 +13,7 @@ import numpy as np
 from llp_core.data import records
 from llp_core.data.features import Features
 from llp_core.encoding.columns import Columns
+from llp_core.encoding.drift import OddCells
 from llp_core.encoding.hashing import salted
 from pipelines import progress
 from pipelines.prepare.bagging import Fate
@@ -39,7 +40,7 @@ class EncodedBlock:
     """The number of rows that were used, held out, or left out for each reason."""
     weights: Counter[str]
     """The same, with each row at its weight."""
-    unseen: Counter[str]
+    odd: OddCells
 
 
 def encode_block(
@@ -89,7 +90,7 @@ def encode_block(
 
     accounting, weights = _accounting(rows, fates, covered, pair_rows[trains])
     progress.advance("encoding", rows.columns.rows)
-    return [EncodedBlock(proxy_counts, shards, accounting, weights, Counter(encoding.unseen(features)))]
+    return [EncodedBlock(proxy_counts, shards, accounting, weights, OddCells.of(encoding, columns, features))]
 
 
 def proxy_counts_of(blocks: Sequence[EncodedBlock]) -> list[Spill]:

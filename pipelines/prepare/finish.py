@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from llp_core.arrays import significant
+from llp_core.encoding.drift import OddCells
 from llp_core.formats import FORMAT_VERSION
 from llp_core.weights.moments import MomentSums
 from pipelines.prepare.catalogue import Catalogue
@@ -67,7 +68,7 @@ def summarise(
         "distributions": catalogue.distributions,
         "proxies": fitted.proxies.count,
         "overlap": catalogue.overlap,
-        "rare_or_unseen": dict(sorted(sum((block.unseen for block in encoded), Counter[str]()).items())),
+        "odd_cells": sum((block.odd for block in encoded), OddCells()).proportions,
         "warnings": warnings,
         "shards": [asdict(shard) for shard in sorted(shards, key=lambda shard: shard.name)],
     }

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel
 
+from llp_core.encoding.drift import BLANK, FAR, UNSEEN, rises
 from pipelines.retraining.trial import CANDIDATE, Trial
 
-_NOTABLE_FACTOR, _NOTABLE_UNSEEN = 1.5, 0.1
+_NOTABLE_FACTOR = 1.5
 
 
 class Figures(BaseModel):
@@ -20,8 +21,10 @@ class Figures(BaseModel):
     bags: int
     median_bag_size: float
     label_rate: list[float]
-    rare_or_unseen: dict[str, float]
+    rare_or_unseen: dict[str, float] = {}
     """By column, the proportion of rows whose value was rare or unseen in a model's training."""
+    blank: dict[str, float] = {}
+    out_of_range: dict[str, float] = {}
     coverage: list[float] = []
     """By grouping, the proportion of rows that are in a bag. Format version 1 did not keep it."""
     label_scale: float = 0
@@ -35,9 +38,9 @@ class Figures(BaseModel):
             bags=len(trial.totals),
             median_bag_size=float(np.median(trial.totals.sizes)),
             label_rate=trial.totals.rate.tolist(),
-            rare_or_unseen=trial.unseen[model],
             coverage=(in_bags / trial.rows).tolist(),
             label_scale=np.abs(trial.totals.counts).sum() / in_bags.sum() * (trial.totals.link == "identity"),
+            **trial.odd_cells[model],
         )
 
 
@@ -75,9 +78,8 @@ class Drift:
             for change in self.changes(figure):
                 if not 1 / _NOTABLE_FACTOR <= 1 + change.relative <= _NOTABLE_FACTOR:
                     yield str(change)
-        for column, now in self.now.rare_or_unseen.items():
-            if now > (before := self.before.rare_or_unseen.get(column, 0)) + _NOTABLE_UNSEEN:
-                yield f"rare or unseen values of {column!r} from {before:.0%} to {now:.0%} of rows"
+        before, now = (side.model_dump(include={BLANK, UNSEEN, FAR}) for side in (self.before, self.now))
+        yield from rises(before, now, self.now.rows)
 
     def to_json(self) -> dict[str, dict[str, object]]:
         return {name: {"before": getattr(self.before, name), "now": now} for name, now in self.now}

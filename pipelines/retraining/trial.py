@@ -6,7 +6,6 @@ encodes them its own way.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from llp_core.arrays import significant
 from llp_core.data.totals import Totals
+from llp_core.encoding.drift import OddCells
 from llp_core.errors import InputError
 from llp_core.selection.errors import BagError
 from pipelines.config.schema import Config
@@ -43,8 +43,8 @@ class Trial:
     sums: np.ndarray
     """[models, bags, outputs]"""
     rows: float
-    unseen: list[dict[str, float]]
-    """For each model and column, the fraction of rows whose value was rare or unseen in its training."""
+    odd_cells: list[dict[str, dict[str, float]]]
+    """For each model, `OddCells.proportions` by its encoding."""
     base_sums: np.ndarray | None = None
     """The predicted sums of the candidate's base model at its best level, if there is a base model."""
 
@@ -70,14 +70,11 @@ class _Sums:
     rows: float
     by_bag: np.ndarray
     """For each bag its rows, then each model's predicted counts, and last any base model's."""
-    unseen: list[Counter[str]]
+    odd: list[OddCells]
 
     def merge(self, other: _Sums) -> _Sums:
-        unseen = [
-            Counter({name: ours[name] + theirs[name] for name in ours})
-            for ours, theirs in zip(self.unseen, other.unseen, strict=True)
-        ]
-        return _Sums(self.rows + other.rows, self.by_bag + other.by_bag, unseen)
+        odd = [ours + theirs for ours, theirs in zip(self.odd, other.odd, strict=True)]
+        return _Sums(self.rows + other.rows, self.by_bag + other.by_bag, odd)
 
 
 def run_trial(
@@ -103,7 +100,7 @@ def run_trial(
     if not (summed := run_graph(build, prepared.folder, beam_arguments)):
         raise InputError(f"data.path: {path} holds no usable rows. Run this again once they have arrived.")
     by_bag = summed.by_bag
-    unseen = [{column: count / summed.rows for column, count in model.items()} for model in summed.unseen]
+    odd = [one.proportions for one in summed.odd]
     whole = np.isclose(by_bag[:, 0], totals.sizes, rtol=1e-10, atol=0)
     sums = (
         by_bag[whole, 1:]
@@ -112,9 +109,7 @@ def run_trial(
     )
     base_sums = sums[-1] if len(sums) > len(scorers) else None
     held_out = np.asarray(prepared.bag_table["held_out"])[whole]
-    return Trial(
-        totals.take(whole), held_out, sums[: len(scorers)], significant(summed.rows), unseen, base_sums
-    )
+    return Trial(totals.take(whole), held_out, sums[: len(scorers)], significant(summed.rows), odd, base_sums)
 
 
 def sum_by_bag(task: Task, job: _Job) -> list[_Sums]:
@@ -128,19 +123,19 @@ def sum_by_bag(task: Task, job: _Job) -> list[_Sums]:
         columns, weights = columns.take(usable), None if weights is None else weights[usable]
     if not columns.rows:
         return []
-    per_row, by_base, unseen = [np.ones((columns.rows, 1))], [], list[Counter[str]]()
+    per_row, by_base, odd = [np.ones((columns.rows, 1))], [], list[OddCells]()
     for model in job.scorers:
         scorer = job.scratch.load_once(StoredModel.load, model)
         features = replace(scorer.encoding.encode(columns), weights=weights)
         per_row.append(scorer.network.predict(features, scorer.space))
-        if len(unseen) == CANDIDATE and (base := scorer.network.base_model):
+        if len(odd) == CANDIDATE and (base := scorer.network.base_model):
             by_base.append(base.predict(features, scorer.space))
-        unseen.append(Counter(scorer.encoding.unseen(features)))
+        odd.append(OddCells.of(scorer.encoding, columns, features))
     values = np.hstack(per_row + by_base) * features.row_weights
     by_bag = np.zeros((job.bags, values.shape[1]))
     for bags in bags_by_keys(columns, job.config, job.folder, job.scratch):
         np.add.at(by_bag, bags[bags >= 0], values[bags >= 0])
-    return [_Sums(values[:, 0].sum(), by_bag, unseen)]
+    return [_Sums(values[:, 0].sum(), by_bag, odd)]
 
 
 def _request(config: Config, scorers: Sequence[Scorer]) -> Request:

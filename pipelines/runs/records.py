@@ -92,6 +92,7 @@ class ScoredRows(TypedDict):
     rejects: str | None
     conditioned: int
     rare_or_unseen: dict[str, int]
+    odd_cells: dict[str, dict[str, float]]
 
 
 class Measure(NamedTuple):

@@ -37,6 +37,8 @@ class Description(BaseModel):
     """The fingerprint of the bags that it was trained on."""
     columns: tuple[str, ...] = ()
     """For a model that was fitted in Python: the columns of `X`, by which an array is read."""
+    odd_cells: dict[str, dict[str, float]] = {}
+    """By kind and column, the proportion of the training rows that were blank, rare or far out."""
 
     @staticmethod
     def of(config: Config, encoding: Encoding, prepared: str) -> Description:

@@ -1,6 +1,5 @@
 """Scoring new rows as a Beam job, into one CSV in input order or into sharded Parquet."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ import pyarrow.parquet as pq
 
 from llp_core.arrays import NUMPY
 from llp_core.encoding.columns import Columns
+from llp_core.encoding.drift import UNSEEN, OddCells
 from llp_core.matrices import matrix_of
 from pipelines.config.schema import Config
 from pipelines.execution.phases import Outputs, Phases
@@ -56,7 +56,7 @@ class ScoredPart:
     receipt: Receipt
     path: str
     names: list[str]
-    unseen: Counter[str]
+    odd: OddCells
     conditioned: int
 
 
@@ -93,7 +93,7 @@ def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
             receipt,
             path,
             table.column_names,
-            Counter(scorer.encoding.unseen(features)),
+            OddCells.of(scorer.encoding, block.columns, features),
             int(conditioned.sum()),
         )
     ]
@@ -112,12 +112,14 @@ def gather_scores(parts: Sequence[ScoredPart], job: Prediction) -> list[ScoredRo
             file.write(csv_bytes(pa.schema(dict.fromkeys(parts[0].names, pa.string())).empty_table()))
             for part in parts:
                 file.write(files.read(part.path))
+    odd = sum((part.odd for part in parts), OddCells())
     summary: ScoredRows = {
         "rows": sum(part.receipt.rows for part in parts),
         "malformed": malformed,
         "rejects": job.rejects if malformed else None,
         "conditioned": sum(part.conditioned for part in parts),
-        "rare_or_unseen": dict(sum((part.unseen for part in parts), Counter[str]())),
+        "rare_or_unseen": {name: count for name, count in odd.of_kind(UNSEEN).items() if count},
+        "odd_cells": odd.proportions,
     }
     return [summary]
 

@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from llp_core.encoding.drift import Proportions, rises
 from llp_core.encoding.encoders import Encoding
 from llp_core.errors import InputError
 from pipelines.config.sections import Data, Paths
 from pipelines.progress import LOG
+from pipelines.runs.scorer import Scorer
 from pipelines.sources.planning import layout_of
 from pipelines.sources.source import InputFile, Source
-
-_MOSTLY_UNSEEN = 0.5
 
 
 def other_rows(data: Data, path: Paths, **settings: object) -> Data:
@@ -22,18 +22,20 @@ def other_rows(data: Data, path: Paths, **settings: object) -> Data:
     return data.model_copy(update={"path": path} | {key: value for key, value in settings.items() if value})
 
 
-def warn_of_unseen(counts: Mapping[str, int], rows: int, encoding: Encoding) -> None:
-    """`counts` are those of `Encoding.unseen`."""
-    unseen = dict(counts)
+def warn_of_unmatched(unseen: Mapping[str, int], encoding: Encoding) -> None:
+    """`unseen` is as `Encoding.unseen` gives it."""
     for key in (" x ".join(table.columns) for table in encoding.side_tables):
-        if unmatched := unseen.pop(key, 0):
+        if unmatched := unseen.get(key):
             message = "%s rows have a %s that the model's side table lacks; its columns are missing for them."
             LOG.warning(message, f"{unmatched:,}", key)
-    if unseen := {column: count for column, count in unseen.items() if count > _MOSTLY_UNSEEN * rows}:
-        listed = ", ".join(f"{column!r} ({count / rows:.0%})" for column, count in unseen.items())
-        LOG.warning(
-            "Most values were rare or unseen in training in %s. Are they spelled as they were then?", listed
+
+
+def warn_of_drift(odd_cells: Proportions, rows: float, scorer: Scorer) -> None:
+    for rise in rises(scorer.about.odd_cells, odd_cells, rows):
+        message = (
+            "These rows are unlike the model's training rows: %s. Has its export, spelling or unit changed?"
         )
+        LOG.warning(message, rise, extra={"fields": {"drift": odd_cells}})
 
 
 def with_weight(inputs: Sequence[InputFile], source: Source, data: Data) -> Source:

@@ -19,7 +19,7 @@ from pipelines.runs.layout import MARKER, TRAINING
 from pipelines.runs.records import ScoredRows
 from pipelines.runs.scorer import Scorer
 from pipelines.scoring import prediction
-from pipelines.scoring.rows import other_rows, warn_of_unseen, with_weight
+from pipelines.scoring.rows import other_rows, warn_of_drift, warn_of_unmatched, with_weight
 from pipelines.scoring.stored_model import StoredModel
 from pipelines.sources.planning import layout_of
 from pipelines.sources.requests import rows_source, scoring_request
@@ -76,7 +76,8 @@ def predict(
     if counts is None:
         return None
     _warn(counts, condition)
-    warn_of_unseen(counts["rare_or_unseen"], counts["rows"], scorer.encoding)
+    warn_of_unmatched(counts["rare_or_unseen"], scorer.encoding)
+    warn_of_drift(counts["odd_cells"], counts["rows"], scorer)
     return counts
 
 

@@ -109,6 +109,7 @@ def train(
         fitted, measured = _fit(config, prepared, weights, team, refit, initial, checkpoints)
         encoding, space = prepared.encoding
         about = Description.of(config, encoding, prepared.fingerprint)
+        about.odd_cells = prepared.summary.get("odd_cells", {})
         _export(run, Scorer(about, space.item_table, fitted.network))
         files.write_json(
             run.path(NEXT_MODEL, _COMPLETE), fitted.summary | measured | {"warnings": fitted.warnings}

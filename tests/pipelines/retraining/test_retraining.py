@@ -165,8 +165,10 @@ def test_a_worse_model_of_sound_data_is_rejected_and_drift_is_reported(folder, c
     assert report["drift"]["rows"] == {"before": 3000, "now": 6000}
     assert report["drift"]["median_bag_size"]["now"] == table.groupby("shop").size().median()
     assert report["drift"]["label_rate"]["now"] == pytest.approx([table.sold.mean()], abs=1e-3)
-    assert report["drift"]["rare_or_unseen"]["now"] == pytest.approx({"kind": (table.kind == "wasp").mean()})
-    assert "unseen values of 'kind'" in caplog.text
+    assert report["drift"]["rare_or_unseen"]["now"] == pytest.approx(
+        {"kind": (table.kind == "wasp").mean()}, abs=1e-6
+    )
+    assert "'kind' is rare or unseen in 2" in caplog.text
     assert "rows from 3,000 to 6,000" in caplog.text
 
 

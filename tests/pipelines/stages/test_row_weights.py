@@ -37,7 +37,7 @@ def test_the_bags_and_the_encoding_are_those_of_the_rows_repeated(both, counted)
     (_, weighted), (_, repeated) = both
     assert weighted.summary["rows"] == repeated.summary["rows"]
     assert weighted.summary["groupings"] == repeated.summary["groupings"]
-    assert weighted.summary["rare_or_unseen"] == repeated.summary["rare_or_unseen"]
+    assert weighted.summary["odd_cells"] == repeated.summary["odd_cells"]
     lines = weighted.summary["unweighted_rows"]
     assert (lines["total"], lines["zero_weight"]) == (1500, sum(counted.people == 0))
     pd.testing.assert_frame_equal(
