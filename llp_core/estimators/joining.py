@@ -86,7 +86,9 @@ def checked_settings(name: str, **settings: Any) -> ReportSettings:
         return ReportSettings(**{key: value for key, value in settings.items() if value is not None})
     except ValidationError as error:
         fault = error.errors()[0]
-        raise InputError(f"{'.'.join([name, *map(str, fault['loc'][:1])])}: {fault['msg']}.") from None
+        raise InputError(
+            f"{'.'.join([name, *map(str, fault['loc'][:1])])}: {fault['msg']}. Correct that argument."
+        ) from None
 
 
 def read_lines(

@@ -35,7 +35,7 @@ def check_lines(lines: pa.Table, legend: Legend, has_percent_signs: bool) -> lis
         sizes = np.where(sizes > 0, sizes, _NOMINAL_SIZE)
     possible, excess = _cut_to_size(lines, sizes, legend)
     total = np.nansum(_counts(lines, sizes, legend).clip(0))
-    is_absorbed = are_few(np.count_nonzero(excess), len(lines), excess.sum(), total)
+    is_absorbed = are_few(int(np.count_nonzero(excess)), len(lines), excess.sum(), total)
     warnings = _check_counts(possible if is_absorbed else lines, sizes, legend, are_stated=True)
     if report.unit == "count" and not report.noise and not report.fractional and report.scale >= 1:
         _check_whole(lines, legend)

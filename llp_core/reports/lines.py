@@ -66,7 +66,7 @@ def read_figures(
         described.append(cells)
     if isinstance(width := report.noise.width, str):
         noise = read_plain(width, report.unit)[1] / report.scale
-        is_lacking = (noise < 0) | (np.isnan(noise) & np.any(low == high, axis=1))
+        is_lacking = ~(noise >= 0) & np.any(low == high, axis=1)
         unreadable.append((width, "is not the size of a noise, which is a number of 0 or more", is_lacking))
     else:
         noise = np.full(len(low), width)
@@ -83,7 +83,7 @@ def read_figures(
     columns = {
         "size": sizes,
         "rounding": np.full(len(low), is_rounded * min(cells.rounding for cells in figures) / report.scale),
-        "noise": np.nan_to_num(noise),
+        "noise": np.fmax(noise, 0),
         "arrived": np.where(arrived > 0, arrived, np.nan),
         "terms": np.ones(len(low)),
         "low": low / report.scale,

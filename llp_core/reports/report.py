@@ -29,6 +29,7 @@ AnySettings = TypeVar("AnySettings", bound=ReportSettings)
 
 _BASES = (100, 10, 5, 3)
 _PAST_CHANCE = 1e-6
+_LINES_AT_A_CUT = 5
 
 
 def with_rounding(report: AnySettings, lines: pa.Table) -> tuple[AnySettings, list[str]]:
@@ -65,7 +66,10 @@ def settled(legend: Legend, lines: pa.Table) -> Legend:
     shows_all = np.all(low == high) and not (report.noise or report.hidden_below or report.unit == "mean")
     least = low[:, -1].min(initial=np.inf) if low.shape[1] == 1 and shows_all else 0
     if report.absent is None and report.remainder is None and 0 < least < np.inf:
-        legend = replace(legend, least_shown=max(float(least), 1) if report.unit == "count" else 1)
+        # A cut through the counts leaves many just above it, where the lowest of a whole report stands alone.
+        is_cut = report.unit != "count" or np.sum(low <= least + np.sqrt(least) / 2) >= _LINES_AT_A_CUT
+        if is_cut:
+            legend = replace(legend, least_shown=max(float(least), 1) if report.unit == "count" else 1)
     return replace(legend, report=report.model_copy(update=decided))
 
 

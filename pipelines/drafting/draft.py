@@ -46,6 +46,7 @@ from pipelines.sources.cells import parse_labels, parse_weights
 from pipelines.sources.source import plain_name
 from pipelines.storage import files
 
+Read = TypeVar("Read")
 Checked = TypeVar("Checked", bound=Section)
 _KINDS = "categorical", "numeric", "text", "lists", "vectors"
 _READING = {*Table.model_fields, "query"}
@@ -92,7 +93,7 @@ def _draft(
 ) -> Draft:
     """`read` keeps the files' contents from one reading of them to the next."""
 
-    def once(function: Callable[..., Any], *arguments: Any) -> Any:
+    def once(function: Callable[..., Read], *arguments: Any) -> Read:
         if (call := repr((function, arguments))) not in read:
             read[call] = function(*arguments)
         return read[call]
@@ -149,9 +150,9 @@ def _draft(
         _check_weights(columns[weight], sample)
         joined = replace(joined, weights=weights_of(joined.columns[weight]))
     found = []
-    for index, (lines, own) in enumerate(zip(lines_of, owns, strict=True)):
+    for index, (report_lines, own) in enumerate(zip(lines_of, owns, strict=True)):
         with _about_report(index, len(reports)):
-            found.append(keyed(lines.against(joined), keys, own, rules))
+            found.append(keyed(report_lines.against(joined), keys, own, rules))
     if not weight and not table.stack and (weight := next(filter(None, map(find_weight, found)), None)):
         config["data"]["weight"] = Noted(
             weight, "it adds up to the report's groups, so a row stands for several"
@@ -205,10 +206,10 @@ def _draft(
         config[name] = config[name] | section if isinstance(config.get(name), dict) else section
     checked = check_config(without_notes(config), "The draft")
 
-    read = f"{'all' if sample.is_whole else 'the top'} {sample.rows:,} rows"
+    extent = f"{'all' if sample.is_whole else 'the top'} {sample.rows:,} rows"
     lines = [
         comment(f"yaml-language-server: $schema={SCHEMA_FILE.as_uri()}"),
-        comment(f"Drafted by `genbags init` from {read}. Each comment is a guess: check it."),
+        comment(f"Drafted by `genbags init` from {extent}. Each comment is a guess: check it."),
         *(line for name, section in config.items() for line in ("", *yaml_lines({name: section}))),
         *(["", comment("Left out of the features:")] if left_out else []),
         *(comment(f"  {name}: {reason}") for name, reason in left_out.items()),
@@ -218,7 +219,7 @@ def _draft(
         for path, one in zip(reports, checked.reports, strict=True)
     ]
     summary = [
-        f"Read      {read}",
+        f"Read      {extent}",
         f"Totals    {'; '.join(sources) or f'from the label {checked.label and checked.label.column!r}'}",
         f"Bags      by {'; '.join(', '.join(grouping.keys) for grouping in checked.bags)}",
         f"Features  {len(checked.features.categorical)} categorical, {len(checked.features.numeric)} numeric"

@@ -165,7 +165,9 @@ def check_kind_of_weight(name: str, columns: Mapping[str, Column], keys: Sequenc
 def weights_of(column: Column) -> np.ndarray:
     if column.numbers is None:
         raise InputError(
-            f"--set data.weight: {column.name!r} is no column of numbers. {column.doubt}".strip()
+            f"--set data.weight: {column.name!r} is no column of numbers. "
+            + f"{column.doubt}. " * bool(column.doubt)
+            + "Name one that is."
         )
     return np.fmax(column.text.per_row(column.numbers), 0)
 

@@ -223,7 +223,7 @@ class FigureColumns:
         figures, sizes = self._figures(name), self._whole
         over = figures > sizes
         are_slips = are_few(
-            over.sum(), np.sum(sizes > 0), np.sum((figures - sizes)[over]), np.nansum(figures[sizes > 0])
+            over.sum(), int(np.sum(sizes > 0)), np.sum((figures - sizes)[over]), np.nansum(figures[sizes > 0])
         )
         if {"noise", "scale"} & set(self.given) or np.sum(figures > 1.05 * sizes + 3) < 2 or are_slips:
             return None

@@ -37,6 +37,7 @@ from pipelines.storage import files
 _MOST_MISFITS = 10_000
 """With more lines than this of the wrong length, the file is being misread: they cannot all be notes."""
 _NUMBER = r"^\s*-?[\d.,]+%?\s*$"
+_CORRECT = " Correct or delete that line."
 _FITTING = {"fault": pa.scalar(None, pa.string()), "extra_cells": 0, "numbers": 0, "overflow": ""}
 
 
@@ -128,7 +129,9 @@ def read_whole(
     run = _run_on_each_part if by_part and PART_COLUMN not in query else run_query
     cells, computed = run(query, whole.cells.filter(fits), source.key)
     if by_part and PART_COLUMN not in cells.column_names:
-        raise InputError(f"{source.key}.query uses `{PART_COLUMN}`, so it must select that column too.")
+        raise InputError(
+            f"{source.key}.query uses `{PART_COLUMN}`, and does not give it. Select that column too."
+        )
     name = pa.repeat(f"the query's result for {inputs[0].path}", len(cells))
     return Written(cells, _fitting_lines(name, np.arange(len(cells)) + 1), whole.layout, computed), skipped
 
@@ -191,11 +194,13 @@ def _every_column(tasks: Sequence[Task], source: Source) -> Written:
 def _read(task: Task, source: Source) -> Written:
     raw, layout = read_raw(task, source), task.pieces[0].layout
     if raw.faults and (layout.format != "csv" or sum(len(one.lines) for one in raw.faults) > _MOST_MISFITS):
-        raise InputError(describe_reject(rejects_table(task, raw.faults), source.key))
+        raise InputError(describe_reject(rejects_table(task, raw.faults), source.key) + _CORRECT)
     try:
         cells = pa.table({name: as_strings(raw.table[name]) for name in raw.table.column_names})
     except pa.ArrowInvalid as error:
-        raise InputError(f"{task.pieces[0].file.path} has a column that is not text: {error}") from None
+        raise InputError(
+            f"{task.pieces[0].file.path} has a column that is not text: {error}. Export it as text."
+        ) from None
     numbers, lines = raw.lines, _fitting_lines(*task.locate(raw.lines))
     for fault in raw.faults:
         records = [split_record(record, layout) for record in fault.values.to_pylist()]
@@ -232,7 +237,13 @@ def fault_messages(paths: pa.Array, lines: np.ndarray, column: str, values: pa.A
     shown = pc.replace_substring_regex(shown, r"\pC", " ")
     where = f", column {column!r}: '" if column else ": '"
     return pc.binary_join_element_wise(
-        paths, " line ", pc.cast(lines, pa.string()), where, shown, f"' {cause}.", ""
+        paths,
+        " line ",
+        pc.cast(lines, pa.string()),
+        where,
+        shown,
+        f"' {cause}.{_CORRECT * ('. ' not in cause)}",
+        "",
     )
 
 

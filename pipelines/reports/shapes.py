@@ -127,7 +127,9 @@ def _classes_as_columns(
     for unseen in np.setdiff1d(np.arange(len(names)), columns)[:1]:
         if np.any(columns < 0):  # or a misspelt class would go to the rest
             nearest = suggest(names[unseen], text.values.take(np.unique(text.codes)).to_pylist())
-            raise InputError(f"{key}.classes: no line is of the class {names[unseen]!r}. {nearest}")
+            raise InputError(
+                f"{key}.classes: no line is of the class {names[unseen]!r}. {nearest} Correct the list."
+            )
 
     listed, shape = columns >= 0, (groups.max() + 1, len(names))
     absent = report.absent or ("hidden" if report.hidden_below else "zero")
@@ -141,12 +143,13 @@ def _classes_as_columns(
     for position in np.flatnonzero(sheet["size"] < sizes[groups])[:1]:
         raise InputError(
             f"{place_of(sheet.lines, position)}: size {sheet['size'][position]:g} differs from "
-            f"{sizes[groups[position]]:g} on another line of its group. {key}.size must be the group's."
+            f"{sizes[groups[position]]:g} on another line of its group. Set {key}.size to a column with "
+            "the whole group's size, or remove it."
         )
     for position in np.flatnonzero(np.abs(sheet["arrived"] - sheet["arrived"][first][groups]) > 0)[:1]:
         raise InputError(
             f"{place_of(sheet.lines, position)}: {key}.arrived differs from that on another line of its "
-            "group. It must be the same for all of a group's classes."
+            "group. Make it the same for all of a group's classes."
         )
     np.maximum.at(noise := np.zeros(shape[0]), groups[listed], sheet["noise"][listed])
     return figures | {"size": sizes, "noise": noise}

@@ -131,7 +131,8 @@ def _is_wanted(sheet: Sheet, report: ReportFile, key: str) -> np.ndarray:
         if not np.any(wanted & matching):
             there = text.values.take(np.unique(text.codes[wanted])).to_pylist()
             raise InputError(
-                f"{key}.where: no line has {values[0]!r} in {name!r}. {suggest(values[0], there)}"
+                f"{key}.where: no line has {values[0]!r} in {name!r}. {suggest(values[0], there)} "
+                "Name a value that the report has."
             )
         wanted &= matching
     return wanted | (sheet["extra_cells"] != 0)

@@ -96,10 +96,8 @@ class TotalsLines:
             return []
         covered = self._covered(checked, ~self.mask, is_open)
         # A grand total may have gained a key from `fill_down`.
-        differs = (
-            covered.differs & self._covered(checked, ~self.mask, is_open | True).differs.any(axis=1)[:, None]
-        )
-        wrong = differs.any(axis=1) & (covered.lines > 0)
+        differs, overall = covered.differs, self._covered(checked, ~self.mask, is_open | True).differs
+        wrong = differs.any(axis=1) & overall.any(axis=1) & (covered.lines > 0)
         wrong &= ~np.isin(covered.group, covered.group[~wrong])
         for line in np.flatnonzero(wrong)[:1]:
             cell = line, np.flatnonzero(differs[line])[-1]

@@ -52,7 +52,10 @@ def joined(folder, text, sizes=AREAS, by=("area",), name="report.csv", **setting
     report, keys = grouping.report, pa.array([key.replace("/", KEY_SEPARATOR) for key in sizes])
     held = np.array(list(sizes.values()))
     groups = pa.table({"hash": key_hashes(key_parts(keys, len(by)), True), "key": keys, "size": held})
-    rows, source = RowGroups(lambda: [groups]), report_source(grouping, report, 0, str(folder))
+    rows, source = (
+        RowGroups(lambda: [groups], has_dates=report.dates != "text"),
+        report_source(grouping, report, 0, str(folder)),
+    )
     published = read_report(list_files(report, "report"), source, report, report.class_names, rows)
     legend, lines = published.legend, rows.respelled(published.lines, len(by))
     doubts = check_keys(lines, rows, legend)

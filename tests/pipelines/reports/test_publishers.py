@@ -58,6 +58,15 @@ def test_snowflake(tmp_path):
     assert "They form the remainder." in found.warnings
 
 
+def test_a_snowflake_remainder_that_is_null_throughout(tmp_path):
+    shown = list(HITS)[1:]
+    found = by_recipe(
+        "Snowflake", tmp_path, "area,users,buyers", lambda area, hits: f"{area},100,{hits}", ",,\n", shown
+    )
+    assert found.ranges == {area: CLEAN[area] for area in shown}
+    assert "They are left out." in found.warnings
+
+
 def test_cdc_wonder(tmp_path):
     cells = {"A01": "Suppressed", "A02": "0", "A03": "Missing"}
     found = by_recipe(
@@ -70,13 +79,14 @@ def test_cdc_wonder(tmp_path):
     assert found.ranges == CLEAN | {"A01": (1, 9), "A02": (0, 0), "A03": (0, 100)}
 
 
-def test_eurostat(tmp_path):
-    cells = {"A01": ": c", "A02": ": ", "A03": "18 e"}
+@pytest.mark.parametrize("first", [": c", ": @C", ": bc", "Suppressed"])
+def test_eurostat(tmp_path, first):
+    cells = {"A01": first, "A02": ": ", "A03": "18 e"}
     found = by_recipe(
         "Eurostat",
         tmp_path,
         "freq,unit,geo\\TIME_PERIOD\t2025 ",
-        lambda area, hits: f"A,NR,{area}\t{cells.get(area, hits)}\nA,PC,{area}\t0.5",
+        lambda area, hits: f"A,NR,{area}\t{cells.get(area, hits)}\nA,PC,{area}\t{cells.get(area, 0.5)}",
     )
     assert found.ranges == CLEAN | {"A01": (0, 100), "A02": (0, 100)}
 
@@ -92,16 +102,25 @@ def test_statistics_canada(tmp_path):
     assert found.totals.reach[1:] == pytest.approx(4, abs=1)
 
 
-def test_us_census(tmp_path):
+@pytest.mark.parametrize(("controlled", "unknown"), [("*****", "**"), ("-555555555", "-222222222")])
+def test_us_census(tmp_path, controlled, unknown):
+    margins = {"A01": controlled, "A02": unknown}
     found = by_recipe(
         "US Census",
         tmp_path,
         "GEO_ID,B17001_002E,B17001_002M",
-        lambda area, hits: f"{area},{hits},{'*****' if area == 'A01' else 1.645 * hits / 4}",
+        lambda area, hits: f"{area},{hits},{margins.get(area, 1.645 * hits / 4)}",
         "Geography,Estimate!!Total:!!Below poverty level,Margin of Error!!Total:!!Below poverty level\n",
     )
-    assert found.ranges == CLEAN
-    assert np.sqrt(found.totals.noise) == pytest.approx([0, *(hits / 4 for hits in list(HITS.values())[1:])])
+    assert found.ranges == CLEAN | {"A02": (0, 100)}
+    assert np.sqrt(found.totals.noise) == pytest.approx(
+        [0, 0, *(hits / 4 for hits in list(HITS.values())[2:])]
+    )
+
+
+def test_each_recipe_cites_a_page_or_says_that_it_is_unchecked():
+    for section in (ROOT / "docs" / "publishers.md").read_text().split("\n## ")[1:]:
+        assert "](https://" in section or "unchecked" in section, section
 
 
 def test_a_count_below_the_threshold_is_refused_with_the_cure(tmp_path):

@@ -63,6 +63,17 @@ def test_keys_in_base64_keep_all_128_bits(tmp_path):
     assert found.ranges == {str(bucket): (n, n) for n, bucket in enumerate(buckets)}
 
 
+def test_keys_as_a_character_for_each_byte(tmp_path):
+    buckets = [0, 1369, 0x2041, 0x41A0, 0x0D0A, 0x0100, 2**128 - 1]
+    records = [
+        {"bucket": one.to_bytes(max(-(-one.bit_length() // 8), 1)).decode("latin-1"), "metric": n}
+        for n, one in enumerate(buckets)
+    ]
+    sizes = dict.fromkeys(map(str, buckets), 9)
+    found = by_recipe("Keys as a character for each byte", tmp_path, json.dumps(records), sizes)
+    assert found.ranges == {str(bucket): (n, n) for n, bucket in enumerate(buckets)}
+
+
 def test_leaving_a_line_out(tmp_path):
     found = by_recipe("A line to leave out", tmp_path, report_text(A04=122))
     assert found.ranges == {area: ends for area, ends in CLEAN.items() if area != "A04"}
