@@ -17,9 +17,8 @@ _DENSE_SHARE, _MOST_DENSE_ENTRIES = 0.1, 1 << 24
 
 
 def _segment_sum(values: np.ndarray, segments: np.ndarray, count: int) -> np.ndarray:
-    sums = np.zeros((count, values.shape[-1]))
-    np.add.at(sums, segments, values)
-    return sums
+    columns = values.reshape(segments.size, -1).T
+    return np.column_stack([np.bincount(segments.ravel(), column, count) for column in columns])
 
 
 def _softplus(logits: np.ndarray) -> np.ndarray:

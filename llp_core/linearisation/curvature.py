@@ -46,7 +46,12 @@ def is_factorable(bags: int, width: int) -> bool:
 
 
 def preconditioner_of(
-    problem: SplitProblem, network: Network, objective: Objective, penalty: Penalty, rough: bool
+    problem: SplitProblem,
+    network: Network,
+    objective: Objective,
+    penalty: Penalty,
+    rough: bool,
+    sketched_step: float = _SKETCHED_STEP,
 ) -> Solve:
     """Roughly the inverse Hessian, on [width + 1, outputs]. A `rough` one factors no large matrix."""
     # A preconditioner needs some penalty, even where the fit has none.
@@ -60,7 +65,7 @@ def preconditioner_of(
     elif has_long_rows or (
         rough and (min(bags, width) > _BLOCKS[0] or bags * width > _MOST_JACOBIAN_ENTRIES)
     ):
-        solve = curvature.sketched()
+        solve = curvature.sketched(sketched_step)
     elif method.is_likelihood and _can_couple_classes(bags, outputs, weights):
         solve = curvature.by_classes()
     else:
@@ -133,7 +138,7 @@ class _Curvature:
 
         return sparse.diags_array(self.scales[bags]) @ self.summed(bags, of_rows)
 
-    def sketched(self) -> Solve:
+    def sketched(self, length: float) -> Solve:
         """A block for the weights with the most curvature, from some bags, and a diagonal for the others."""
         problem, bags = self.problem, len(self.scales)
         probes = self.scales[:, None] * np.random.default_rng(0).choice([-1.0, 1.0], (bags, _PROBES))
@@ -158,7 +163,7 @@ class _Curvature:
         def solve(gradient: np.ndarray) -> np.ndarray:
             step = gradient / (1 + np.outer(diagonal, by_class))
             step[block] = axes @ (axes.T @ gradient[block] / (1 + np.outer(np.maximum(values, 0), by_class)))
-            return _SKETCHED_STEP * step
+            return length * step
 
         return solve
 

@@ -45,25 +45,37 @@ def generalized(totals: Totals, weights: np.ndarray, power: int, scaled: bool = 
     factor = _factor(weights, np.unique(totals.distribution), _SINGLE_BAGS if scaled else 0)
     trace = float(np.sum(factor**2))
     least = _ROUNDED_KINK**2 * trace if scaled else _TINY
+    own = np.sum(factor**2, axis=1, keepdims=True)
+    between = factor @ factor.T - np.diagflat(own)
+
+    def of_mixed(batch: Batch, mixed: Array) -> tuple[Array, Array]:
+        """From the factor's products with the residuals, [tuples, rank, outputs]."""
+        xp, draws = batch.xp, batch.draws
+        if draws is not None:
+            cost, gradient = _power(batch, draws @ mixed, power)
+            return cost / draws.shape[1], xp.sum(
+                draws[..., None] * gradient[:, :, None], axis=1
+            ) / draws.shape[1]
+        if power == 2:
+            return _power(batch, mixed, power)
+        length = xp.sqrt(xp.sum(mixed**2, axis=1, keepdims=True) + least)
+        return _MEAN_ABSOLUTE * length, _MEAN_ABSOLUTE * mixed / length
 
     def loss(batch: Batch, logits: Array) -> tuple[Array, Array]:
         xp = batch.xp
         means, _, residuals = _predict(batch, logits)
         deviations = xp.sqrt(batch.counts.noise) if scaled else 1.0
-        mixed = xp.constant(factor.T) @ xp.take(
-            residuals / deviations, batch.tuples
-        )  # [tuples, rank, outputs]
-        if batch.draws is not None:
-            cost, gradient = _power(batch, batch.draws @ mixed, power)
-            cost = cost / batch.draws.shape[1]
-            gradient = xp.sum(batch.draws[..., None] * gradient[:, :, None], axis=1) / batch.draws.shape[1]
-        elif power == 2:
-            cost, gradient = _power(batch, mixed, power)
+        tupled = xp.take(residuals / deviations, batch.tuples)  # [tuples, distributions, outputs]
+        if scaled and power == 2 and batch.draws is None:
+            # A tuple's bags are independent, so each one's partners are taken at their means.
+            partners = xp.constant(between) @ xp.sum(tupled, axis=0) / batch.tuples.shape[0]
+            gradient = 2 * (xp.constant(own) * tupled + partners)
+            cost = tupled * gradient / 2
         else:
-            length = xp.sqrt(xp.sum(mixed**2, axis=1, keepdims=True) + least)
-            cost, gradient = _MEAN_ABSOLUTE * length, _MEAN_ABSOLUTE * mixed / length
+            cost, gradient = of_mixed(batch, xp.constant(factor.T) @ tupled)
+            gradient = xp.constant(factor) @ gradient
         weight = xp.take(batch.weight, batch.tuples[:, :1])
-        by_bag = xp.segment_sum(xp.constant(factor) @ (weight * gradient), batch.tuples, residuals.shape[0])
+        by_bag = xp.segment_sum(weight * gradient, batch.tuples, residuals.shape[0])
         inside = (batch.counts.low < batch.counts.high) & (xp.abs(residuals) <= 0)
         return xp.sum(weight * cost), batch.to_logits(means, xp.where(inside, 0.0, by_bag / deviations))
 
@@ -96,13 +108,22 @@ def divergence(totals: Totals, _: object) -> Objective:
 def easy_llp(totals: Totals, _: object) -> Objective:
     """Row cross-entropy against n(a - p) + p, with a the bag's proportion and p the overall rate.
 
-    A hidden count takes the value in its range that is nearest to n p.
+    A hidden count takes the value in its range that is nearest to n p. The targets are moved to a mean of p,
+    since on uneven bags theirs can lie outside 0 to 1, and the loss would have no minimum.
     """
+    sizes = totals.sizes[:, None]
+    excess = np.average(
+        np.clip(sizes * totals.rate, totals.low, totals.high) - sizes * totals.rate, 0, totals.sizes
+    )
 
     def loss(batch: Batch, logits: Array) -> tuple[Array, Array]:
         rate = batch.xp.constant(totals.rate)
         expected = batch.counts.sizes * rate
-        return _cross_entropy(batch, logits, batch.counts.nearest(batch.xp, expected) - expected + rate)
+        return _cross_entropy(
+            batch,
+            logits,
+            batch.counts.nearest(batch.xp, expected) - expected + batch.xp.constant(totals.rate - excess),
+        )
 
     return Objective(loss, float(totals.sizes.mean()))
 

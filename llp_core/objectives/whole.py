@@ -21,7 +21,7 @@ from llp_core.objectives.objective import Objective
 SplitLoss = Callable[[Sequence[np.ndarray]], tuple[float, Sequence[np.ndarray]]]
 """From each part's logits to the loss and its gradient in them, for each unit of a row's weight."""
 
-_LEAST_TUPLES = 8192
+_LEAST_TUPLES = 1 << 16
 _EXACT_BAGS_AT_ONCE = 2048
 
 

@@ -23,8 +23,11 @@ _SMALLEST_WINDOW = 2560
 _USUAL_EPOCHS, _LEAST_EPOCHS, _MOST_EPOCHS = 20, 3, 100
 _PRECONDITIONED_STEPS, _PRECONDITIONED_ROWS = 64, 65_536
 """Preconditioned steps need be no more than this many in an epoch, so their minibatches grow to this size."""
-_NEWTON_STEPS, _LONGEST_STEP = 8.0, 0.5
-"""At first the preconditioned steps of an epoch add up to this many Newton steps, each at most this long."""
+_NEWTON_STEPS, _LONGEST_STEP = 1.6, 0.5
+"""At first the preconditioned steps of an epoch add up to this many Newton steps, each at most this long.
+
+Past 2, a step would overshoot a bag that alone decides some weight.
+"""
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,9 @@ def fit_streaming(
     start = start.with_parameters(team.from_chief(*start.parameters))
     arguments = start, stored.space, objective, penalty, plan, train, seed, team
     stepper = (
-        PreconditionedStepper(preconditioner_of(stored.split(), start, objective, penalty, True), *arguments)
+        PreconditionedStepper(
+            preconditioner_of(stored.split(), start, objective, penalty, True, 1.0), *arguments
+        )
         if plan.preconditioned
         else Stepper(*arguments)
     )
@@ -84,7 +86,9 @@ def fit_streaming(
         if has_settled():
             break
         # The stand-ins for noisy and hidden counts, and what overlapping bags explain, move with the fit.
-        is_stale = epoch % 2 == 0 or plan.epochs < _FEW_EPOCHS or "counts" not in progress.arrays
+        is_stale = (
+            epoch % 2 == 0 or plan.settles or plan.epochs < _FEW_EPOCHS or "counts" not in progress.arrays
+        )
         is_due = epoch >= 2 and epoch % 2 == 0 if plan.settles else epoch % _EPOCHS_PER_TILT == 2
         if (together and is_due) or (follows_fit and is_stale):
             counts = stand_alone(stored, stepper.network(), together and epoch >= 2)

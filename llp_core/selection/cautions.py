@@ -5,18 +5,24 @@ from scipy import stats
 
 from llp_core.data.parts import Parts
 from llp_core.data.totals import Totals
-from llp_core.selection.errors import rate_ratio
+from llp_core.selection.errors import BagError, clearly_lower, rate_ratio
 from llp_core.selection.pinned import count_pinned_rows
 
 _FEW_BAGS = 50
 _FEW_SHOWN, _SMALL_SHARE, _SHOWN_AMOUNTS = 15, 0.25, 0.2
-_LOST = 3.0
+_ROUGH, _LOST = 0.25, 0.4
+"""Standard errors of a rate, over the rate. Past `_LOST`, chance alone could have lifted it from 0."""
+LOST_RATE = (
+    "The totals cannot tell even the overall rate, so the model and its level may be far off. "
+    "Ask for fewer, larger groups, for less noise, or for a grand total."
+)
 _MANY_BAGS = 10_000
 
 
 def cautions(totals: Totals, parts: Parts | None) -> list[str]:
     """`parts` are needed only where bags overlap."""
-    found, bags = [], len(totals)
+    errors, bags = _rate_errors(totals), len(totals)
+    found = [LOST_RATE] if errors.min() > _LOST else []
     if bags < _FEW_BAGS:
         found.append(
             f"There are only {bags} training bags, and each gives one total. "
@@ -30,7 +36,8 @@ def cautions(totals: Totals, parts: Parts | None) -> list[str]:
     least, most = totals.family.support(totals.sizes[:, None])
     # Narrow bands, such as those of rounded percents, say nearly as much as counts.
     is_open = (totals.low <= least) | (totals.high >= most)
-    shown = int(np.sum(~(is_open & (totals.low < totals.high)).all(axis=1)))
+    by_class = np.sort(np.sum(~(is_open & (totals.low < totals.high)), axis=0))
+    shown = int(by_class[(len(by_class) - 1) // 2])
     # What a hidden amount is likely to be depends on the shape of its distribution, which we only guess.
     enough = _SHOWN_AMOUNTS * bags if totals.family.is_amount else min(_FEW_SHOWN, _SMALL_SHARE * bags)
     if shown < enough:
@@ -38,15 +45,11 @@ def cautions(totals: Totals, parts: Parts | None) -> list[str]:
             f"{bags - shown:,} of the {bags:,} totals are hidden, so the model and its overall "
             "rate may be wrong. Ask for larger groups, or for a grand total."
         )
-    elif totals.noise.any() and _rate_is_lost(totals):
+    elif errors.min() <= _LOST and errors.max() > _ROUGH:
+        which = "the overall rate" if totals.outputs == 1 else "the rate of some classes"
         found.append(
-            "The noise is so large that the totals do not show even the overall rate, so the model may be "
-            "wrong. Ask for fewer, larger groups, or for less noise."
-        )
-    elif totals.family.is_amount and _spread_is_all_noise(totals):
-        found.append(
-            "The totals differ no more than the stated noise would make them, so the model's effects may be "
-            "wrong. Ask for larger groups, or for less noise."
+            f"The totals tell {which} only roughly, so the model's level may be wrong by half or more. "
+            "Ask for fewer, larger groups, for less noise, or for a grand total."
         )
     if parts and (pinned := count_pinned_rows(totals, parts)):
         found.append(
@@ -56,20 +59,29 @@ def cautions(totals: Totals, parts: Parts | None) -> list[str]:
     return found
 
 
-def _rate_is_lost(totals: Totals) -> bool:
-    """Whether its standard error is several times its size, for every class but the largest."""
-    if np.isinf(totals.family.support(totals.sizes)[0]).any():  # a mean that can be 0 has no relative error
-        return False
-    errors = np.sort(rate_ratio(totals, totals.sizes[:, None] * totals.rate)[1])
-    return bool(errors[min(1, len(errors) - 1)] > _LOST)
+def doubted_effects(totals: Totals, sums: np.ndarray) -> list[str]:
+    """For noisy or hidden totals: a warning unless the predicted `sums` clearly beat a constant."""
+    errors = BagError.of(totals, sums, totals.rate)
+    if clearly_lower(totals.outputs * errors.model, totals.outputs * errors.constant):
+        return []
+    return [
+        "The features explain no more of these noisy or hidden totals than chance would, so the model's "
+        "effects may be wrong. Ask for larger groups, or for less noise."
+    ]
 
 
-def _spread_is_all_noise(totals: Totals) -> bool:
-    """Whether a chi-squared test at 1% cannot tell an amount's totals from a constant plus their noise."""
-    if not totals.noise.all() or (totals.low < totals.high).any():
-        return False
-    misses = totals.low[:, 0] - totals.sizes * totals.rate[0]
-    return bool(stats.chi2.sf(np.sum(misses**2 / totals.noise), len(totals) - 1) > 0.01)
+def _rate_errors(totals: Totals) -> np.ndarray:
+    """The standard error over the rate, for every class but the largest.
+
+    It is 0 where noise and hiding do not double it, since a rare class is no fault of a report.
+    """
+    # A mean that can be 0 has no relative error.
+    if not totals.is_uncertain.any() or np.isinf(totals.family.support(np.ones(1))[0]).any():
+        return np.zeros(1)
+    expected = totals.sizes[:, None] * totals.rate
+    errors, if_exact = rate_ratio(totals, expected)[1], (expected.sum(axis=0) / totals.unit) ** -0.5
+    errors = np.where(errors > 2 * np.minimum(if_exact, 1), errors, 0)
+    return errors if totals.outputs == 1 else np.delete(errors, totals.rate.argmax())
 
 
 def _look_random(totals: Totals) -> bool:

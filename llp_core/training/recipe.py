@@ -15,6 +15,7 @@ from llp_core.objectives.penalty import Penalty
 from llp_core.optimisers.progress import Epoch, Solution, Stopping
 from llp_core.selection.auto import Choice, Tuning, choose_linear
 from llp_core.selection.calibration import best_slope, intercept_shift, slope_under_shifts
+from llp_core.selection.cautions import LOST_RATE, doubted_effects
 from llp_core.selection.dispersion import fit_dispersion
 from llp_core.selection.errors import errors_on
 from llp_core.selection.networks import NETWORK_ROWS, beats, choose_network, judging_bags
@@ -44,6 +45,7 @@ class Summary(Tuning, total=False):
     unit: float
     dispersion: list[float]
     scatter: list[float]
+    rate_is_lost: bool
     seconds: float
     workers: int
 
@@ -120,7 +122,11 @@ def train(
         every_row = (published.in_units(unit) if sampling else source).split
         shift = intercept_shift(every_row.scored(network.layers), slope)
         network = network.rescaled(shift, slope)
+        if cautious and every_row.totals.is_uncertain.any() and LOST_RATE not in warnings:
+            warnings += doubted_effects(every_row.totals, every_row.sums(network.layers)[0])
         fitted.summary["calibration"] = {"shift": shift.tolist(), "slope": slope}
+    if LOST_RATE in warnings:
+        fitted.summary["rate_is_lost"] = True
     if sampling:
         fitted.summary["scatter"] = sampling.scatter.tolist()
     elif totals.family.is_amount and (dispersion := fit_dispersion(source.pilot(), network)):
@@ -129,7 +135,7 @@ def train(
         base = network.linear_start(source.totals.rate)
         base = base.rescaled(intercept_shift(source.split.scored(base.layers))).in_units(1 / unit)
         network = replace(network, base_level=float(base.biases[0][0]))
-    return replace(fitted, network=network.in_units(1 / unit), warnings=fitted.warnings + warnings)
+    return replace(fitted, network=network.in_units(1 / unit), warnings=warnings + fitted.warnings)
 
 
 def _check_amounts(totals: Totals, name: str) -> None:

@@ -45,6 +45,7 @@ def judge(
     settings: Retrain,
     accept_change: bool = False,
     usual: Usual | None = None,
+    rate_is_lost: bool = False,
 ) -> list[Check]:
     """`earlier` is the current model's own window, and `usual` the level of past windows.
 
@@ -54,6 +55,11 @@ def judge(
     confidence = settings.confidence
     against_rival = beats_constant if trial.base_sums is None else keeps_up_with_base
     checks = [against_rival(trial.error(CANDIDATE), confidence)]
+    if rate_is_lost:
+        found = "noise or hiding leaves it unknown; ask for larger groups, less noise or a grand total"
+        checks.insert(
+            0, Check("the rate is known", False, len(trial.totals), 0, 0, "the totals' overall rate", found)
+        )
     if len(trial.sums) > CURRENT:
         checks.append(keeps_up(trial.error(CANDIDATE), trial.error(CURRENT), settings.tolerance, confidence))
         if earlier and settings.max_regression is not None:

@@ -31,7 +31,7 @@ from pipelines.retraining.windows import (
     windowed_paths,
 )
 from pipelines.runs.folder import input_paths, open_run, stored_config
-from pipelines.runs.layout import GATE
+from pipelines.runs.layout import GATE, TRAINING
 from pipelines.runs.registry import Attempt, Index, Model, Registry, model_folder, open_registry
 from pipelines.runs.scorer import Scorer
 from pipelines.scoring.stored_model import StoredModel
@@ -166,9 +166,8 @@ def _attempt(now: Files, beam_arguments: Sequence[str], accept_change: bool) -> 
         earlier = _earlier_trial(trials, rival, past) if rival and is_checked else None
         trials.record(watched)
         drift = _drift(trial, len(config.bags), earlier, rival) if rival else None
-        checks = gate.judge(
-            trial, earlier, drift, settings, accept_change, history.Usual.of(index, past, window.name)
-        )
+        usual, training = history.Usual.of(index, past, window.name), files.read_json(run.path(TRAINING))
+        checks = gate.judge(trial, earlier, drift, settings, accept_change, usual, "rate_is_lost" in training)
         report = {
             "window": window.name,
             "trained_on": [one.name for one in windows],

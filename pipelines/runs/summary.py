@@ -53,6 +53,8 @@ def summarise(out: str) -> str:
         )
     if len(lines) == 2:
         lines.append("Quality   not measured: nothing was held out")
+    if training.get("rate_is_lost"):
+        lines.insert(1, f"Warning   {training['warnings'][0]}")
     lines += _findings(config, metrics)
     lines.append(f"Model     {files.join(out, MODEL)}")
     lines.append(

@@ -12,7 +12,7 @@ from benchmarks.recovery.worlds import Cell, worlds
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
 from llp_core.selection.calibration import intercept_shift
-from llp_core.selection.cautions import cautions
+from llp_core.selection.cautions import cautions, doubted_effects
 from llp_core.settings import ModelSettings, TrainSettings
 from llp_core.training.fit import fit
 from tests.llp_core.planted import plant, store
@@ -110,14 +110,16 @@ def test_totals_that_say_almost_nothing_warn_and_name_the_cause():
     counts = np.random.default_rng(0).binomial(100, np.linspace(0.001, 0.04, 200))[:, None] * 1.0
     totals = Totals.exact(np.full(200, 100), counts)
     hidden = replace(totals, low=np.where(counts < 8, 0, counts), high=np.maximum(counts, 7))
-    assert "totals are hidden" in cautions(hidden, None)[0]
-    assert "noise is so large" in cautions(totals.with_noise("laplace", 500), None)[0]
+    assert "totals are hidden" in cautions(hidden, None)[-1]
+    assert "cannot tell even the overall rate" in cautions(totals.with_noise("laplace", 500), None)[0]
+    assert "only roughly" in cautions(totals.with_noise("gaussian", 9), None)[0]
     assert not cautions(totals.with_noise("laplace", 2), None)
 
 
 @pytest.mark.parametrize(("deviation", "warns"), [(2000.0, True), (20.0, False)])
 def test_amounts_that_differ_only_by_their_noise_warn(deviation, warns):
     random = np.random.default_rng(0)
-    sums = 100 * random.normal(10, 1, (200, 1)) + random.normal(0, deviation, (200, 1))
+    truth = 100 * random.normal(10, 1, (200, 1))
+    sums = truth + random.normal(0, deviation, (200, 1))
     totals = Totals.exact(np.full(200, 100), sums, "identity").with_noise("gaussian", deviation)
-    assert any("than the stated noise" in warning for warning in cautions(totals, None)) == warns
+    assert bool(doubted_effects(totals, truth)) == warns
