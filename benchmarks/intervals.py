@@ -33,7 +33,8 @@ PLANTED: dict[str, dict[str, Any]] = {
     "an MLP": {"hidden": (8,)},
 }
 LEAST_ROWS = 200
-_PLANTED_WORLDS = 10
+_PLANTED_WORLDS, _PLANTED_ELECTIONS = 10, 100
+_AMONG = "among voters"
 _FEATURES, _VALUES = ("site", "device", "hour"), 6
 
 
@@ -96,9 +97,36 @@ def planted_world(
 
 
 def planted_cell(scheme: str, seed: int) -> pd.DataFrame:
+    if scheme == _AMONG:
+        elections = (planted_precincts([seed, number]) for number in range(_PLANTED_ELECTIONS))
+        return pd.concat(among_voters(*election) for election in elections).assign(rows_of="own")
     worlds = (planted_world([seed, number], **PLANTED[scheme]) for number in range(_PLANTED_WORLDS))
     groupings = [[name] for name in _FEATURES]
     return pd.concat(beside_truth(*world, groupings) for world in worlds).assign(rows_of="own")
+
+
+def planted_precincts(seed: int | Sequence[int], precincts: int = 100) -> tuple[LLPClassifier, pd.DataFrame]:
+    """A fitted model, and its rows with their true votes. Turnout differs by kind and by precinct."""
+    random = np.random.default_rng(seed)
+    people = random.multinomial(random.integers(300, 1500, precincts), random.dirichlet([2, 2, 1], precincts))
+    turnout, support = (
+        special.expit(random.normal(0, deviation, 3) + random.normal(0, 0.25, (precincts, 1)))
+        for deviation in (0.8, 1.0)
+    )
+    for_ash = random.binomial(voters := random.binomial(people, turnout), support)
+    votes = {"Ash": for_ash, "Birch": voters - for_ash, "none": people - voters, "people": people}
+    rows = pd.DataFrame({name: one.ravel() for name, one in votes.items()}).assign(
+        precinct=np.repeat(np.arange(precincts), 3), kind=np.tile(list("abc"), precincts)
+    )
+    results = rows.groupby("precinct")[["Ash", "Birch", "none"]].sum()
+    return LLPClassifier(features=["kind"]).fit(rows, "precinct", results, sample_weight="people"), rows
+
+
+def among_voters(model: LLPClassifier, rows: pd.DataFrame) -> pd.DataFrame:
+    """Each kind's lines among those who voted, with their true shares."""
+    votes = rows.groupby("kind")[["Ash", "Birch"]].sum()
+    truth = votes.div(votes.sum(axis=1), axis=0).to_numpy().ravel()
+    return model.estimate(rows, "kind", among=["Ash", "Birch"]).assign(truth=truth)
 
 
 def figures(lines: pd.DataFrame) -> pd.Series:
@@ -129,7 +157,7 @@ def main(
 ) -> None:
     warnings.simplefilter("ignore", BagWarning)
     out.mkdir(parents=True, exist_ok=True)
-    cases = [*itertools.product(["planted"], PLANTED), *itertools.product(DATA_SETS, SCHEMES)]
+    cases = [*itertools.product(["planted"], [*PLANTED, _AMONG]), *itertools.product(DATA_SETS, SCHEMES)]
     cases, cells = [case for case in cases if not only or case[0] in only], []
     for (name, scheme), seed in itertools.product(cases, range(first_seed, first_seed + seeds)):
         path = out / f"{name}, {scheme}, {seed}.csv"

@@ -13,7 +13,6 @@ model: {type: linear}
 train:
   method: genbags
   residuals: raw
-  residuals: raw
   weights: gaussian
   tuples: 8
   draws: 25

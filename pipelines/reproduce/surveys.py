@@ -246,7 +246,7 @@ def read_ranked_ballots(folder: Path) -> People:
     path = locate(folder, "elections/minneapolis-2013-mayor.csv", _MINNEAPOLIS)
     names = {"precinct": "group", "first": "first", "second": "label", "ballots": "people"}
     ballots = read_columns(path, list(names)).rename(columns=names)
-    return People("Minneapolis' second choices", MANY_CLASSES, ballots, unseen=True)
+    return People("Minneapolis' second choices", MANY_CLASSES, ballots)
 
 
 def _from_cross_tables(name: str, sizes: pd.DataFrame, positives: pd.DataFrame) -> People:

@@ -15,6 +15,7 @@ from llp_core.inference.estimates import Rates
 from llp_core.inference.fit import Fit
 from llp_core.inference.posterior import Posterior
 from llp_core.inference.uncertainty import uncertainty
+from llp_core.linearisation.blocks import block_products
 from llp_core.linearisation.sums import BagSums, SubgroupSums
 from llp_core.models.network import Network
 from llp_core.objectives.penalty import Penalty
@@ -225,3 +226,20 @@ def test_weighing_reports_apart_keeps_the_rates_and_widens_the_intervals_a_littl
     apart = world.estimate(world.kinds)
     np.testing.assert_allclose(apart.rate, jointly.rate, atol=1e-3)
     np.testing.assert_allclose(apart.high - apart.low, jointly.high - jointly.low, rtol=0.15)
+
+
+def test_a_surveyed_bag_bounds_no_subgroup_that_cuts_it():
+    world = World(7, reports=1)
+    world.totals = replace(world.totals, held=np.full(len(world.totals), 0.1))
+    cutting, whole = world.estimate(world.kinds), world.estimate(world.membership.argmax(axis=0))
+    assert (cutting.bound_low == 0).all() and (cutting.bound_high == 1).all()
+    np.testing.assert_allclose(whole.bound_low, whole.bound_high)
+
+
+@pytest.mark.parametrize("kinds", [(sparse.csr_array, sparse.csr_array), (np.array, sparse.csc_array)])
+def test_block_products_are_the_diagonal_blocks(kinds):
+    pair = np.random.default_rng(0).poisson(0.4, (2, 12, 7)) * 1.0
+    found = block_products(*(kind(one) for kind, one in zip(kinds, pair, strict=True)), 3)
+    np.testing.assert_allclose(
+        linalg.block_diag(*found), np.kron(np.eye(4), np.ones((3, 3))) * (pair[0] @ pair[1].T)
+    )

@@ -1,9 +1,11 @@
 """`genbags estimate`, from a run folder to its table and page."""
 
+import hashlib
 import logging
 import re
 import shutil
 from functools import partial
+from importlib.metadata import version
 from xml.etree import ElementTree
 
 import numpy as np
@@ -113,7 +115,53 @@ def test_a_figure_of_the_differences(run, tmp_path, ending, start):
     np.testing.assert_allclose(table[["difference", "ratio"]].T, [table.rate - others, table.rate / others])
     assert figure.read_bytes().startswith(start)
     if ending == "svg":
-        assert "=1+1 / phone" in "".join(ElementTree.parse(figure).getroot().itertext())
+        words = " ".join(" ".join(ElementTree.parse(figure).getroot().itertext()).split())
+        for part in ("=1+1 / phone", "Bounds", "Neighbourhood estimate", "fragile", "From totals"):
+            assert part in words
+        assert "in the rate of bought" in words and "Share of the store and week" in words
+        assert not re.search(r"\bbag", words)
+
+
+def test_the_page_names_its_priors_version_and_inputs(run, tmp_path):
+    tables = [table_of(run, ["device"], tmp_path, question=Question(doubt=doubt)) for doubt in (0, 2)]
+    assert (tables[1].eval("high - low") > tables[0].eval("high - low")).all()
+    page = (tmp_path / "table.html").read_text()
+    assert "taken to be\n18%, give or take 99%" in page and f"genbags {version('genbags')}" in page
+    for path in (run.parent / "rows.csv", run.parent / "store.csv", run / "bags.parquet"):
+        assert re.search(f"{path.name}</td>.*\n.*{hashlib.sha256(path.read_bytes()).hexdigest()}", page)
+    assert str(run.parent) not in page and "since the run" not in page
+
+
+def test_shares_among_voters_and_a_subgroup_with_none(tmp_path):
+    people = np.random.default_rng(0).integers(50, 400, (30, 2))
+    wide = pd.DataFrame(people, columns=["a", "b"]).assign(precinct=range(30), ward=np.arange(30) // 10)
+    votes = np.outer(wide.ward > 0, [1, 1]) * (people @ [[0.5, 0.1], [0.1, 0.3]]).astype(int)
+    path = saved(wide.assign(Ash=votes[:, 0], Birch=votes[:, 1]), tmp_path / "precincts.csv")
+    config = config_for(
+        path,
+        "train.method=auto",
+        "data.stack={columns: [a, b], into: kind}",
+        label=None,
+        proxy={"column": "kind"},
+        features={"categorical": ["kind"]},
+        bags=[
+            {"keys": ["precinct"], "report": {"path": str(path), "count": ["Ash", "Birch"], "rest": "none"}}
+        ],
+    )
+    run, out = trained(config, tmp_path / "run"), tmp_path / "table.csv"
+    path.write_text(path.read_text() + "\n")
+    arguments = ["estimate", str(run), "--by", "ward", "--out", str(out), "--figure", str(tmp_path / "a.svg")]
+    assert CliRunner().invoke(app, [*arguments, "--among", "Birch", "--among", "Ash"]).exit_code == 0
+    table, by_ward = pd.read_csv(out), votes.reshape(3, 10, 2).sum(axis=1)[1:, ::-1]
+    assert table["class"].tolist() == ["Birch", "Ash"] * 3 and table.rate[:2].isna().all()
+    np.testing.assert_allclose(table.rate[2:], (by_ward / by_ward.sum(axis=1, keepdims=True)).ravel())
+    assert table.largest[2:].tolist() == [0, 1, 0, 1]
+    page = (tmp_path / "table.html").read_text()
+    assert "No row is in these classes" in page and "Written again since the run" in page
+    with pytest.raises(
+        InputError, match=r"'Oak', which is no class\. The choices are 'Ash', 'Birch', 'none'"
+    ):
+        estimate(run, None, ["ward"], out, Question(among=["Ash", "Oak"]))
 
 
 def test_faults_are_named(run, visits, tmp_path, monkeypatch):

@@ -57,17 +57,15 @@ def charts_of(page):
 
 def test_the_page_gives_the_runs_figures_and_every_warning(run):
     page = (run / "report.html").read_text(encoding="utf-8")
-    parts = [
-        json.loads((run / f"{name}.json").read_text())
-        for name in ("metrics", "prepared", "training", "weights")
-    ]
+    parts = [json.loads((run / f"{name}.json").read_text()) for name in ("metrics", "prepared", "training")]
     words, warnings = words_of(page), [warning for part in parts for warning in part["warnings"]]
     assert f"AUC {parts[0]['auc']:.3f}" in words
     assert f"Used for training {parts[1]['rows']['used']:,}" in words
     assert warnings
     assert all(warning in words for warning in warnings)
     charts = charts_of(page)
-    assert len(charts) == 7
+    assert len(charts) == 5 and "Weights for combining" not in words
+    assert not re.search(r"\b(None|1 steps)\b", words)
     assert "max_size 5,000" in "".join(charts["Sizes"].itertext())
     assert all(text in words for text in (SCRIPT, IMAGE, CLASSES[-1]))
 
@@ -77,8 +75,17 @@ def test_a_missing_or_stale_page_is_written_again(config, run, tmp_path):
     page.unlink()
     run_all(config, page.parent)
     assert page.read_bytes() == (run / "report.html").read_bytes()
-    run_all(config.replace("solve", off_diagonal_penalty=3), page.parent)
-    assert b"off_diagonal_penalty: 3" in page.read_bytes()
+    run_all(config.replace("train", penalty=3), page.parent)
+    assert b"penalty: 3" in page.read_bytes()
+
+
+@pytest.mark.slow
+def test_a_model_that_trains_with_w_shows_it(shop, tmp_path):
+    run_all(
+        config_for(saved(shop, tmp_path / "rows.csv"), "train.method=genbags", "train.epochs=1"),
+        tmp_path / "run",
+    )
+    assert "The matrix W" in charts_of((tmp_path / "run" / "report.html").read_text(encoding="utf-8"))
 
 
 def test_a_comparison_names_the_best_method_that_sees_only_totals(shop, tmp_path):
@@ -141,6 +148,6 @@ def test_in_chromium_the_charts_load_nothing_overflows_and_markup_stays_text(run
         words_of(subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode())
     )
     text = shown.pop("text")
-    assert shown == {"title": f"{run.name} · genbags", "scripts": 0, "drawn": [True] * 7, "overflows": False}
+    assert shown == {"title": f"{run.name} · genbags", "scripts": 0, "drawn": [True] * 5, "overflows": False}
     assert f"By week, {SCRIPT}" in text
     assert IMAGE in text

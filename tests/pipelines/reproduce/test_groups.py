@@ -38,13 +38,36 @@ def test_each_line_stands_beside_its_own_truth(kind):
         assert abs(line["rate"] - line["truth"]) < (0.1 if kind != AMOUNTS else 1)
 
 
-def test_the_grades_are_those_worked_out_by_hand(monkeypatch):
-    ends = {"low": [0.1, 0.5], "high": [0.3, 0.6], "bound_low": 0.0, "bound_high": [1, 0.65]}
-    lines = pd.DataFrame({"rate": [0.25, 0.55], "truth": [0.2, 0.7], **ends})
-    monkeypatch.setattr(groups, "estimates_and_truth", lambda people: lines)
-    assert groups.grade(People("two lines", TWO_CLASSES, pd.DataFrame())) == pytest.approx(
-        {"covered, %": 0.5, "width": 0.15, "score": 0.15 + 1, "error": 0.1, "outside the bounds, %": 0.5}
+def test_the_grades_are_those_worked_out_by_hand():
+    ends = {
+        "low 90": [0.1, 0.5],
+        "high 90": [0.3, 0.6],
+        "low 95": 0.0,
+        "high 95": 0.69,
+        "low 99": 0.0,
+        "high 99": 0.7,
+    }
+    others = {"bound_low": 0.0, "bound_high": [1, 0.65], "neighbourhood": 0.4, "from_totals": [0.9, 0.2]}
+    lines = pd.DataFrame({"rate": [0.25, 0.55], "truth": [0.2, 0.7], **ends, **others})
+    assert groups.grade(lines) == pytest.approx(
+        {
+            **{"covered at 90, %": 0.5, "covered at 95, %": 0.5, "covered at 99, %": 1},
+            **{"width": 0.15, "score": 0.15 + 1, "error": 0.1, "neighbourhood's error": 0.25},
+            **{"error, least informed third": 0.15, "error, best informed third": 0.05},
+            "outside the bounds, %": 0.5,
+        }
     )
+
+
+@pytest.mark.slow
+def test_each_level_holds_on_the_surveys_that_set_no_constant():
+    scores = [score for survey in SURVEYS if survey.unseen for score in groups._scores(survey.read())]
+    means = pd.DataFrame(scores).pivot_table("value", "data", "setting")
+    every, amounts = means.loc["mean, unseen"], means[means.index.str.startswith("mean, unseen, amounts")]
+    assert (every[[f"covered at {level}, %" for level in groups.LEVELS]] >= [88, 93, 97.5]).all()
+    assert every["error, least informed third"] > 1.5 * every["error, best informed third"]
+    assert len(amounts) == 2 and (amounts["covered at 90, %"] >= 86).all()
+    assert (amounts["error"] < amounts["neighbourhood's error"]).all()
 
 
 def test_a_survey_leaves_out_only_people_with_no_label():
@@ -63,9 +86,9 @@ def test_a_third_of_each_kind_of_survey_is_unseen():
 def test_the_command_needs_no_data_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(groups, "SURVEYS", [survey for survey in SURVEYS if survey.name == "churn"])
     arguments = ["reproduce", "groups", "--jobs", "1", "--out", str(tmp_path / "table.csv")]
-    assert "mean, two classes" in CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+    assert "mean, seen, two classes" in CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
     table = pd.read_csv(tmp_path / "table.csv").set_index(["data", "setting"]).ours.unstack()
-    assert table.loc["churn"].equals(table.loc["mean, seen data sets"])
+    assert table.loc["churn"].equals(table.loc["mean, seen"])
     assert table.loc["churn", "outside the bounds, %"] == 0 < table.loc["churn", "width"]
 
 
