@@ -92,7 +92,7 @@ def _findings(config: Config, metrics: dict[str, Any]) -> list[str]:
         more = ", ..." * (len(shown) > _SHOWN)
         lines.append(f"{'Mean' if config.is_amount else 'Rate':10}{', '.join(shown[:_SHOWN])}{more}")
     effects = [
-        f"{one['column'][:40]!r} = {effect['value'][:40]!r} "
+        f"{one['column'][:40]!r} {'has' if 'raising' in one else '='} {effect['value'][:40]!r} "
         + _with_interval(effect["change"], effect["interval"], partial(change_text, config))
         + (f" for {config.classes[effect['output']]!r}" if by_class else "")
         for one in metrics.get("effects", ())
