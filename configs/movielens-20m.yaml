@@ -14,7 +14,6 @@ model: {type: mlp, hidden: [64]}
 train:
   method: genbags
   residuals: raw
-  residuals: raw
   weights: gaussian
   tuples: 4
   draws: 60
