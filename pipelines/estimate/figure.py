@@ -107,7 +107,7 @@ def _draw_lines(axes: Axes, lines: pd.DataFrame, level: float) -> None:
         (lines[~is_little], BLUE, "-", f"Estimate and {100 * level:g}% interval"),
         (lines[is_little], ORANGE, "--", f"Estimate and {100 * level:g}% interval, mostly assumed"),
     ):
-        axes.hlines(some.index, some["low"], some["high"], colour, style, linewidth=2, zorder=3)
+        axes.hlines(some.index, some["low"], some["high"], colour, linestyle=style, linewidth=2, zorder=3)
         axes.plot(some["rate"], some.index, "o", color=colour, markersize=5, zorder=3)
         if len(some):
             axes.plot([], [], f"o{style}", color=colour, markersize=5, label=label)
@@ -118,8 +118,8 @@ def _draw_lines(axes: Axes, lines: pd.DataFrame, level: float) -> None:
     flags.set_yticks(lines.index, [f"{part:.0%}{'  fragile' if fragile else ''}" for part, fragile in marks])
     flags.tick_params(length=0)
     flags.spines["right"].set_visible(False)
-    for label, fragile in zip(flags.get_yticklabels(), lines["fragile"], strict=True):
-        label.set_color(ORANGE if fragile else INK)
+    for mark, fragile in zip(flags.get_yticklabels(), lines["fragile"], strict=True):
+        mark.set_color(ORANGE if fragile else INK)
     axes.annotate("From totals", (1, 1), (3, 2), "axes fraction", "offset points", color=INK)
 
 

@@ -43,24 +43,30 @@ def test_the_tutorial_runs_and_gives_the_figures_that_it_states(tmp_path, monkey
     assert pd.read_csv("scores.csv").visit_id.equals(pd.read_csv("new_visits.csv").visit_id)
 
 
-def assert_shows(page, table):
-    """The page's last table has these figures."""
-    header, _, *lines = re.findall(r"(?m)^\| ?(.*?) ?\|$", page)
-    key, *columns = (name.strip(" `") for name in header.split("|"))
-    for name, *figures in (line.split(" | ") for line in lines):
-        found = table.set_index(key).loc[name, columns].tolist()
-        assert figures == [
-            f"{value:.{len(text.partition('.')[2])}f}" for value, text in zip(found, figures, strict=True)
-        ]
+def assert_shows(page, *tables):
+    """Each of the page's tables has figures of one of these, in turn."""
+    for shown, table in zip(re.findall(r"(?m)(?:^\|.*\n)+", page), tables, strict=True):
+        header, _, *lines = (
+            [cell.strip(" `") for cell in line.split("|")[1:-1]] for line in shown.splitlines()
+        )
+        keys = header[: 1 + ("class" in header)]
+        for line in lines:
+            (found,) = table[(table[keys] == line[: len(keys)]).all(axis=1)][header[len(keys) :]].to_numpy()
+            figures = line[len(keys) :]
+            assert figures == [
+                f"{value:.{len(text.partition('.')[2])}f}" for value, text in zip(found, figures, strict=True)
+            ]
 
 
 @pytest.mark.slow
 def test_the_tutorial_on_elections(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    truth, table = follow(page := read_page("elections.md"))["truth"], pd.read_csv("gap.csv")
-    assert table.difference_low[2] < truth[0] - truth[2] < table.difference_high[2]
+    truth = follow(page := read_page("elections.md"), "known.yaml")["truth"]
+    tables = [pd.read_csv(f"{name}.csv") for name in ("turnout", "gap", "doubted", "narrowed")]
+    gaps = pd.concat(table.query("age == 'young' and `class` == 'Ash'") for table in tables[1:])
+    assert gaps.difference_low.max() < truth[0] - truth[2] < gaps.difference_high.min()
     assert f"The planted gap is {truth[0] - truth[2]:.2f}." in page and Path("gap.pdf").exists()
-    assert_shows(page, table)
+    assert_shows(page, *tables)
 
 
 @pytest.mark.slow
