@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from llp_core.arrays import NUMPY
 from llp_core.encoding.drift import FEWEST_ROWS, UNSEEN, OddCells
 from llp_core.encoding.encoders import Encoding
+from llp_core.encoding.one_row import RowEncoder
 from llp_core.errors import InputError
 from llp_core.estimators.base import with_every_class
 from llp_core.estimators.classifier import LLPClassifier
@@ -24,7 +25,7 @@ from llp_core.estimators.regressor import LLPRegressor
 from llp_core.formats import BINARY_CLASSES, SCORER
 from llp_core.inference.table import CLASS, Question
 from llp_core.models.network import Network
-from pipelines.api.tables import arrow_table, blocks_of, is_matrix
+from pipelines.api.tables import arrow_table, blocks_of, is_matrix, only_row
 from pipelines.config.sections import Data
 from pipelines.runs.layout import METRICS, TRAINING
 from pipelines.runs.scorer import Scorer
@@ -147,6 +148,8 @@ class _Stored(NetworkEstimator):
 
     def _logits_of(self, network: Network, X: Any) -> np.ndarray:
         scorer, source, logits, odd = self.scorer, self._source, [], OddCells()
+        if (encoder := self._row_encoder) and (row := only_row(X)) and (one := encoder.encode(row)):
+            return network.logits(one, scorer.space).astype(np.float64)
         if (names := scorer.about.columns) and is_matrix(X):
             if (X := as_table(X)).shape[1] != len(names):
                 raise InputError(f"X has {X.shape[1]} columns, but the model was fitted on {len(names)}.")
@@ -163,6 +166,15 @@ class _Stored(NetworkEstimator):
         warn_of_unmatched(odd.of_kind(UNSEEN), scorer.encoding)
         warn_of_drift(odd.proportions, odd.rows, scorer)
         return np.concatenate(logits, dtype=np.float64)
+
+    @cached_property
+    def _row_encoder(self) -> RowEncoder | None:
+        request, data, encoding = self._source.request, self._data, self.scorer.encoding
+        is_as_given = set(request.file_columns) == {*request.texts, *request.numbers} and not request.joins
+        is_plain = (
+            is_as_given and not set(request.derived) & set(request.texts) and RowEncoder.suits(encoding)
+        )
+        return RowEncoder(encoding, data.dates, data.decimal or ".") if is_plain else None
 
     @cached_property
     def _data(self) -> Data:

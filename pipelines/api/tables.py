@@ -47,6 +47,18 @@ def arrow_table(X: Any, source: Source, every_column: bool = False) -> pa.Table:
     return with_struct_fields(table)
 
 
+def only_row(X: Any) -> Mapping[Any, Any] | None:
+    """The cells of a dict, or of a table or a list with a single row."""
+    if isinstance(X, pd.DataFrame):
+        is_one = len(X) == 1 and X.columns.is_unique
+        return dict(zip(X.columns.tolist(), X.to_numpy(object)[0], strict=True)) if is_one else None
+    if is_frame(X) and len(X) == 1 and len(set((table := pa.table(X)).column_names)) == table.num_columns:
+        X = table.to_pylist()
+    if isinstance(X, list | tuple) and len(X) == 1:
+        X = X[0]
+    return X if isinstance(X, Mapping) else None
+
+
 def is_matrix(X: Any) -> bool:
     """Whether its columns have no names: an array, a sparse matrix, or a list of lists."""
     if isinstance(X, list | tuple):
