@@ -22,12 +22,15 @@ def starts_with_a_record(head: bytes) -> bool:
     return len(head) >= _HEADER.size and _HEADER.unpack_from(head)[1] == _masked_crc(head[:8])
 
 
-def write_records(file: IO[bytes], records: Iterable[bytes]) -> None:
+def framed(records: Iterable[bytes]) -> Iterator[bytes]:
+    """The parts of a file of these records."""
     for record in records:
         length = struct.pack("<Q", len(record))
-        file.write(length + _CHECKSUM.pack(_masked_crc(length)))
-        file.write(record)
-        file.write(_CHECKSUM.pack(_masked_crc(record)))
+        yield from (length + _CHECKSUM.pack(_masked_crc(length)), record, _CHECKSUM.pack(_masked_crc(record)))
+
+
+def write_records(file: IO[bytes], records: Iterable[bytes]) -> None:
+    file.writelines(framed(records))
 
 
 def read_records(file: IO[bytes], name: str) -> Iterator[bytes]:

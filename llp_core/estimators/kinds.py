@@ -19,7 +19,7 @@ from llp_core.estimators.frames import arrow_column
 from llp_core.settings import FeatureSettings
 
 KINDS = "categorical", "numeric", "standardised", "hashed", "text", "lists", "vectors", "time", "unused"
-_SAMPLED_ROWS, _SAMPLED_BYTES, _FIRST_ROWS = 200_000, 8 << 20, 1000
+_SAMPLED_ROWS, _SAMPLED_BYTES, _FIRST_ROWS, _RUNS = 200_000, 8 << 20, 1000, 20
 
 
 @dataclass(frozen=True)
@@ -121,9 +121,13 @@ def _sample(name: str, column: pd.Series) -> tuple[pa.ChunkedArray, np.ndarray]:
     most = int(np.clip(_SAMPLED_BYTES * len(first) / max(first.nbytes, 1), _FIRST_ROWS, _SAMPLED_ROWS))
     most = _SAMPLED_ROWS if pa.types.is_dictionary(first.type) else most
     rows = np.arange(len(column))
-    if len(rows) > most:
-        rows = np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))
-    cells = arrow_column(column.iloc[rows])
+    if len(rows) > most and is_list(first.type):  # to pick single rows, Arrow would copy the whole column
+        starts = np.linspace(0, len(rows) - most // _RUNS, _RUNS, dtype=int)
+        rows = np.add.outer(starts, np.arange(most // _RUNS)).ravel()
+        column = pd.concat([column.iloc[start : start + most // _RUNS] for start in starts])
+    elif len(rows) > most:
+        column = column.iloc[rows := np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
+    cells = arrow_column(column)
     if pa.types.is_nested(cells.type) and not is_list(cells.type):
         raise InputError(
             f"{name!r} holds maps, or lists of lists or of records, which cannot be read. Flatten it, or "

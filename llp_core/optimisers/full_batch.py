@@ -26,6 +26,8 @@ With more rows a unit of it moves the scores less.
 
 On the data of docs/accuracy.md, stopping there changes the AUC by under 0.001.
 """
+_MANY_ENTRIES = 16_000_000
+"""More text or vectors than this would not be fitted in memory by the command."""
 _PATIENCE = 3
 """A rough preconditioner can make one step gain little, far from the optimum."""
 
@@ -50,7 +52,8 @@ def fit_full_batch(
     method, width, is_stored = objective.method, start.shapes[0][0], isinstance(problem, SplitProblem)
     split = problem.covered().split(whole=not method.takes_parts) if isinstance(problem, Problem) else problem
     parts, bags, team = split.parts, len(split.totals), split.parts.team
-    rough = rough or is_stored or (start.is_linear and not is_factorable(bags, width))
+    is_large = is_stored or split.row_entries * split.rows > _MANY_ENTRIES
+    rough = rough or is_large or (start.is_linear and not is_factorable(bags, width))
     loss = split_loss(split, objective, seed, tolerance / 10, rough)
     rows, (weight,) = split.rows, parts.sum(lambda part: [np.sum(part.row_weights)])
     if rough:

@@ -8,7 +8,7 @@ import google_crc32c
 
 from llp_core.data.features import FeatureSpace
 from llp_core.data.records import Rows, read_rows
-from llp_core.data.tfrecord import write_records
+from llp_core.data.tfrecord import framed
 from llp_core.errors import InputError
 from pipelines.storage import files
 
@@ -37,8 +37,6 @@ class Shard:
 def write_shard(
     folder: str, name: str, records: Iterable[bytes], rows: int, distribution: int | None = None
 ) -> Shard:
-    framed = io.BytesIO()
-    write_records(framed, records)
-    content = framed.getvalue()
+    content = b"".join(framed(records))
     files.write(files.join(folder, name), content)
     return Shard(name, rows, len(content), google_crc32c.value(content), distribution)

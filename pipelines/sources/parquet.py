@@ -1,6 +1,7 @@
 """Parquet files, cut at row groups."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import compress, groupby
 from operator import attrgetter
@@ -48,13 +49,22 @@ def pieces(file: InputFile, source: Source) -> Iterator[Piece]:
                 first_row += rows
                 continue
             step = max(rows * source.block_bytes // weight, 1)
-            for batch in parquet.iter_batches(step, [group], stored, use_threads=False):
+            for batch in _read_ahead(parquet.iter_batches(step, [group], stored, use_threads=False)):
                 path = files.join(source.scratch, f"rows-{file.position}-{first_row}{_COPY}")
                 spill.write_table(path, pa.table(batch))
                 yield Piece(
                     file, layout, path, group, group + 1, weight * len(batch) // rows, first_row, len(batch)
                 )
                 first_row += len(batch)
+
+
+def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """A second thread decodes the next batch while the caller writes this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch
 
 
 def _stored_names(layout: Layout) -> list[str]:
