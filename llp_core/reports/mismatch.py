@@ -46,6 +46,7 @@ def check_keys(lines: pa.Table, rows: RowGroups, legend: Legend, may_be_part: bo
     for name, ours, theirs in zip(
         legend.names, *(key_parts(table["key"], len(legend.names)) for table in (groups, lines)), strict=True
     ):
+        _check_clocks(name, ours, theirs, legend)
         question = _finer_lines(name, ours, theirs, legend, may_be_part)
         if not question and lost > MANY * held:
             question = _finer_rows(name, ours, theirs, groups["size"].to_numpy(), legend)
@@ -89,6 +90,22 @@ def _check_zeros(unused: pa.Table, unlisted: Iterable[pa.Table], legend: Legend)
             )
 
 
+def _check_clocks(name: str, ours: Text, theirs: Text, legend: Legend) -> None:
+    """Where both have times of day, and hardly any are alike."""
+    have_clocks = (_have_clocks(text.values[:1000]).mean() > 0.5 for text in (ours, theirs))
+    if all(have_clocks) and is_among(ours.values, theirs.values).mean() < MANY:
+        raise legend.question(
+            f"{name!r} of {legend.path} has times such as {theirs.values[0].as_py()!r}, and the rows such as "
+            f"{ours.values[0].as_py()!r}: they are in other zones, or cut to another grain. Write both in one "
+            "zone, and cut them to the same hour or day.",
+            [],
+        )
+
+
+def _have_clocks(values: pa.Array) -> np.ndarray:
+    return matches(values, ISO_TIME) & matches(values, HAS_CLOCK)
+
+
 def _finer_rows(name: str, ours: Text, theirs: Text, sizes: np.ndarray, legend: Legend) -> Question | None:
     """Where the rows have times, or shorter periods than the lines."""
     if not (dates := Dates.of(theirs.values)) or not time_unit(ours.values):
@@ -121,9 +138,8 @@ def _finer_lines(name: str, ours: Text, theirs: Text, legend: Legend, may_be_par
         return None
     column, dates = _sql(name), Dates.of(theirs.values)
     day = f"try_cast(left({column}, 10) as date)"
-    have_clocks = matches(theirs.values, ISO_TIME) & matches(theirs.values, HAS_CLOCK)
     are_finer = dates and not may_be_part and len(own.days) > 2 and own.step >= 7 * dates.step > 0
-    if not (are_finer or have_clocks.mean() > MANY):
+    if not (are_finer or _have_clocks(theirs.values).mean() > MANY):
         return None
     periods = {"day": day}
     if own.are_months and own.step:

@@ -35,8 +35,14 @@ def with_period(
     times = [name for name in times if not keys or name in keys]
     namesakes = [name for name in times if plain_name(name) in map(plain_name, dated)]
     as_it_stands = max((report.overlap(name, ours)[1] for name in dated for ours in times), default=1)
-    if as_it_stands > 1 - MANY or not (namesakes or keys or dates.step):
+    if as_it_stands > 1 - MANY:
         return report
+    if not any(one.step for one in dated.values()) and not any(
+        rule.take in PERIODS for rule in derived.values()
+    ):
+        _check_span(report, theirs, max(one.days[0] for one in dated.values()), times)
+        if not (namesakes or keys):
+            return report
 
     def joined(name: str, rule: Derived, column: str = theirs) -> ReportLines:
         return report.against(rows.with_period(name, rule), {column: str(rule.source)})
@@ -87,6 +93,29 @@ def with_period(
             for rule in sorted(rules, key=lambda rule: -options[rule])
         ]
         + [AS_IT_STANDS] * bool(as_it_stands and dates.step != 1),
+    )
+
+
+def _check_span(report: ReportLines, theirs: str, last: np.datetime64, times: Collection[str]) -> None:
+    """Where all lines state one month, or one first and last day, the rows must lie within it."""
+    dates = report.with_figures.dated[theirs]
+    first, is_month = dates.days[0], dates.are_spelled_as_periods and dates.are_months
+    if dates.are_spelled_as_periods:
+        last = (first.astype("datetime64[M]") + 1).astype("datetime64[D]") - 1 if is_month else first + 6
+    span = Dates(np.arange(first - 1, last + 2), False)  # a day more at each end allows for any zone
+    inside = {ours: max(_rules(report, ours, span).values(), default=0) for ours in times}
+    if first == last or not inside or inside[ours := max(inside, key=inside.__getitem__)] > 1 - MANY:
+        return
+    readings = [Reading("the lines count all the rows", {"report.dates": "text"})]
+    if is_month:
+        rule = TimePart(ours, "year_month", unit=time_unit(report.rows.columns[ours].text.values) or "s")
+        settings = {"derived.report_month": _settings(rule), "report.absent": "unknown"}
+        readings.insert(0, Reading("they count the rows of that month", settings))
+    raise Question(
+        f"{theirs!r} of {report.sample.path} says that it covers {first} to {last}, but "
+        f"{1 - inside[ours]:.0%} of the rows have another {ours!r}. If the lines do not count those rows, "
+        "take them out.",
+        readings,
     )
 
 

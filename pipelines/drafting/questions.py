@@ -55,8 +55,14 @@ def _readings(
 
 
 def _override(key: str, value: Any) -> str:
-    """A text goes without quotes where it is read back as it is, so that a query stays legible."""
-    read: dict[str, Any] = {}
-    with suppress(InputError):
-        apply_override(read, f"value={value}")
-    return f"{key}={value if isinstance(value, str) and read == {'value': value} else flow(value)}"
+    """With as few quotes as give the same setting, since a shell needs its own around them."""
+
+    def read(text: str) -> dict[str, Any]:
+        settings: dict[str, Any] = {}
+        with suppress(InputError):
+            apply_override(settings, f"value={text}")
+        return settings
+
+    quoted = flow(value)
+    plainer = [value] if isinstance(value, str) else [quoted.replace("'", "")]
+    return f"{key}={next((text for text in plainer if read(text) == read(quoted)), quoted)}"

@@ -35,6 +35,8 @@ _PERCENT = re.compile(rf"%|{_words('percent|percentage|pct').pattern}")
 _SHARE = _words("rate|share|proportion|ratio|fraction|ctr|cvr")
 _MEAN = _words("mean|avg|average|per")
 _MONEY = _words("revenue|value|spend|spent|cost|amount|income|profit")
+_SMALLEST_SAMPLE = 100
+"""The rows are not taken for a sample of fewer than one in this many."""
 _ONLY_A_SIZE = re.compile(r"^(n|denominator)$|(^|_)(size|rows)$")
 _COUNTS_ROWS = _words("clicks|visits|visitors|sessions|users|people|patients|voters|sent|delivered")
 
@@ -140,6 +142,11 @@ class FigureColumns:
 
     def _totals(self) -> dict[str, Any]:
         left = [name for name in self._candidates if name != self.size]
+        if len(left) == 1 and not self.size and agree(self._figures(left[0]), self._held * (self._held > 1)):
+            raise InputError(
+                f"{left[0]!r}, the only column of figures in {self.report.sample.path}, is each group's "
+                "number of rows. Name the column of totals with --count."
+            )
         varying = [name for name in left if self.report.lines[name].distinct > 1] or left
         units = {name: self._unit(name) for name in left}
         for unit in ("count", "proportion", "percent"):
@@ -234,7 +241,7 @@ class FigureColumns:
         if not np.any(figures % 1) and np.gcd.reduce(figures.astype(np.int64)) >= 100:
             return None  # more likely scaled, by a factor that the file does not show
         readings = [Reading(f"they are {unit}s of a number", {f"report.{unit}": name}) for unit in AMOUNTS]
-        if not self.size and not np.any(figures % 1):
+        if not self.size and not np.any(figures % 1) and np.median(figures / sizes) < _SMALLEST_SAMPLE:
             raise Question(
                 f"{name!r} of {self.report.sample.path} exceeds the rows of {over.sum():,} groups. If the "
                 "rows are a sample, the report needs a column with each group's size; if each stands for "
@@ -332,7 +339,8 @@ class FigureColumns:
             )
             raise Question(
                 f"{likely[0]!r} of {self.report.sample.path} looks like each group's number of rows, but "
-                f"adds up to {stated:,.10g} where {found:,.10g} rows were read. Are the rows a sample?",
+                f"adds up to {stated:,.10g} where {found:,.10g} rows were read. "
+                + ("Are the rows a sample?" if stated > found else "Are some rows there twice?"),
                 [
                     *(
                         Reading(f"{name!r} counts all the rows of a line", {"report.size": name})

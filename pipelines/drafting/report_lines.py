@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -84,11 +85,13 @@ class ReportLines:
     @cached_property
     def cells(self) -> dict[str, Cells]:
         """The columns that could be totals or sizes. Notes around the table may stand in them too."""
+        best = {name: min(readings, key=itemgetter(1)) for name, readings in self._parsed.items()}
+        # A few unreadable cells are for the reader to name. They must not make another column the total.
+        tolerated = 1 - MOSTLY if self.is_table else 1
         return {
             name: cells
-            for name, readings in self._parsed.items()
-            for cells, faults in readings[::-1]
-            if cells.has_figure.any() and faults < (1 if self.is_table else cells.has_figure.sum())
+            for name, (cells, faults) in best.items()
+            if faults < tolerated * cells.has_figure.sum()
         }
 
     @cached_property

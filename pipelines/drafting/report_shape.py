@@ -16,9 +16,7 @@ from pipelines.drafting.report_lines import MOSTLY, ReportLines
 from pipelines.drafting.writing import Noted
 from pipelines.sources.source import plain_name
 
-_CLASS = re.compile(
-    r"(^|[\W_])(class|choice|candidate|party|answer|response|outcome|label|option|result)($|[\W_])"
-)
+_CLASS = re.compile(r"(^|[\W_])(class|choice|candidate|party|answer|response|option)($|[\W_])")
 _REST = Noted("other", "the classes fall short of the group, so one more holds the rest")
 _MOST_VALUES = 5
 

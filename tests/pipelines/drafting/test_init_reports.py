@@ -107,6 +107,8 @@ def test_what_the_file_makes_plain_is_drafted(folder, text, settings):
     ("text", "message"),
     [
         (report_text(lambda hits: 1024 * hits), r"report\.scale"),
+        (report_text(A05="#REF!"), r"line 6, column 'hits': '#REF!' is not a number"),
+        (report_text(lambda hits: f"about {hits}"), r"'n', the only column of figures.*--count"),
         (
             "area,choice,mode,hits\n" + each("{area},yes,mail,{hits}\n{area},no,mail,20\n{area},no,polls,30"),
             r"\['mode'\].*report\.sum_over",

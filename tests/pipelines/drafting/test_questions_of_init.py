@@ -189,6 +189,17 @@ def test_lost_zeros_are_named_with_the_query_that_restores_them(ours, theirs, en
     assert re.match(sum_of(CLICKS), draft.figures)
 
 
+@slow
+def test_a_report_of_one_period_against_rows_of_several():
+    march = QUARTER[QUARTER.time.dt.month == 3]
+    report = by_period(march, "M", "month", spelled="%Y-%m")
+    assert re.match(sum_of(march), init(*files(march[list(ROWS)], report)).figures)
+    assert re.match(sum_of(march), answered(files(QUARTER[list(ROWS)], report), "'month'", "derived").figures)
+    ranged = totals(march, "campaign").assign(date_start="2026-03-01", date_stop="2026-03-31")
+    assert re.match(sum_of(march), init(*files(march[list(ROWS)], ranged)).figures)
+    assert "covers 2026-03-01 to 2026-03-31" in init(*files(QUARTER[list(ROWS)], ranged)).cause
+
+
 def test_a_report_that_leaves_out_its_zeros():
     rare = clicks(rates=(0.01, 0.03))
     paths = files(rare[list(ROWS)], totals(rare, "campaign", "date").query("conversions > 0"))

@@ -74,8 +74,19 @@ def test_a_line_far_above_its_rows_says_nothing(tmp_path):
         (dated(DAYS), {f"{day} 00:00:00+0100": 50 for day in DAYS}, "in a zone.*`take: date`"),
         (dated(list(DAYS)[8:]), {f"{day} 15:00:00": 50 for day in list(DAYS)[7:-1]}, "zone: Asia/Tokyo"),
         (dated(DAYS, "{0} 00:00,1\n{0} 12:00,8"), DAYS, r"times of day.*report\.query.*sum_over"),
+        (dated(DAYS, "{}T00:00-05:00,{}"), {f"{day} 00:00:00+0100": 50 for day in DAYS}, "in other zones"),
     ],
-    ids=["weeks", "another weekday", "months", "fortnights", "times", "an offset", "a zone", "hours"],
+    ids=[
+        "weeks",
+        "another weekday",
+        "months",
+        "fortnights",
+        "times",
+        "an offset",
+        "a zone",
+        "hours",
+        "two zones",
+    ],
 )
 def test_times_that_do_not_join_stop_the_run_with_their_cure(tmp_path, text, rows, cure):
     with pytest.raises(InputError, match=cure):
