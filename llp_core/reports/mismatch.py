@@ -96,8 +96,8 @@ def _check_clocks(name: str, ours: Text, theirs: Text, legend: Legend) -> None:
     if all(have_clocks) and is_among(ours.values, theirs.values).mean() < MANY:
         raise legend.question(
             f"{name!r} of {legend.path} has times such as {theirs.values[0].as_py()!r}, and the rows such as "
-            f"{ours.values[0].as_py()!r}: they are in other zones, or cut to another grain. Write both in one "
-            "zone, and cut them to the same hour or day.",
+            f"{ours.values[0].as_py()!r}: they are in other zones, or cut to another grain. Write both in "
+            "one zone, and cut them to the same hour or day.",
             [],
         )
 
