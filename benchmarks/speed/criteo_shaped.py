@@ -14,6 +14,8 @@ CARDINALITIES = (
 )
 _KEY_EXPONENTS = {14: 2.7, 7: 0.92}
 """With these, 45 million rows leave about 30% in 37,000 bags of 50 to 2,500, as the real data does."""
+_SHIFTED_EXPONENTS, _BAG_SHIFT = {14: 1.5, 7: 0.9, 18: 1.0, 13: 1.0}, 0.2
+"""With these, 4.5 million rows make 66,000 bags in three groupings. Each bag of C14 by C7 has a shift."""
 _LARGEST_NUMBERS = (60, 9000, 900, 90, 99_999, 4000, 400, 300, 3000, 5, 60, 50, 200)
 _MISSING_NUMBERS = (0.45, 0, 0.21, 0.22, 0.03, 0.22, 0.04, 0, 0.04, 0.45, 0.04, 0.77, 0.22)
 _MISSING_TEXTS = {3: 0.03, 4: 0.03, 6: 0.12, 12: 0.03, 19: 0.44, 20: 0.44, 22: 0.76, 25: 0.44, 26: 0.44}
@@ -24,19 +26,19 @@ _HEX = np.array([f"{number:04x}" for number in range(1 << 16)], "S4").view(np.ui
 _DECIMAL = np.array([*map(str, range(100_000)), ""], "S5").view(np.uint8).reshape(-1, 5)
 
 
-def write(path: Path, rows: int, seed: int = 0) -> None:
-    """A shorter file is the start of a longer one."""
-    chunks = [(seed, start, min(_CHUNK_ROWS, rows - start)) for start in range(0, rows, _CHUNK_ROWS)]
+def write(path: Path, rows: int, seed: int = 0, shifted: bool = False) -> None:
+    """A shorter file is the start of a longer one. A `shifted` one has more bags, each with an effect."""
+    chunks = [(seed, start, min(_CHUNK_ROWS, rows - start), shifted) for start in range(0, rows, _CHUNK_ROWS)]
     with multiprocessing.Pool() as pool, path.open("wb") as file:
         file.writelines(pool.imap(lines, chunks))
 
 
-def lines(chunk: tuple[int, int, int]) -> bytes:
-    seed, start, rows = chunk
+def lines(chunk: tuple[int, int, int, bool]) -> bytes:
+    seed, start, rows, shifted = chunk
     random = np.random.default_rng([seed, start])
     keys = {
         number: _zipf(random.random(rows), CARDINALITIES[number - 1], exponent)
-        for number, exponent in _KEY_EXPONENTS.items()
+        for number, exponent in (_SHIFTED_EXPONENTS if shifted else _KEY_EXPONENTS).items()
     }
     bags = keys[14] * CARDINALITIES[6] + keys[7]
 
@@ -48,6 +50,7 @@ def lines(chunk: tuple[int, int, int]) -> bytes:
     # Cells are padded with zero bytes to a fixed width, which are deleted at the end.
     numbers, texts = np.full((rows, 13, 6), ord("\t"), np.uint8), np.full((rows, 26, 9), ord("\t"), np.uint8)
     logits, effects = np.full(rows, -1.5), np.random.default_rng(seed)
+    logits += shifted * _BAG_SHIFT * special.ndtri(uniform(mix(bags * 64 + 63)).clip(1e-9, 1 - 1e-9))
     for column, (largest, missing) in enumerate(zip(_LARGEST_NUMBERS, _MISSING_NUMBERS, strict=True)):
         values, present = _zipf(draws(column), largest, 1), random.random(rows) >= missing
         numbers[:, column, 1:] = _DECIMAL.take(np.where(present, values, -1), axis=0)

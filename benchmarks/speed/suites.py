@@ -10,7 +10,7 @@ from statistics import median
 import pyarrow.parquet as pq
 
 from benchmarks.speed import movielens_shaped, shapes
-from benchmarks.speed.default_run import default_run, rows_of, small_runs
+from benchmarks.speed.default_run import default_run, generalized_bags, many_bags, rows_of, small_runs
 from benchmarks.speed.measure import Bench, Command, Line, genbags, measure, python
 from benchmarks.speed.reports import long_report
 from benchmarks.speed.trainers import two_trainers
@@ -227,6 +227,8 @@ SUITES: dict[str, Callable[[Bench], Iterator[Line]]] = {
         agreement,
         criteo,
         default_run,
+        many_bags,
+        generalized_bags,
         store_traffic,
         plan,
         estimate,

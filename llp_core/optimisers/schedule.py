@@ -19,7 +19,7 @@ _ROWS_BETWEEN_SUMS = 32_768
 """A sum over machines costs as much as the gradient of some 8,000 rows, so a team takes larger steps."""
 _MOST_ROWS = 1 << 18
 _MOST_BYTES = 128 << 20
-_SMALLEST_WINDOW = 2560
+_SMALLEST_WINDOW, _WINDOWS = 2560, 16
 _USUAL_EPOCHS, _LEAST_EPOCHS, _MOST_EPOCHS = 20, 3, 100
 _PRECONDITIONED_STEPS, _PRECONDITIONED_ROWS = 64, 65_536
 """Preconditioned steps need be no more than this many in an epoch, so their minibatches grow to this size."""
@@ -80,7 +80,10 @@ class Schedule:
             if objective.method.takes_tuples:
                 tuples = _tuples(quotas, train)
                 weights = np.full(len(bags), 1 / len(tuples))
-            window = max(most_rows // int(quotas.sum()), _SMALLEST_WINDOW)
+            # A window adds noise, so bags stay whole unless a few of them could fill a minibatch.
+            window = max(
+                most_rows // min(int(quotas.sum()), _WINDOWS if settles else 1 << 30), _SMALLEST_WINDOW
+            )
             rows = _usual_rows(np.minimum(sizes, window), totals.distribution, quotas)
             steps = math.ceil(units / quotas.sum() / members - 1e-9)
         epochs = train.epochs or _MOST_EPOCHS

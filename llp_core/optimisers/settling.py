@@ -10,9 +10,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-_LEAST_AGREEMENT = 0.3
-"""The cosine between two epochs' moves: near 1 on the way down, and below 0 where noise moves the fit."""
-
 
 @dataclass(frozen=True)
 class Settling:
@@ -24,9 +21,9 @@ class Settling:
     """The last epoch's change in the parameters."""
 
     def after(self, move: np.ndarray, gradient: np.ndarray) -> Settling:
-        """The step is halved once an epoch no longer goes on in the direction of the one before."""
+        """The step is halved once an epoch turns against the one before, as it does where noise moves the fit."""
         gain, factor = abs(float(gradient @ move)), self.factor
-        if len(self.move) and -gradient @ self.move < _LEAST_AGREEMENT * np.sqrt(gain * self.gain):
+        if len(self.move) and gradient @ self.move > 0:
             factor /= 2
         return Settling(factor, gain, move)
 
