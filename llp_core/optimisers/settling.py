@@ -21,7 +21,7 @@ class Settling:
     """The last epoch's change in the parameters."""
 
     def after(self, move: np.ndarray, gradient: np.ndarray) -> Settling:
-        """The step is halved once an epoch turns against the one before, as it does where noise moves the fit."""
+        """The step is halved once an epoch turns against the one before, as noise makes it do."""
         gain, factor = abs(float(gradient @ move)), self.factor
         if len(self.move) and gradient @ self.move > 0:
             factor /= 2
