@@ -139,7 +139,7 @@ class Node:
 
 def write_day(bucket, day, arrived=1.0):
     """Every day has the same rows and labels, so that only `arrived` can move the gate."""
-    table = month_rows(1)
+    table = month_rows(1, rows=9000, shops=300)
     sold = table.sold * (table.index % 10 < 10 * arrived)
     for name, part in {
         "rows": table.drop(columns="sold"),

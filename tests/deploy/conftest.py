@@ -13,7 +13,8 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def bucket(tmp_path):
-    """A folder with the config for daily windows, and no data yet."""
+    """A folder with the config for daily windows, and no data yet. Only a wrong level fails its gate."""
+    config = CONFIG | {"retrain": {"tolerance": 1, "max_regression": 1}}
     (folder := tmp_path / "bucket").mkdir()
-    (folder / "config.yaml").write_text(yaml.safe_dump(CONFIG).replace("{window:%Y-%m}", "{window}"))
+    (folder / "config.yaml").write_text(yaml.safe_dump(config).replace("{window:%Y-%m}", "{window}"))
     return folder

@@ -50,7 +50,9 @@ def test_the_server_refuses_a_misspelt_key_and_a_pod_that_may_be_root(cluster):
 def test_the_cron_job_retries_late_data_but_not_a_typo(cluster, bucket, fault, statuses, end):
     namespace, [cron_job] = cluster.restricted_namespace(fault), manifests("schedule/cronjob.yaml")
     if fault == "typo":
-        (bucket / "config.yaml").write_text((bucket / "config.yaml").read_text() + "retrain: {lok_back: 2}\n")
+        (bucket / "config.yaml").write_text(
+            (bucket / "config.yaml").read_text().replace("tolerance", "tolerence")
+        )
     cluster.kubectl(*APPLY, "-n", namespace, given=[cron_job])
     cluster.kubectl("create", "job", "now", "--from=cronjob/genbags-retrain", "-n", namespace)
 

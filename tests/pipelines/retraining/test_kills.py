@@ -4,6 +4,7 @@ import multiprocessing
 import re
 import shutil
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,31 +20,31 @@ def weights(folder):
     return StoredModel.find(str(folder)).load().network.kernels[0]
 
 
-def forking():
+def february_until(config, start, name, fatal_change):
+    """Retrains in a copy of the registry `start`, in a process that dies just before that change."""
     context = multiprocessing.get_context("forkserver")
     slow_imports = ["llp_core.weights.sdp", "llp_core.encoding.serving", "pipelines.html.run_report"]
     context.set_forkserver_preload(["pipelines.retraining.retrain", *slow_imports])
-    return context
+    registry = shutil.copytree(start, start.with_name(name))
+    arguments = config, registry, "2026-02", fatal_change, start.with_name("changes")
+    process = context.Process(target=retrain_and_die, args=arguments)
+    process.start()
+    process.join()
+    assert process.exitcode == (0 if fatal_change is None else -signal.SIGKILL)
+    return registry
 
 
 @pytest.mark.slow
 def test_a_kill_after_a_restatement_loses_neither_the_model_nor_the_news(tmp_path):
     write_months(tmp_path, [])
-    config, context = config_in(tmp_path), forking()
+    config = config_in(tmp_path)
     for month in (1, 2):
         table = month_rows(month)
         write_month(tmp_path, month, table.assign(sold=table.sold * (table.index % 5 > 0)))
         retrain(config, tmp_path / "short", f"2026-0{month}")
     write_months(tmp_path, [1, 2])
 
-    def again(name, fatal_change):
-        registry = shutil.copytree(tmp_path / "short", tmp_path / name)
-        arguments = config, registry, "2026-02", fatal_change, tmp_path / "changes"
-        (process := context.Process(target=retrain_and_die, args=arguments)).start()
-        process.join()
-        assert process.exitcode == (0 if fatal_change is None else -signal.SIGKILL)
-        return registry
-
+    again = partial(february_until, config, tmp_path / "short")
     whole = again("whole", None)
     expected = {2: weights(tmp_path / "short"), 3: weights(whole)}
     changes = (tmp_path / "changes").read_text().splitlines()
@@ -63,20 +64,11 @@ def test_a_kill_after_a_restatement_loses_neither_the_model_nor_the_news(tmp_pat
 def test_twenty_kills_each_leave_a_current_model_and_a_rerun_that_finishes(tmp_path):
     from llp_core.tensors.framework import tf
 
-    context = forking()
     write_months(tmp_path, [1, 2])
     config = config_in(tmp_path, "retrain.warm_start=true", "retrain.keep=1")
     retrain(config, tmp_path / "january", "2026-01")
 
-    def february(name, fatal_change):
-        registry = shutil.copytree(tmp_path / "january", tmp_path / name)
-        arguments = config, registry, "2026-02", fatal_change, tmp_path / "changes"
-        process = context.Process(target=retrain_and_die, args=arguments)
-        process.start()
-        process.join()
-        assert process.exitcode == (0 if fatal_change is None else -signal.SIGKILL)
-        return registry
-
+    february = partial(february_until, config, tmp_path / "january")
     whole = february("whole", None)
     expected = {1: weights(tmp_path / "january"), 2: weights(whole)}
     changes = (tmp_path / "changes").read_text().splitlines()

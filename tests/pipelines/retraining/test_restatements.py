@@ -144,6 +144,7 @@ def test_an_accepted_change_starts_a_new_history(folder):
 def test_with_a_list_by_age_every_day_serves_the_true_level(tmp_path, look_back):
     write_months(tmp_path, [])
     settings = "bags.0.report.arrived=[0.5, 0.63, 0.8]", f"retrain.look_back={look_back}"
+    settings += ("retrain.tolerance=1",)  # on 20 short bags, chance alone can make a candidate seem worse
     for month in range(1, 5):
         for age, part in enumerate((0.5, 0.63, 0.8, 1)[:month]):
             if (month - age, age) != (2, 2):  # the publisher once fails to restate a month
