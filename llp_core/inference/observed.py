@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 
-from llp_core.arrays import NUMPY, Matrix, dense
+from llp_core.arrays import NUMPY, Matrix
 from llp_core.data.totals import Totals
-from llp_core.linearisation.blocks import block_diagonal, cross, diagonals, row_products, row_slices
+from llp_core.inference.response import Response
+from llp_core.linearisation.blocks import block_diagonal, diagonals, row_products
 from llp_core.linearisation.shifts import Residuals, Shifts, estimate_shifts
 from llp_core.objectives.batch import NOISE_FLOOR
 from llp_core.selection.sampling import held_fractions
@@ -32,19 +33,20 @@ class Observed:
         totals: Totals,
         predicted: np.ndarray,
         derivatives: np.ndarray,
-        response: Matrix | None = None,
+        response: Response | None = None,
+        held_out: np.ndarray | bool = False,
         unseen: np.ndarray | float = 0.0,
     ) -> Observed:
         """The shifts are estimated by restricted maximum likelihood, with the bags taken as independent.
 
         Args:
-            response: The totals' response to the effects, with zeros for the bags that were held out.
+            response: The totals' response to the effects that were fitted.
+            held_out: For each bag, whether the fit was made without it.
             unseen: How far below `predicted` the totals are expected, for the rows that we do not hold.
         """
         # Along the eigenvectors of a bag's covariance, its outputs are independent.
         variances, axes = np.linalg.eigh(derivatives)
         variances, turn = np.maximum(variances, 0), block_diagonal(axes.transpose(0, 2, 1))
-        response = None if response is None else turn @ response
         fractions = held_fractions(totals)[:, None]
         extra = np.where(fractions < 1, totals.overdispersion, totals.extra_variance)
         shifts = Shifts(*np.zeros((3, totals.grouping.max() + 1)))
@@ -55,7 +57,8 @@ class Observed:
             residuals = (turn @ (values - predicted).ravel()).reshape(values.shape)
             chance, turned_noise = fractions * variances, np.einsum("gki,gk->gi", axes**2, noise)
             spread = chance + turned_noise + shifts.likeliest[totals.grouping, None] * variances**2
-            freedom = 1 - _leverages(response, spread.ravel())
+            whitening = sparse.diags_array(np.ravel(~np.reshape(held_out, (-1, 1)) / np.sqrt(spread))) @ turn
+            freedom = np.ones(spread.size) if response is None else 1 - _leverages(response, whitening)
             columns = map(np.ravel, (residuals**2, freedom, chance, turned_noise, variances))
             grouping = np.repeat(totals.grouping, totals.outputs)
             shifts = estimate_shifts(Residuals(*columns), grouping, totals.family, totals.family.is_amount)
@@ -68,13 +71,7 @@ class Observed:
         return Observed(values, noise, shifts, fractions)
 
 
-def _leverages(response: Matrix | None, variances: np.ndarray) -> np.ndarray:
+def _leverages(response: Response, whitening: Matrix) -> np.ndarray:
     """The fraction of each total's own error that the fit absorbed."""
-    leverages = np.zeros(len(variances))
-    if response is not None:
-        scaled = sparse.diags_array(variances**-0.5) @ response
-        covariance = linalg.inv(np.eye(scaled.shape[1]) + cross(scaled, scaled))
-        for part in row_slices(*scaled.shape):
-            rows = dense(scaled[part])
-            leverages[part] = row_products(rows @ covariance, rows)
-    return leverages
+    covariance = linalg.inv(np.eye(response.width) + response.gram(whitening))
+    return np.concatenate([row_products(run @ covariance, run) for _, run in response.runs(whitening)])

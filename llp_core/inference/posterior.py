@@ -18,16 +18,14 @@ from llp_core.inference.effects import Effects
 from llp_core.inference.fit import Fit
 from llp_core.inference.layers import overlaps, split_into_layers
 from llp_core.inference.observed import Observed
+from llp_core.inference.response import Response
 from llp_core.inference.within import MakeUpEffect
 from llp_core.linearisation.blocks import (
     block_diagonal,
-    cross,
     inverses,
     per_output,
     plus_diagonal,
     positions,
-    row_slices,
-    side_by_side,
 )
 from llp_core.linearisation.sums import BagSums
 from llp_core.selection.sampling import reliabilities
@@ -74,21 +72,6 @@ class Errors:
         precision = linalg.inv(covariance, assume_a="pos", overwrite_a=True)
         return Errors(np.arange(len(sums)), np.arange(len(sampling)), sampling, shifts, fractions, precision)
 
-    def times(self, left: Matrix, response: Matrix) -> np.ndarray:
-        """`left` [any, these totals] times their rows of `response`, which is too large to copy."""
-        if isinstance(left, np.ndarray):
-            parts = row_slices(len(self.totals), response.shape[1])
-            return reduce(np.add, (left[:, part] @ response[self.totals[part]] for part in parts))
-        left = sparse.csr_array(left)
-        shape = left.shape[0], response.shape[0]
-        return dense(sparse.csr_array((left.data, self.totals[left.indices], left.indptr), shape) @ response)
-
-    def gram(self, left: Matrix, response: Matrix) -> np.ndarray:
-        """M' M, where M is `times` of the two."""
-        left = left if isinstance(left, np.ndarray) else sparse.csr_array(left)
-        runs = (self.times(left[part], response) for part in row_slices(left.shape[0], response.shape[1]))
-        return reduce(np.add, (run.T @ run for run in runs))
-
 
 @dataclass(frozen=True)
 class Beliefs:
@@ -116,6 +99,7 @@ class Beliefs:
 class Posterior:
     fit: Fit
     sums: BagSums
+    of_features: Response
     observed: Observed
     links: sparse.csr_array
     """The pairs of bags that share a row."""
@@ -127,10 +111,9 @@ class Posterior:
     def of(fit: Fit, sums: BagSums) -> Posterior:
         totals, links = fit.totals, overlaps(sums)
         layers = split_into_layers(links, totals.grouping)
-        response = _expected(fastest(sums.response), fit, sums)
+        response = Response((_expected(fastest(sums.response), fit, sums),))
         unseen = sums.predicted - _expected(sums.predicted, fit, sums)
-        fitted = sparse.diags_array(np.repeat(~fit.held_out, sums.outputs).astype(float)) @ response
-        observed = Observed.of(totals, sums.predicted, sums.derivatives, fitted, unseen)
+        observed = Observed.of(totals, sums.predicted, sums.derivatives, response, fit.held_out, unseen)
         shifts = observed.shifts.likeliest[totals.grouping]
         if links.nnz and totals.low.size <= MOST_JOINT_TOTALS:
             errors = [Errors.of_all(sums, shifts, observed)]
@@ -141,7 +124,7 @@ class Posterior:
                 else [np.arange(len(totals))]
             )
             errors = [Errors.of_disjoint(bags, sums, shifts, observed) for bags in apart]
-        return Posterior(fit, sums, observed, links, layers, errors)
+        return Posterior(fit, sums, response, observed, links, layers, errors)
 
     @cached_property
     def make_up(self) -> MakeUpEffect:
@@ -150,10 +133,8 @@ class Posterior:
         return effect.apart_from_scale(self.sums, self.weighed)
 
     @cached_property
-    def response(self) -> Matrix:
-        """J"""
-        response = side_by_side(fastest(self.sums.response), self.make_up.response(self.sums))
-        return _expected(response, self.fit, self.sums)
+    def response(self) -> Response:
+        return self.of_features.beside(_expected(self.make_up.response(self.sums), self.fit, self.sums))
 
     def weighed(self, columns: Matrix) -> Matrix:
         """The inverse of the errors' covariance times `columns` [bags * outputs, any]."""
@@ -176,29 +157,30 @@ class Posterior:
 
     @property
     def information(self) -> np.ndarray:
-        """Some rows at a time, since the weighed response would be as large as the response."""
-        response, is_joint = self.response, isinstance(self.errors[0].precision, np.ndarray)
-        precision = self.errors[0].precision if is_joint else self._sparse_precision
-        parts = row_slices(*response.shape)
-        return reduce(np.add, (cross(response[part], precision[part] @ response) for part in parts))
+        precision = self.errors[0].precision
+        runs = self.response.runs(precision if isinstance(precision, np.ndarray) else self._sparse_precision)
+        return reduce(np.add, (self.response.rows(run).T @ weighed for run, weighed in runs))
 
     @cached_property
     def effects(self) -> Effects:
         # A fit takes all rows to vary alike, so where they do not, it has not weighed the totals rightly.
         is_fitted = np.repeat(~self.fit.held_out, self.sums.outputs) & (self.fit.dispersion is None)
+        gradient, resisted = self.response.times(
+            self.weighed_residuals * np.array([np.ones_like(is_fitted), is_fitted])
+        )
         return Effects(
             self.information,
-            self.response.T @ self.weighed_residuals,
-            (self.response.T @ (self.weighed_residuals * is_fitted))[:-1],
+            gradient,
+            resisted[:-1],
             self.fit.priors,
             self.make_up.spread,
             self.make_up.imitable,
         )
 
-    def level(self, response: Matrix) -> np.ndarray:
+    def level(self, response: Response) -> np.ndarray:
         """[outputs, effects]: how effects with this `response` of the totals move the average logits."""
         outputs = self.sums.outputs
-        overall = dense(per_output(np.ones((1, len(self.sums))), outputs) @ response)
+        overall = response.times(per_output(np.ones((1, len(self.sums))), outputs))
         return np.linalg.pinv(self.sums.slopes.sum(axis=0), 1e-9) @ overall
 
     @cached_property
@@ -223,7 +205,7 @@ class Posterior:
             sums.predicted.sum(axis=0) / sums.sizes.sum(),
             self.effects,
             self.level(self.response),
-            errors.gram(misread, self.response),
+            self.response.gram(misread, errors.totals),
             float(self.observed.shifts.least[np.unique(totals.grouping)].min()),
             np.array([self.observed.shifts.likeliest[totals.grouping[bags[0]]] for bags in self.reports]),
             np.array([totals.sizes[bags].min() for bags in self.reports]),

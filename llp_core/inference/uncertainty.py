@@ -19,6 +19,7 @@ from llp_core.inference.effects import Effects
 from llp_core.inference.fit import most_effects
 from llp_core.inference.posterior import Beliefs, Errors, Posterior
 from llp_core.inference.priors import Priors, Relation
+from llp_core.inference.response import Response
 from llp_core.linearisation.blocks import (
     block_diagonal,
     block_products,
@@ -169,7 +170,7 @@ def _prior_of_effects(
 class _Effects:
     """The posterior's effects, followed by one for each subgroup if the subgroups are few enough."""
 
-    response: Matrix
+    response: Response
     direct: Matrix
     """The subgroups' response."""
     deviations: np.ndarray
@@ -196,7 +197,7 @@ def _with_own_effects(
 
     own = fastest(sparse.csr_array(subgroups.shared.T))
     weighed = posterior.weighed(own)
-    joint, own_information = cross(posterior.response, weighed), cross(own, weighed)
+    joint, own_information = posterior.response.times(weighed.T).T, cross(own, weighed)
     imitation = effects.covariance @ joint  # how the other effects can stand in for the subgroups'
     information, axes = np.linalg.eigh(own_information - joint.T @ imitation)
     information = np.maximum(information, 0)
@@ -210,7 +211,7 @@ def _with_own_effects(
     imitation *= deviation
     between = -imitation @ own_covariance
     return _Effects(
-        side_by_side(posterior.response, deviation * own),
+        posterior.response.beside(deviation * own),
         side_by_side(direct, deviation * block_diagonal(subgroups.derivatives)),
         np.r_[effects.deviations, np.ones(len(own_step))],
         np.block([[effects.covariance - between @ imitation.T, between], [between.T, own_covariance]]),
@@ -246,9 +247,9 @@ class _Given:
         shifted = scale_columns(shared, errors.shifts)
         with_totals = scale_columns(shared, errors.fractions) + shifted @ errors.sampling
         gain = with_totals @ errors.precision
-        unseen = dense(effects.direct[these]) - errors.times(gain, effects.response)
+        unseen = dense(effects.direct[these]) - effects.response.times(gain, errors.totals)
         if self.secant is not None:
-            unseen[:, self.posterior.response.shape[1] - 1] = self.secant.ravel()[these]
+            unseen[:, self.posterior.response.width - 1] = self.secant.ravel()[these]
         influence = unseen @ effects.covariance
         # The totals leave this part of each true effect in the estimate's error.
         unlearned = influence / effects.deviations
@@ -269,8 +270,8 @@ class _Given:
         """
         errors, subgroups, effects = self.errors, self.subgroups, self.effects
         outputs, (scale, hidden, misread) = subgroups.outputs, self.misreading
-        misread_squares, blocks, corrections = errors.gram(misread, effects.response), [], []
-        width = effects.response.shape[1] + isinstance(errors.precision, np.ndarray) * len(errors.totals)
+        misread_squares, blocks, corrections = effects.response.gram(misread, errors.totals), [], []
+        width = effects.response.width + isinstance(errors.precision, np.ndarray) * len(errors.totals)
 
         def product(left: Matrix, right: Matrix) -> np.ndarray:
             return block_products(left, right, outputs)
@@ -291,7 +292,7 @@ class _Given:
                 )
 
             missed = scale_columns(shared, scale) - gain @ hidden
-            offset = product(errors.times(missed @ misread, effects.response), influence)
+            offset = product(effects.response.times(missed @ misread, errors.totals), influence)
             exposure = product(missed, missed) - offset - offset.transpose(0, 2, 1)
             blocks.append([total, assumed, exposure + product(influence @ misread_squares, influence), prior])
             corrections.append(effects.steps @ unseen.T)

@@ -175,7 +175,14 @@ def response_of(
         design, basis = design[:, used], basis[np.r_[used, -1]]
     by_weight = times_blocks(groups, slopes) @ (design if outputs == 1 else per_output(design, outputs))
     by_intercept = sum_blocks(groups, slopes).reshape(-1, outputs)
-    return fastest(side_by_side(fastest(by_weight), by_intercept) @ fastest(per_output(basis, outputs)))
+    response = fastest(side_by_side(fastest(by_weight), by_intercept) @ fastest(per_output(basis, outputs)))
+    if isinstance(response, np.ndarray):
+        return response
+    # SciPy keeps the 64-bit positions of its inputs, which take as much memory as the entries.
+    small = sparse.get_index_dtype(maxval=max(response.nnz, *response.shape))
+    return type(response)(
+        (response.data, response.indices.astype(small), response.indptr.astype(small)), response.shape
+    )
 
 
 def _sum_groups(

@@ -32,7 +32,7 @@ from pipelines.prepare.job import Job
 from pipelines.prepare.rows import PlacedBlock, load_rows
 from pipelines.prepare.shards import Shard
 from pipelines.runs.scorer import Scorer
-from pipelines.scoring.inference import design_slices, stored_bag_sums
+from pipelines.scoring.inference import bag_sums, design_slices, stored_bag_sums
 from pipelines.scoring.stored_model import StoredModel
 from pipelines.sources.blocks import NO_SIDE_LINE, read_block
 from pipelines.sources.source import Source, Task
@@ -129,7 +129,7 @@ def _gather_block(
         logits, weights = chunk.logits.astype(np.float32), chunk.weights.astype(np.float32)
         spill.write_table(path, table_of(keys=keys, logits=logits, bags=part.bags, weights=weights))
         checksums = BagChecksums.of(part.features, chunk.membership)
-        yield part.subgroups, BagSums.of(chunk, part.design, gathering.fit.basis), checksums, [path]
+        yield part.subgroups, bag_sums(chunk, part.design, gathering.fit), checksums, [path]
 
 
 def gather_other_rows(

@@ -1,16 +1,18 @@
 """Gathers what intervals are computed from: a run's model, its penalty and its totals."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from llp_core.arrays import Matrix
 from llp_core.data.design import design_of
 from llp_core.data.features import FeatureSpace
 from llp_core.data.loading import bags_of
 from llp_core.data.problem import membership_of
 from llp_core.inference.fit import MOST_EFFECTS, Fit
 from llp_core.linearisation.blocks import row_slices
-from llp_core.linearisation.sums import BagSums
+from llp_core.linearisation.sums import BagSums, Chunk
 from llp_core.objectives.penalty import Penalty
 from pipelines.prepare.bag_table import totals_of
 from pipelines.prepare.output import Prepared
@@ -51,7 +53,13 @@ def stored_bag_sums(shard: Shard, folder: str, scorer: Scorer, fit: Fit) -> Iter
             design_of(part.features, scorer.space),
             membership_of(bags_of(part), len(fit.totals)),
         )
-        yield BagSums.of(fit.chunk(design, part.features.weights, membership), design, fit.basis)
+        yield bag_sums(fit.chunk(design, part.features.weights, membership), design, fit)
+
+
+def bag_sums(chunk: Chunk, design: Matrix, fit: Fit) -> BagSums:
+    """With many bags, the response takes most of the job's memory. So it is kept in single precision."""
+    sums = BagSums.of(chunk, design, fit.basis)
+    return replace(sums, response=sums.response.astype(np.float32))
 
 
 def design_slices(rows: int, space: FeatureSpace) -> Iterator[slice]:

@@ -12,7 +12,7 @@ from functools import reduce
 import numpy as np
 from scipy import special
 
-from llp_core.arrays import NUMPY, dense
+from llp_core.arrays import NUMPY
 from llp_core.data.design import design_of
 from llp_core.data.loading import bags_of
 from llp_core.data.parts import in_threads
@@ -76,7 +76,10 @@ class ModelPosterior:
         effects, make_up = posterior.effects, posterior.make_up
         # Sampled bags seldom overlap, so they stand for no more than one report over all the rows.
         scale = max(trained_weight / sums.sizes.sum(), 1)
-        gradient = dense(posterior.response).reshape(len(bags), outputs, -1).sum(axis=0) / sums.sizes.sum()
+        gradient = (
+            posterior.response.rows(slice(None)).reshape(len(bags), outputs, -1).sum(axis=0)
+            / sums.sizes.sum()
+        )
         covariance = replace(effects, information=scale * effects.information).covariance
         change = (make_up.rescaling - 1) * bool(make_up.within)
         if (exact := _exact_rate(totals_of(prepared.bag_table), weight)) is not None:
