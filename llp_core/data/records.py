@@ -18,7 +18,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -108,7 +108,7 @@ def decode_rows(records: list[bytes], space: FeatureSpace) -> Rows:
     fields = decode_packed(records)
     sizes, rows = fields["size"], int(fields["size"].sum())
 
-    def unpack(name: str, dtype: np.dtype | str) -> np.ndarray:
+    def unpack(name: str, dtype: Any) -> np.ndarray:
         packed = fields[name].view(dtype)
         return packed.reshape((-1, 1) if name in RAGGED else (rows, len(packed) // rows))
 

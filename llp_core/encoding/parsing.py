@@ -132,7 +132,7 @@ def _parse_one(value: object, kind: pa.DataType, dates: str | None, setting: str
 
 
 def _parse_text(column: Column, dates: str | None, setting: str) -> Parsed[Text]:
-    if pa.types.is_dictionary(column.type) or pa.types.is_null(column.type):
+    if pa.types.is_dictionary(column.type) or pa.types.is_null(column.type) or is_list(column.type):
         column = as_strings(column)
     text = Text.of(column)
     text = text.with_values(respell(as_strings(text.values), dates))

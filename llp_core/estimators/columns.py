@@ -87,7 +87,10 @@ class TableEncoder:
             categorical=kinds.categorical,
             numeric=tuple(numbers if cuts else ()),
             standardised=(*(() if cuts else numbers), *kinds.named("standardised")),
-            **{kind: kinds.named(kind) for kind in ("hashed", "text", "lists", "vectors")},
+            hashed=kinds.named("hashed"),
+            text=kinds.named("text"),
+            lists=kinds.named("lists"),
+            vectors=kinds.named("vectors"),
             linear_terms=_LINEAR_TERMS.get(numeric),
             base_score=base_score,
         )

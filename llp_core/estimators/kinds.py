@@ -70,13 +70,19 @@ class TableKinds:
             ):
                 kinds[name] = "numeric"
             else:
-                kinds[name], samples[name] = "", _sample(name, column)
+                kinds[name], samples[name] = "", _sample(column)
         written = (cells[:_FIRST_ROWS] for cells, _ in samples.values() if "string" in str(cells.type)[:12])
         dates = date_order({cell for cells in written for cell in cells.unique().drop_null().to_pylist()})
         for label, name in zip(labels, names, strict=True):
             if name not in samples:
                 continue
             cells, rows = samples[name]
+            if pa.types.is_nested(cells.type) and not is_list(cells.type):
+                kinds[name] = "unused"
+                reasons[name] = (
+                    f"The column {name!r} is left out: maps and nested lists cannot be read. Flatten it."
+                )
+                continue
             # A column's number says nothing of what it holds, although `x3` in a file's header does.
             profile = Profile.read(name if isinstance(label, str) else "", cells, dates, ".", "X")
             if weights is not None:
@@ -92,10 +98,12 @@ class TableKinds:
                 times |= time_parts(replace(profile, name=name), {*names, *times})
             elif kind == "unused":
                 reasons[name] = _left_out(name, reason, profile)
-        if len(reasons) == len(names):  # the model can still learn the overall rate
-            kinds = dict.fromkeys(names, "categorical")
-        elif set(kinds.values()) == {"unused"}:
-            raise InputError("kinds leaves no column of X to learn from.")
+        if set(kinds.values()) == {"unused"}:  # the model can still learn the overall rate
+            kinds |= {
+                name: "categorical" for name in reasons if not pa.types.is_nested(samples[name][0].type)
+            }
+        if set(kinds.values()) == {"unused"}:
+            raise InputError(" ".join(["X has no column to learn from.", *reasons.values()]))
         return TableKinds(kinds, times, dates, tuple(reasons.values()))
 
 
@@ -115,7 +123,7 @@ def _checked(stated: Any, names: list[str]) -> dict[str, str]:
     return kinds
 
 
-def _sample(name: str, column: pd.Series) -> tuple[pa.ChunkedArray, np.ndarray]:
+def _sample(column: pd.Series) -> tuple[pa.ChunkedArray, np.ndarray]:
     """Cells from all over the column, fewer where they are long; and their positions."""
     first = arrow_column(column.iloc[:_FIRST_ROWS])
     most = int(np.clip(_SAMPLED_BYTES * len(first) / max(first.nbytes, 1), _FIRST_ROWS, _SAMPLED_ROWS))
@@ -127,13 +135,7 @@ def _sample(name: str, column: pd.Series) -> tuple[pa.ChunkedArray, np.ndarray]:
         column = pd.concat([column.iloc[start : start + most // _RUNS] for start in starts])
     elif len(rows) > most:
         column = column.iloc[rows := np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
-    cells = arrow_column(column)
-    if pa.types.is_nested(cells.type) and not is_list(cells.type):
-        raise InputError(
-            f"{name!r} holds maps, or lists of lists or of records, which cannot be read. Flatten it, or "
-            f"leave it out with kinds={{{name!r}: 'unused'}}."
-        )
-    return cells, rows
+    return arrow_column(column), rows
 
 
 def _left_out(name: str, reason: str, profile: Profile) -> str:

@@ -141,7 +141,7 @@ class Stepper:
             by_slot, by_value, by_score, by_token = tf.split(kernel, widths)
             parts = [slot_units(tf.cast(minibatch.ids, tf.int32), by_slot)] if space.id_columns else []
             parts += [minibatch.values @ by_value] if space.value_columns else []
-            parts += [token_units(*minibatch.tokens, by_token)] if space.token_slots else []
+            parts += [token_units(minibatch.tokens, by_token)] if space.token_slots else []
             if space.item_columns:
                 by_item = item_units(self._item_table.value(), minibatch.items, by_score)
                 parts.append(by_item if by_item_alone else tf.gather(by_item, minibatch.item_of_row))

@@ -35,8 +35,9 @@ def slot_units(ids: Array, kernel: Array) -> Array:
     return product(kernel)
 
 
-def token_units(rows: Array, slots: Array, values: Array, kernel: Array) -> Array:
+def token_units(tokens: tuple[Array, ...], kernel: Array) -> Array:
     """[rows, units]: the product of a sparse matrix with `kernel`. Its entries come as `Minibatch.tokens`."""
+    rows, slots, values = tokens
 
     def spread(source: Array, origins: Array, targets: Array, zeros: Array) -> Array:
         def add(total: Array, part: tuple[Array, ...]) -> Array:

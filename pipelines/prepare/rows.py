@@ -88,9 +88,8 @@ def store_block(task: Task, job: Job, source: Source) -> list[StoredBlock]:
     spill.write_table(path, table)
     sizes = np.bincount(task.pieces_of(block.lines), minlength=len(task.pieces))
     runs = tuple((piece.file, int(size)) for piece, size in zip(task.pieces, sizes, strict=True))
-    entries = columns.rows + sum(
-        len(one.values) for one in [*columns.texts.values(), *columns.lists.values()]
-    )
+    entries = columns.rows + sum(len(text.values) for text in columns.texts.values())
+    entries += sum(len(lists.values) for lists in columns.lists.values())
     class_rows = np.bincount(labels[labels >= 0], minlength=len(job.config.classes) or 1)
     weight = columns.rows if block.weights is None else float(block.weights.sum())
     receipt = receipt_for(block, task, source)

@@ -18,7 +18,6 @@ def test_it_runs_and_gives_the_figures_that_it_states(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page, replaced = re.subn(r"(?s)from sentence_transformers .*?(?=```)", STAND_IN, read_page("text.md"))
     names = follow(page)
-    print({name: names[name] for name in ("auc", "best_auc", "embedding_auc", "complaint", "praise")})
     assert replaced == 1 and names["by_meaning"].kinds_ == {"embedding": "vectors"}
     assert f"within 0.03 of the best possible, {names['best_auc']:.2f}." in page
     assert min(names["auc"], names["embedding_auc"]) > names["best_auc"] - 0.03

@@ -74,6 +74,7 @@ COLUMNS = {
         "name": [f"Given{number} Family{number}" for number in range(ROWS)],
         "constant": np.full(ROWS, 0.5),
         "blank": [None] * ROWS,
+        "basket": [[{"sku": int(number)}] for number in FEW],
     },
 }
 TABLE = pd.DataFrame({name: cells for columns in COLUMNS.values() for name, cells in columns.items()})

@@ -15,7 +15,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import sparse, special
 from sklearn.metrics import roc_auc_score
-from sklearn.preprocessing import MultiLabelBinarizer
+from sklearn.preprocessing import MultiLabelBinarizer, OneHotEncoder
 
 import genbags
 from genbags import InputError, LLPClassifier, LLPRegressor
@@ -44,7 +44,7 @@ def films(rows=3000, seed=0):
     table = pd.DataFrame(
         {
             "bag": bag,
-            "review": [", ".join(np.array(WORDS)[row]).replace(",", "", 99).title() for row in has_word],
+            "review": [" ".join(np.array(WORDS)[row]).title() for row in has_word],
             "genres": [np.array(ITEMS)[row].tolist() for row in has_item],
             "embedding": [
                 None if row % 50 == 7 else list(100 * vector + 5) for row, vector in enumerate(vectors)
@@ -284,6 +284,18 @@ def test_a_side_tables_vectors_are_encoded_as_the_rows_own(table, tmp_path):
     np.testing.assert_allclose(kernels[1:], [kernels[0]] * 2, atol=1e-3)
 
 
+def test_a_joined_column_can_be_a_list(table, tmp_path):
+    rows = table[:600].assign(film=range(600), genres=table.genres.map("|".join))
+    rows[["film", "genres"]].to_csv(tmp_path / "films.csv", index=False)
+    rows.drop(columns="genres").to_parquet(path := tmp_path / "rows.parquet")
+    side = {"path": str(tmp_path / "films.csv"), "keys": ["film"], "joined": ["genres"]}
+    joined = prepared_from(
+        config_of(path, features={"lists": ["genres"], "side_tables": [side]}), tmp_path / "a"
+    )
+    rows.to_parquet(path)
+    same_bags(joined, prepared_from(config_of(path, features={"lists": ["genres"]}), tmp_path / "b"))
+
+
 def test_a_plan_takes_them_as_features_and_not_as_keys(table):
     rows = table.drop(columns=["liked", "bag"]).assign(lot=np.arange(len(table)) // 100 % 30 * 2 + 1001)
     rows["shelf_id"] = table.bag % 30
@@ -436,15 +448,15 @@ def both_ways(rows, labels, key, folder):
         roc_auc_score(labels[is_test], scores)
         for scores in (pd.read_csv(folder / "scores.csv").score, python)
     ]
-    print(aucs)
-    return aucs, is_test, counts
+    print(f"AUC by the commands {aucs[0]:.3f}, and by the estimator {aucs[1]:.3f}")
+    return aucs
 
 
 @pytest.mark.slow
 def test_clothing_reviews_from_totals_by_product(shared_data, tmp_path):
     rows = pd.read_parquet(shared_data / "clothing-reviews/reviews.parquet").drop(columns="Rating")
     labels = rows.pop("Recommended IND")
-    assert min(both_ways(rows, labels, "Clothing ID", tmp_path)[0]) > 0.92
+    assert min(both_ways(rows, labels, "Clothing ID", tmp_path)) > 0.92
 
 
 @pytest.mark.slow
@@ -459,7 +471,6 @@ def test_the_last_five_films_from_totals_by_day_match_a_multi_hot(shared_data, t
         {"day": "d" + (ratings.timestamp // 86_400).astype(str), "films": [row[row > 0] for row in earlier]}
     )
     labels = ratings.rating >= 4
-    # The day alone tells much of who rated, so it is no feature here.
     is_test = np.random.default_rng(0).permutation(len(rows)) < len(rows) // 5
     days, counts = rows.day[~is_test], labels[~is_test].groupby(rows.day[~is_test]).sum()
     by_hand = sparse.csr_array(MultiLabelBinarizer(sparse_output=True).fit_transform(rows.films))
@@ -469,5 +480,9 @@ def test_the_last_five_films_from_totals_by_day_match_a_multi_hot(shared_data, t
         )
         for X in (by_hand, rows[["films"]])
     ]
-    print(aucs, both_ways(rows, labels, "day", tmp_path)[0])
+    print(f"AUC of the multi-hot {aucs[0]:.3f}, and of the list {aucs[1]:.3f}")
     assert aucs[1] > aucs[0] - 0.01 > 0.58
+    with_day = sparse.hstack([by_hand, OneHotEncoder().fit_transform(rows[["day"]])], "csr")
+    scores = LLPClassifier().fit(with_day[~is_test], days, counts).decision_function(with_day[is_test])
+    print(f"AUC of the multi-hot with the day {(auc := roc_auc_score(labels[is_test], scores)):.3f}")
+    assert min(both_ways(rows, labels, "day", tmp_path)) > auc - 0.01
