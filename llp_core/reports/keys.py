@@ -87,7 +87,11 @@ class RowGroups:
             return sizes
         if not self.parts:
             raise RowsNeededError
-        hashes = pa.array(key_hashes(self.spelled(keys), self.ignore_case))
+        # A few lines still carry the distinct values of the whole report, which need no hash.
+        keys = [
+            Text.of(key.strings()) if len(key.codes) < len(key.values) else key for key in self.spelled(keys)
+        ]
+        hashes = pa.array(key_hashes(keys, self.ignore_case))
         for groups in self.parts():
             found = groups["size"].take(pc.index_in(hashes, groups["hash"].combine_chunks()))
             sizes += found.fill_null(0).to_numpy()

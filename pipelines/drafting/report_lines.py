@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from llp_core.encoding.columns import Text
+from llp_core.encoding.hashing import combine, mix
 from llp_core.encoding.parsing import matches
 from llp_core.errors import InputError
 from llp_core.reports.cells import Cells, parse_cells
@@ -50,6 +51,7 @@ class ReportLines:
     is_table: bool = False
     """Whether `sample` has only the lines of data."""
     totals_lines: Sample | None = None
+    _hashes: dict[tuple[tuple[str, str], ...], np.ndarray] = field(default_factory=dict, init=False)
 
     @cached_property
     def lines(self) -> dict[str, Column]:
@@ -120,14 +122,23 @@ class ReportLines:
         changed = replace(self, **changes)
         kept = ("lines", "_parsed", "dated") if changed.sample is self.sample else ()
         vars(changed).update({name: vars(self)[name] for name in kept if name in vars(self)})
+        if (
+            "with_figures" in vars(self)
+            and self.with_figures is not self
+            and set(changes) <= {"rows", "paired"}
+        ):
+            vars(changed)["with_figures"] = self.with_figures._changed(**changes)
         return changed
 
     @cached_property
     def with_figures(self) -> "ReportLines":
         """Enough of the table to guess its keys from: the lines with as many figures as most have."""
+        return self.take(self._lines_with_figures) if len(self._lines_with_figures) else self
+
+    @cached_property
+    def _lines_with_figures(self) -> np.ndarray:
         figures = np.sum([cells.has_figure for cells in self.cells.values()], axis=0)
-        kept = np.flatnonzero(figures >= max(np.median(figures) / 2, 1))
-        return self.take(kept) if len(kept) else self
+        return np.flatnonzero(figures >= max(np.median(figures) / 2, 1))
 
     def row_groups(self, pairs: Pairs, ignore_case: bool = True) -> pa.Table:
         """The `hash`, `key` and `size` of the sampled rows' groups."""
@@ -162,7 +173,8 @@ class ReportLines:
         export = Export(source, [self.written.select(source)], lambda: self.written, Reconciliation())
         rows = RowGroups(lambda: [self.row_groups(pairs)])
         found = find_table(read_sheet(export, report, [column]), report, list(pairs), rows)
-        table = self.take(found.data["origin"])
+        is_as_guessed = np.array_equal(found.data["origin"], self._lines_with_figures)
+        table = rough if is_as_guessed else self.take(found.data["origin"])
         filled = {name: pa.chunked_array([found.data.labels[name].strings()]) for name in merged}
         sample = replace(table.sample, columns=table.sample.columns | filled) if filled else table.sample
         totals = self.take(found.totals["origin"]).sample
@@ -215,7 +227,9 @@ class ReportLines:
         return {name: pairs[name] for name in self.lines if name in pairs}
 
     def hashes(self, pairs: Pairs) -> np.ndarray:
-        return key_hashes([self._spelled(name, ours) for name, ours in pairs.items()], ignore_case=True)
+        if (named := tuple(pairs.items())) not in self._hashes:
+            self._hashes[named] = key_hashes([self._spelled(*pair) for pair in named], ignore_case=True)
+        return self._hashes[named]
 
     def held(self, pairs: Pairs, weights: np.ndarray | None = None) -> np.ndarray:
         """The number of sampled rows with each line's keys, or the sum of their `weights`."""
@@ -225,10 +239,8 @@ class ReportLines:
         return np.append(sizes, 0)[places.fill_null(-1).to_numpy()]
 
     def tell_lines_apart(self, names: Iterable[str]) -> bool:
-        keys = [self.lines[name].text for name in names]
-        return (
-            bool(keys) and len(pc.unique(pa.array(key_hashes(keys, ignore_case=False)))) == self.sample.rows
-        )
+        codes = [self.lines[name].text.codes.astype(np.uint64) for name in names]
+        return bool(codes) and len(pc.unique(pa.array(combine(map(mix, codes))))) == self.sample.rows
 
     @cached_property
     def _by_name(self) -> dict[str, str]:
