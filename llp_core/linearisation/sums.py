@@ -175,7 +175,11 @@ def response_of(
         design, basis = design[:, used], basis[np.r_[used, -1]]
     by_weight = times_blocks(groups, slopes) @ (design if outputs == 1 else per_output(design, outputs))
     by_intercept = sum_blocks(groups, slopes).reshape(-1, outputs)
-    response = fastest(side_by_side(fastest(by_weight), by_intercept) @ fastest(per_output(basis, outputs)))
+    basis = fastest(per_output(basis, outputs))
+    if sparse.issparse(by_weight) and sparse.issparse(basis):  # dense times sparse is the slowest product
+        response = fastest(sparse.hstack([by_weight, sparse.csr_array(by_intercept)], "csr") @ basis)
+    else:
+        response = fastest(side_by_side(fastest(by_weight), by_intercept) @ basis)
     if isinstance(response, np.ndarray):
         return response
     # SciPy keeps the 64-bit positions of its inputs, which take as much memory as the entries.
