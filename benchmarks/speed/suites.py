@@ -10,7 +10,14 @@ from statistics import median
 import pyarrow.parquet as pq
 
 from benchmarks.speed import movielens_shaped, shapes
-from benchmarks.speed.default_run import default_run, generalized_bags, many_bags, rows_of, small_runs
+from benchmarks.speed.default_run import (
+    default_run,
+    generalized_bags,
+    many_bags,
+    rows_of,
+    small_runs,
+    three_groupings,
+)
 from benchmarks.speed.measure import Bench, Command, Line, genbags, measure, python
 from benchmarks.speed.reports import long_report
 from benchmarks.speed.trainers import two_trainers
@@ -213,6 +220,17 @@ def estimate(bench: Bench) -> Iterator[Line]:
             yield f"`estimate`, {rows:,} {kind}, {name}", costs[kind], f"{ratio:.2f} times `predict`"
 
 
+def estimate_of_small_bags(bench: Bench) -> Iterator[Line]:
+    bags, run = bench.scaled(300_000), bench.out("small bags")
+    small = {"derived": {"draw": {"random": bags}}, "bags": [{"keys": ["draw"]}]}
+    settings = three_groupings(rows_of(bench, 3 * bags)) | small
+    (config := bench.folder / "small-bags.yaml").write_text(json.dumps(settings))
+    training = measure(genbags("run", config, "--out", run))
+    cost = measure(genbags("estimate", run, "--by", "C6", "--out", bench.out("tables") / "table.csv"))
+    ratio = f"{cost.gigabytes / training.gigabytes:.2f} times the memory of `run`"
+    yield f"`estimate`, {bags:,} random bags of three rows on average", cost, ratio
+
+
 def start_up(bench: Bench) -> Iterator[Line]:
     faulty = genbags("run", CONFIGS / "criteo.yaml", "--out", bench.out("none"), "--set", "sead=1")
     for name, command, status in (("`genbags --help`", genbags("--help"), 0), ("A config error", faulty, 2)):
@@ -232,6 +250,7 @@ SUITES: dict[str, Callable[[Bench], Iterator[Line]]] = {
         store_traffic,
         plan,
         estimate,
+        estimate_of_small_bags,
         long_report,
         training,
         two_trainers,

@@ -39,7 +39,7 @@ from pipelines.sources.source import Source, Task
 from pipelines.storage import spill
 
 Block = TypeVar("Block")
-_LEAST_TASKS, _MOST_BLOCKS_IN_A_TASK = 8, 8
+_LEAST_TASKS, _MOST_BLOCKS_IN_A_TASK = 16, 8
 
 
 @dataclass(frozen=True)
