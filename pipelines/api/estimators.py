@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -182,9 +183,8 @@ class _Stored(NetworkEstimator):
 
     @cached_property
     def _source(self) -> Source:
-        return rows_source(
-            "X", self._data, scoring_request(self.scorer.about.rows, self.scorer.encoding, None)
-        )
+        request = scoring_request(self.scorer.about.rows, self.scorer.encoding, None)
+        return rows_source("X", self._data, replace(request, keeps_blank_rows=True))
 
     @property
     def _encoding(self) -> Encoding:

@@ -1,15 +1,10 @@
 """Putting the guesses together as a config that is checked before it is shown."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
-
-import numpy as np
-from pydantic import ValidationError
 
 from llp_core.encoding.kinds import guess_kind, time_parts
 from llp_core.encoding.times import PERIODS
@@ -17,44 +12,35 @@ from llp_core.errors import InputError
 from llp_core.reports.question import Question
 from llp_core.reports.reconciliation import in_columns
 from llp_core.reports.settings import UNITS
-from llp_core.settings import Section
 from pipelines.config.formats import with_format_defaults
-from pipelines.config.load import apply_override, check_config, suggest
+from pipelines.config.load import apply_override, check_config
 from pipelines.config.reference import SCHEMA_FILE
-from pipelines.config.sections import Data, Derived, Label, Table
+from pipelines.config.sections import Data, Label
 from pipelines.drafting.columns import Column
 from pipelines.drafting.groupings import BAG_ROWS, propose_groupings
 from pipelines.drafting.label import LABEL_NAMES, find_label, gives_away, label_rule
 from pipelines.drafting.questions import asked
-from pipelines.drafting.report import (
-    Keyed,
-    check_kind_of_weight,
-    draft_report,
-    find_weight,
-    keyed,
-    possible_keys,
-    weights_of,
-)
-from pipelines.drafting.report_lines import ReportLines
+from pipelines.drafting.reported import READING, join_to_rows, reported, sampled_report
 from pipelines.drafting.rows import Rows
-from pipelines.drafting.sampling import Sample, sample_report, sample_table
+from pipelines.drafting.sampling import Sample, sample_table
+from pipelines.drafting.stated import (
+    checked_section,
+    column_named,
+    how_to_read,
+    own_settings,
+    section_of,
+    stated_rules,
+)
 from pipelines.drafting.wide import line_keys, other_counts, stacked_sample, with_times
 from pipelines.drafting.writing import Noted, comment, printable, without_notes, yaml_lines
-from pipelines.reports.export import Written
 from pipelines.sources.blocks import describe_reject
-from pipelines.sources.cells import parse_labels, parse_weights
+from pipelines.sources.cells import parse_labels
 from pipelines.sources.source import plain_name
 from pipelines.storage import files
 
 Read = TypeVar("Read")
-Checked = TypeVar("Checked", bound=Section)
 _KINDS = "categorical", "numeric", "text", "lists", "vectors"
-_READING = {*Table.model_fields, "query"}
 _SHOWN_CLASSES = 4
-_READING_NOTES = {
-    "columns": "the file seems to have no header; rename these as you like",
-    "format": "the files are laid out as in that data set",
-}
 
 
 @dataclass(frozen=True)
@@ -99,22 +85,22 @@ def _draft(
         return read[call]
 
     given = dict(stated)
-    data, label, report = (dict(_section(given, name)) for name in ("data", "label", "report"))
+    data, label, report = (dict(section_of(given, name)) for name in ("data", "label", "report"))
     if isinstance(data.get("stack"), dict):
         data["stack"] = {"into": "kind"} | data["stack"]
     # `sampled` goes with a weight that may yet be drafted.
-    table = _checked(Data, data | {"path": files.absolute(rows), "sampled": None}, "data")
+    table = checked_section(Data, data | {"path": files.absolute(rows), "sampled": None}, "data")
     sample, columns = once(_sampled_rows, table)
-    columns, rules = dict(columns), _stated_rules(given, columns)
+    columns, rules = dict(columns), stated_rules(given, columns)
     # A report's key may be a period, which stands in for its column of times until the draft is written.
     periods = {name: str(rule.source) for name, rule in rules.items() if rule.take in PERIODS and reports}
-    keys = [_named(periods.get(key, key), columns, "--key") for key in keys]
-    config: dict[str, Any] = {"data": _reading(rows, sample, folder) | data}
+    keys = [column_named(periods.get(key, key), columns, "--key") for key in keys]
+    config: dict[str, Any] = {"data": how_to_read(rows, sample, folder) | data}
     left_out = dict.fromkeys(sample.unusable, "its name stands twice, or its cells are maps or nested lists")
 
     weights = None
     if table.stack:
-        names = [_named(name, columns, "--stack") for name in table.stack.columns]
+        names = [column_named(name, columns, "--stack") for name in table.stack.columns]
         stack = with_times(
             table.stack.model_copy(
                 update={"columns": tuple(names), "into": _free_name(table.stack.into, columns)}
@@ -133,45 +119,24 @@ def _draft(
         config["label"], revealing = _label(label, columns, sample)
         left_out |= dict.fromkeys(revealing, "it gives the label away")
         del columns[without_notes(config["label"])["column"]]
-    weight = data.get("weight") and _named(data["weight"], columns, "--set data.weight")
-    top, owns = (
-        Rows(sample, columns, weights),
-        [_own_settings(report, index) for index in range(len(reports))],
-    )
-    lines_of = [
-        ReportLines(*once(_sampled_report, path, {key: own[key] for key in own if key in _READING}), top)
+    owns = own_settings(report, len(reports))
+    sampled = [
+        once(sampled_report, path, {key: own[key] for key in own if key in READING})
         for path, own in zip(reports, owns, strict=True)
     ]
-    joined = top
-    if reports and not sample.is_whole and not table.stack:
-        needed = {weight, *keys, *periods.values()}.union(*map(possible_keys, lines_of, owns))
-        joined = top.in_full(table, [name for name in columns if name in needed])
+    found, weight = join_to_rows(
+        Rows(sample, columns, weights), table, sampled, owns, keys, rules, "sampled" in data
+    )
     if weight:
-        _check_weights(columns[weight], sample)
-        joined = replace(joined, weights=weights_of(joined.columns[weight]))
-    found = []
-    for index, (report_lines, own) in enumerate(zip(lines_of, owns, strict=True)):
-        with _about_report(index, len(reports)):
-            found.append(keyed(report_lines.against(joined), keys, own, rules))
-    if not weight and not table.stack and (weight := next(filter(None, map(find_weight, found)), None)):
-        config["data"]["weight"] = Noted(
-            weight, "it adds up to the report's groups, so a row stands for several"
+        left_out[weight] = "it is the rows' weight"
+        config["data"].setdefault(
+            "weight", Noted(weight, "it adds up to the report's groups, so a row stands for several")
         )
-        _check_weights(columns[weight], sample)
-        if "sampled" not in data:
-            check_kind_of_weight(weight, columns, list(found[0].pairs.values()))
-        weights = weights_of(joined.columns[weight])
-        found = [
-            replace(one, report=one.report.against(replace(one.report.rows, weights=weights)))
-            for one in found
-        ]
-    left_out |= {weight: "it is the rows' weight"} if weight else {}
-    bags, statements = [], []
-    for index, (path, one) in enumerate(zip(reports, found, strict=True)):
-        with _about_report(index, len(reports)):
-            bag, entries = _reported(path, one, folder)
-        bags.append(bag)
-        statements.append(entries)
+    drafted = [
+        reported(path, one, index, len(reports), folder)
+        for index, (path, one) in enumerate(zip(reports, found, strict=True))
+    ]
+    bags, statements = [bag for bag, _ in drafted], [entries for _, entries in drafted]
     if reports:
         totals = [bag["report"].get(unit) for bag in without_notes(bags) for unit in UNITS]
         labels = {*LABEL_NAMES, *(plain_name(name) for name in totals if isinstance(name, str))}
@@ -261,7 +226,7 @@ def _label(
 ) -> tuple[dict[str, Any], list[str]]:
     """The section, and the columns that repeat the label."""
     if "column" in given:
-        column, notes = columns[_named(given.pop("column"), columns, "--label")], []
+        column, notes = columns[column_named(given.pop("column"), columns, "--label")], []
     else:
         column, reason = find_label(columns, sample.path)
         notes = [f"taken {reason}"]
@@ -269,7 +234,7 @@ def _label(
         rule, meaning = label_rule(column)
         given |= rule
         notes.append(meaning)
-    label = _checked(Label, given | {"column": column.name}, "label")
+    label = checked_section(Label, given | {"column": column.name}, "label")
     revealing = []
     if not label.is_amount:
         labels = parse_labels(sample.columns[column.name], label, sample.layout.decimal, "data").value
@@ -279,76 +244,11 @@ def _label(
     return {"column": Noted(column.name, "; ".join(notes))} | given, revealing
 
 
-def _check_weights(column: Column, sample: Sample) -> None:
-    for cause, rows in parse_weights(
-        sample.columns[column.name], sample.layout.decimal, "data"
-    ).unreadable.items():
-        row = int(np.argmax(rows))
-        raise InputError(
-            f"{sample.path} line {sample.lines[row]}, column {column.name!r}: "
-            f"{sample.columns[column.name][row].as_py()!r} {cause}."
-        )
-
-
 def _sampled_rows(table: Data) -> tuple[Sample, dict[str, Column]]:
     sample = sample_table(table, "data")
     if len(sample.rejects) and not table.max_malformed:
         raise InputError(describe_reject(sample.rejects, "data"))
     return sample, {name: Column.of(name, sample) for name in sample.columns}
-
-
-def _stated_rules(given: Mapping[str, Any], columns: Mapping[str, Column]) -> dict[str, Derived]:
-    """The stated `derived` rules that take a part of a time. The whole draft's check sees to others."""
-    rules = {}
-    for name, rule in _section(dict(given), "derived").items():
-        if isinstance(rule, dict) and {"from", "take"} <= set(rule):
-            source = _named(rule["from"], columns, f"--set derived.{name}.from")
-            rules[name] = _checked(Derived, rule | {"from": source}, f"derived.{name}")
-    return rules
-
-
-def _own_settings(stated: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """Those for every report, and then this one's. A later unit replaces an earlier, such as --count."""
-    own = _section(dict(stated), str(index))
-    settings = {key: value for key, value in stated.items() if not key.isdigit() and key not in own} | dict(
-        own
-    )
-    units = [key for key, value in settings.items() if key in UNITS and value is not None]
-    return {key: value for key, value in settings.items() if key not in UNITS or key in units[-1:]}
-
-
-@contextmanager
-def _about_report(index: int, reports: int) -> Iterator[None]:
-    """Among several reports, an answer is for the one that raised the question."""
-    try:
-        yield
-    except Question as question:
-        own = f"report.{index}." if reports > 1 else "report."
-        readings = [
-            one._replace(
-                settings={re.sub(r"^report\.", own, key): value for key, value in one.settings.items()}
-            )
-            for one in question.readings
-        ]
-        raise Question(question.cause, readings) from None
-
-
-def _sampled_report(path: str, given: Mapping[str, Any]) -> tuple[Written, Sample]:
-    reading = {key: value for key, value in given.items() if key != "query"}
-    return sample_report(
-        _checked(Table, reading | {"path": files.absolute(path)}, "report"), given.get("query")
-    )
-
-
-def _reported(path: str, found: Keyed, folder: Path | None) -> tuple[dict[str, Any], list[tuple[str, str]]]:
-    """The entry of `bags`, and those of the report's reconciliation."""
-    sample = found.report.sample
-    settings, entries = draft_report(found, {"path": files.absolute(path)} | dict(sample.settings))
-    keys = list(map(found.report.rows.key_name, found.pairs.values()))
-    return {
-        "keys": Noted(keys, f"shared with the report, of about {sample.rows:,} lines"),
-        "report": _reading(path, sample, folder) | settings | dict(found.given),
-    }, entries
 
 
 def _features(
@@ -375,33 +275,5 @@ def _features(
     return derived, {kind: names for kind, names in features.items() if names}
 
 
-def _reading(path: str, sample: Sample, folder: Path | None) -> dict[str, Any]:
-    path = files.absolute(path)
-    if folder and files.is_local(path) and Path(path).is_relative_to(folder):
-        path = str(Path(path).relative_to(folder))
-    return {"path": path} | {key: Noted(value, _READING_NOTES[key]) for key, value in sample.settings}
-
-
-def _named(name: str, columns: Mapping[str, Column], option: str) -> str:
-    for candidate in columns:
-        if plain_name(candidate) == plain_name(str(name)):
-            return candidate
-    raise InputError(f"{option}: the rows have no column {name!r}. {suggest(str(name), columns)}")
-
-
 def _free_name(name: str, columns: Mapping[str, Column]) -> str:
     return _free_name(f"{name}_", columns) if name in columns else name
-
-
-def _section(given: dict[str, Any], name: str) -> Mapping[str, Any]:
-    if not isinstance(section := given.pop(name, {}), dict):
-        raise InputError(f"--set {name}: expected one of its keys, as in {name}.KEY=VALUE.")
-    return section
-
-
-def _checked(model: type[Checked], values: dict[str, Any], key: str) -> Checked:
-    try:
-        return model.model_validate(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"--set {'.'.join([key, *map(str, fault['loc'][:1])])}: {fault['msg']}.") from None

@@ -112,7 +112,11 @@ class ReportLines:
         if len(lines) == self.sample.rows:
             return self
         columns = {name: cells.take(lines) for name, cells in self.sample.columns.items()}
-        return replace(self, sample=replace(self.sample, columns=columns))
+        taken = replace(self, sample=replace(self.sample, columns=columns))
+        if len(lines) > _GLANCE:  # parsing a long report's cells again would take a third of the time
+            parts = (_part_of(column, lines) for column in self.lines.values())
+            vars(taken)["lines"] = {column.name: column for column in parts if column.distinct}
+        return taken
 
     def against(self, rows: Rows, paired: Pairs | None = None) -> "ReportLines":
         return self._changed(rows=rows, paired=self.paired if paired is None else paired)
@@ -268,6 +272,12 @@ class ReportLines:
         covered = column.counts @ np.asarray(pc.is_in(held, theirs)) / len(column.text.codes)
         known = float(np.mean(np.asarray(pc.is_in(theirs, held))))
         return known if self.rows.sample.is_whole or name in self.cells else covered, covered
+
+
+def _part_of(column: Column, lines: np.ndarray) -> Column:
+    used = Text.of(pa.array(column.text.codes[lines]))
+    numbers = None if column.numbers is None else column.numbers[used.values.to_numpy()]
+    return replace(column, text=Text(column.text.values.take(used.values), used.codes), numbers=numbers)
 
 
 def agree(first: np.ndarray | int, second: np.ndarray) -> bool:

@@ -12,6 +12,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from llp_core.errors import InputError
+from pipelines.execution import single_graph
+from pipelines.execution.phases import Outputs
+from pipelines.execution.scratch import Scratch
 from pipelines.storage.temporary import own_temporary_folder
 from tests.folders import ROOT
 from tests.pipelines.running import SHOP, saved
@@ -103,3 +107,13 @@ def test_the_limit_on_a_files_size_gives_a_message(command):
     printed = process.communicate()[1]
     assert (process.returncode, "Traceback" in printed) == (1, False), printed
     assert "ulimit -f" in printed
+
+
+def test_bad_input_fails_no_step_of_a_job_that_has_a_driver(tmp_path):
+    """A portable runner's worker prints the traceback of any step that raises."""
+    (scratch := Scratch.within(str(tmp_path))).permit()
+    scratch.record("0", InputError("line 3 is malformed"))
+    single_graph._finish(None, scratch, Outputs(0), True, [])
+    assert not Path(scratch.path(single_graph.RESULT)).exists()
+    with pytest.raises(InputError, match="line 3"):
+        single_graph._finish(None, scratch, Outputs(0), False, [])

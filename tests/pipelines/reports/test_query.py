@@ -4,6 +4,7 @@ import base64
 import json
 import re
 
+import pandas as pd
 import pytest
 import yaml
 
@@ -82,6 +83,13 @@ def test_leaving_a_line_out(tmp_path):
 def test_a_line_for_each_measure(tmp_path):
     text = "area,measure,value\n" + each("{area},Buyers,{hits}\n{area},Visitors,100")
     assert by_recipe("A line for each measure", tmp_path, text).ranges == CLEAN
+
+
+def test_a_query_reads_parquet(tmp_path):
+    pd.DataFrame({"area": list(HITS), "hits": HITS.values(), "n": 100}).to_parquet(
+        tmp_path / "report.parquet"
+    )
+    assert joined(tmp_path, None, name="report.parquet", query="from report").ranges == CLEAN
 
 
 def test_computed_numbers_have_a_point_whatever_the_file_has(tmp_path):
