@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+import genbags
 from llp_core.errors import InputError
 from pipelines.cli.app import app
 from pipelines.retraining.retrain import retrain
@@ -175,7 +176,7 @@ def test_a_query_that_names_its_columns_runs_on_each_window(tmp_path):
     assert outcome(tmp_path, 2, query, "retrain.look_back=2") == "promoted"
     bags = pd.read_parquet(tmp_path / "registry/windows/2026-02-01/bags.parquet")
     assert (len(bags), bags.low.str[0].sum()) == (200, month_rows(1).sold.sum() + month_rows(2).sold.sum())
-    with pytest.raises(InputError, match="must select that column too"):
+    with pytest.raises(InputError, match="Select that column too"):
         outcome(tmp_path, 2, f"{query}, _part", force=True)
 
 
@@ -189,3 +190,20 @@ def test_a_released_registry_notices_a_restatement_if_it_kept_a_checksum(tmp_pat
     gate = json.loads((folder / "registry/windows/2026-03-01/gate.json").read_text())
     assert "at the median level of 2 past windows" in gate["checks"][-1]["tested"]
     assert gate["checks"][-1]["error"] == pytest.approx(1, abs=0.1)
+
+
+def test_the_gate_and_the_intervals_take_late_counts_that_are_noisy_and_hidden(tmp_path):
+    write_months(tmp_path, [])
+    report = "bags.0.report.noise={laplace: 2}", "bags.0.report.hidden_below=12"
+    for month, part in enumerate((1, 0.5), 1):
+        deliver(tmp_path, month, part)
+        table = pd.read_csv(path := tmp_path / f"sold/2026-0{month}.csv")
+        noisy = (table.sold + np.random.default_rng(month).laplace(0, 2, len(table))).round()
+        table.assign(sold=noisy.where(noisy >= 12)).to_csv(path, index=False)
+        settings = f"bags.0.report.arrived={part}", "train.method=auto", "retrain.tolerance=1"
+        assert outcome(tmp_path, month, *report, *settings) == "promoted"
+    assert (noisy < 12).mean() > 0.1
+    assert (levels(tmp_path)[2], served(tmp_path)) == pytest.approx((1, 1), abs=0.07)
+    rates = genbags.load(tmp_path / "registry/windows/2026-02-01").estimate(by="kind", level=0.99)
+    truth = month_rows(2, ROWS).groupby("kind").sold.mean()[rates.kind].to_numpy()
+    assert np.all((rates.low < truth) & (truth < rates.high) & (rates.high - rates.low < 0.45))
