@@ -14,7 +14,7 @@ from llp_core.linearisation.blocks import diagonals, positions, row_products, ro
 
 _PAIRS_AT_ONCE = 500
 MOST_DRAWN_RATES = 5000
-_DRAWN_FOR_LARGEST, _LEAST_DRAWS, _MOST_DRAWS = 20_000_000, 200, 10_000
+_DRAWN_FOR_LARGEST, _LEAST_DRAWS, _MOST_DRAWS = 20_000_000, 200, 4000
 
 
 @dataclass(frozen=True)
