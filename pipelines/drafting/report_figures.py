@@ -351,7 +351,7 @@ class FigureColumns:
             )
 
     def _fractional(self, names: Sequence[str]) -> dict[str, Any]:
-        """For counts that have fractions or a rate's name. Shared credit is mostly whole, and adds up so."""
+        """For counts that have fractions or a rate's name. Shared credit adds up to a whole number."""
         shown = np.concatenate([figures[np.isfinite(figures)] for figures in map(self._figures, names)])
         if (
             {"noise", "scale", "fractional"} & set(self.given)
@@ -364,8 +364,10 @@ class FigureColumns:
         is_named_a_rate = shown.max() <= 100 and (_PERCENT.search(plain) or _SHARE.search(plain))
         if not fractions and not is_named_a_rate:
             return {}
+        # With one decimal, a tenth of all columns of percentages would add up to a whole number.
+        is_past_chance = fractions < 0.5 or not np.allclose(shown, shown.round(1), rtol=0)
         is_credit = _OUTCOME.fullmatch(plain) or (
-            fractions < 0.5 and abs(shown.sum() - shown.sum().round()) < 1e-6
+            is_past_chance and abs(shown.sum() - shown.sum().round()) < 1e-6
         )
         if (
             not is_named_a_rate

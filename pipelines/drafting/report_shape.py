@@ -76,7 +76,7 @@ class SplitLines:
         return (
             self.unit not in PER_ROW
             and len(totals) > MOSTLY * (self.groups.max() + 1) > 1
-            and min(abs(ratio - 1), abs(ratio - 2)) < 0.05
+            and min(abs(ratio - 1), abs(ratio - 2)) < 0.1
         )
 
     def _question(self, telling: Sequence[str], may_be_classes: bool) -> Question:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from llp_core import limits
 from llp_core.errors import InputError
 
-_SHARE_OF_THE_QUERY = 0.7
+_SHARE_OF_THE_QUERY = 0.6
 """The command that waits for the query takes the rest of the memory."""
 
 

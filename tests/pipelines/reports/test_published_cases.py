@@ -129,6 +129,14 @@ def test_a_rounded_subtotal_is_not_added_to_its_parts(cases, tmp_path):
     assert bags["low"].sum() in (545, 580)
 
 
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [("subtotal-rounded", "sum_over"), ("repeated-keys", "sum_over"), ("fractional-credit", "fractional")],
+)
+def test_a_setting_that_a_case_proves_is_drafted_with_no_question(cases, tmp_path, name, setting):
+    assert getattr(drafted(cases / name, tmp_path).reports[0], setting)
+
+
 def test_a_remainder_may_have_a_blank_key(cases, tmp_path):
     bags = bag_frame(prepared_from(load_config(cases / "blank-key-remainder/config.yaml"), tmp_path / "run"))
     assert bags.groupby("size")["low"].agg(["size", "sum"]).to_numpy().tolist() == [[17, 434], [1, 126]]
