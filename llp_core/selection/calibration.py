@@ -1,5 +1,7 @@
 """Matching a model's level and confidence to the totals."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import optimize
 
@@ -14,15 +16,22 @@ _FEW_ROWS, _MANY_ROWS = 100, 1000
 """Between these, a class with a handful of rows comes to count as rare."""
 
 
-def best_slope(scored: Problem) -> float:
+def best_slope(scored: Problem, shifts: np.ndarray | None = None) -> float:
     """The factor on the logits, `scored.design`, under which the counts are likeliest, if it is below 1.
 
     That happens where a feature tells more about a whole bag than about a row. A slope above 1 would only
-    undo the penalty.
+    undo the penalty. Where bags have `shifts`, none counts for more than one at the upper quartile, or the
+    shifts of the few largest would decide the slope.
     """
     logits, bags = dense(scored.design), len(scored.totals)
     mean = np.average(logits, axis=0, weights=scored.weights)
-    scored = with_thinning_noise(scored, scored.totals.family.mean(NUMPY, logits))
+    means = scored.totals.family.mean(NUMPY, logits)
+    scored = with_thinning_noise(scored, means)
+    if shifts is not None:
+        totals, variances = scored.totals, scored.total(scored.totals.family.variance(means))
+        excess = 1 + shifts.take(totals.grouping, mode="clip")[:, None] * variances
+        extra = variances * np.maximum(excess / np.quantile(excess, 0.75, axis=0) - 1, 0)
+        scored = replace(scored, totals=replace(totals, overdispersion=totals.overdispersion + extra))
     loss, centred = separate_loss(scored.split(whole=True), exact=False), logits - mean
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:

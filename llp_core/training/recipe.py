@@ -118,7 +118,8 @@ def train(
         if network.skip is not None:  # the logits are mostly the base model's, whose confidence is its own
             slope = 1.0
         elif slope is None:
-            slope = min(best_slope(source.scored(network)), slope_under_shifts(totals, choice.shifts))
+            likeliest = best_slope(source.scored(network), choice.shifts)
+            slope = min(likeliest, slope_under_shifts(totals, choice.shifts))
         every_row = (published.in_units(unit) if sampling else source).split
         shift = intercept_shift(every_row.scored(network.layers), slope)
         network = network.rescaled(shift, slope)

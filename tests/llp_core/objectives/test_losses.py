@@ -12,6 +12,7 @@ from llp_core.data.parts import Part
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
 from llp_core.objectives.batch import Batch
+from llp_core.objectives.deviations import scaled_counts
 from llp_core.objectives.losses import objective_of
 from llp_core.objectives.penalty import Penalty
 from llp_core.objectives.stand_ins import StandIns
@@ -48,6 +49,29 @@ def one_bag(rows, count):
 
 def loss_of(problem, method):
     return on_one_part(split_loss(problem.split(), objective_of(method, problem.totals, W), seed=0))
+
+
+@given(
+    st.sampled_from([name for name in METHODS if name not in ("bag_kl", "easy_llp", "joint", "count")]),
+    st.sampled_from([1, 3]),
+    st.sampled_from(["exact", "laplace", "ranges"]),
+)
+def test_the_slope_of_a_scaled_loss_matches_finite_differences(method, outputs, flaw):
+    problem, logits = two_reports(outputs, flaw)
+    sums, variances = replace(problem, design=logits).split().sums(lambda design: [design])
+    counts = scaled_counts(problem.totals, sums, variances, in_tuples=True)
+    loss = on_one_part(split_loss(problem.split(), objective_of(method, problem.totals, W, counts), seed=0))
+    step = 1e-5 * np.random.default_rng(1).normal(size=logits.shape)
+    change = (loss(logits + step)[0] - loss(logits - step)[0]) / 2
+    assert np.sum(loss(logits)[1] * step) == pytest.approx(change, rel=1e-4)
+
+
+def test_a_scaled_residual_is_divided_by_its_rows_noise_and_shift():
+    problem = one_bag(100, 30)
+    totals = replace(problem.totals.with_noise("gaussian", 2.0), overdispersion=np.array([7.0]))
+    counts = scaled_counts(totals, np.array([[50.0]]), np.array([[25.0]]), in_tuples=False)
+    loss = on_one_part(split_loss(problem.split(), objective_of("bag_l2", totals, None, counts), seed=0))
+    assert loss(np.zeros((100, 1)))[0] == pytest.approx(20**2 / (25 + 4 + 7), rel=0.03)
 
 
 @pytest.mark.parametrize("flaw", ["exact", "gaussian", "laplace", "rounding", "random_rounding", "ranges"])

@@ -6,7 +6,10 @@ import pytest
 from scipy import special
 
 import genbags
+from benchmarks.accuracy_data import load
 from genbags import LLPClassifier, LLPRegressor, Report
+from llp_core.methods import METHODS
+from tests.llp_core.groups import FEATURES, uneven
 from tests.pipelines.running import saved
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::llp_core.BagWarning")]
@@ -61,3 +64,39 @@ def test_the_defaults_give_the_same_scores_and_intervals(tmp_path, kind, noise):
     columns = ["rate", "low", "high", "difference_low", "difference_high"]
     assert (ours[columns] - theirs[columns]).abs().mean().max() < 0.001
     assert command.metrics_["held_out_bags"]["bags"] > 10
+
+
+@pytest.fixture(scope="module", params=["planted", "Adult"])
+def three_reports(request, tmp_path_factory):
+    """The rows, each report's keys and table, and a folder."""
+    if request.param == "Adult":
+        adult = load("adult", request.getfixturevalue("shared_data"))
+        rows, labels, keys = adult.features.drop(columns="fnlwgt"), adult.labels, adult.reports
+    else:
+        rows, _, labels = uneven(np.random.default_rng(0), 12_000, 150)
+        rows, keys = rows.assign(group=rows.group.map("g{}".format)), (["group"], FEATURES[:2], FEATURES[1:])
+    labelled = rows.assign(y=labels.astype(int))
+    reports = [(one, labelled.groupby(one, as_index=False)["y"].sum()) for one in keys]
+    return rows, reports, tmp_path_factory.mktemp("parity")
+
+
+@pytest.mark.parametrize("method", [name for name, method in METHODS.items() if not method.needs_row_labels])
+def test_every_method_gives_the_same_scores(three_reports, method):
+    rows, reports, folder = three_reports
+    features = rows.drop(columns="group", errors="ignore")
+    numbers = list(features.select_dtypes("number"))
+    config = {
+        "data": {"path": saved(rows, folder / "rows.csv")},
+        "features": {"categorical": list(features.drop(columns=numbers)), "numeric": numbers},
+        "bags": [
+            {"keys": keys, "report": {"path": saved(table, folder / f"report-{place}.csv"), "count": "y"}}
+            for place, (keys, table) in enumerate(reports)
+        ],
+        "train": {"method": method},
+    }
+    command = genbags.run(config, folder / "run")
+    python = LLPClassifier(method, features=list(features), kinds=dict.fromkeys(numbers, "numeric"))
+    python.fit(rows, reports=[Report(table, count="y") for _, table in reports])
+    difference = np.abs(command.predict_proba(rows) - python.predict_proba(rows)).mean()
+    print(f"{method}: {difference:.4f}")
+    assert difference < 0.005

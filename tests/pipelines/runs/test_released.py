@@ -53,7 +53,7 @@ def test_it_is_up_to_date_and_a_run_that_goes_on_from_it_keeps_every_key(release
     stored = {name: json.loads((run / name).read_text()) for name in names}
     with caplog.at_level(logging.INFO, "genbags"):
         run_stage("train", config, run)
-    assert caplog.messages == ["solve: up to date", "train: up to date"]
+    assert caplog.messages == ["train: up to date"]
 
     for stage in ("solve", "train", "evaluate"):
         run_stage(stage, config, run, force=True)
