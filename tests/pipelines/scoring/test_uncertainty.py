@@ -1,11 +1,14 @@
 """The intervals of a run's figures, against planted effects."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special
 
 from llp_core.formats import SCORER
+from llp_core.inference.priors import Priors
 from pipelines.config.load import check_config
 from pipelines.prepare.output import Prepared
 from pipelines.runs.layout import MODEL
@@ -16,6 +19,10 @@ from pipelines.stages.evaluate import model_figures
 from pipelines.stages.run import run_all
 
 ROWS, BAGS, COLUMNS = 24_000, 1200, [f"x{number}" for number in range(40)]
+
+
+def unconfounded(family, outputs, usual=Priors.of):
+    return replace(usual(family, outputs), doubt=0)
 
 
 def planted_run(folder, kind):
@@ -53,7 +60,7 @@ def standard_misses(metrics, effects):
 def planted(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     with pytest.MonkeyPatch.context() as patch:  # these bags are known to have no effect of their make-up
-        patch.setattr(model_posterior, "FRACTION_DEVIATION", 0)
+        patch.setattr(Priors, "of", unconfounded)
         return request.param, folder, *planted_run(folder, request.param)
 
 
@@ -88,7 +95,7 @@ def test_a_sample_of_the_bags_gives_about_the_same_intervals(planted, monkeypatc
         Scorer.load(str(tmp_path / "run" / MODEL / SCORER)),
     )
     monkeypatch.setattr(model_posterior, "_MOST_TOTALS", 250 * np.size(metrics["rate"]))
-    monkeypatch.setattr(model_posterior, "FRACTION_DEVIATION", 0)
+    monkeypatch.setattr(Priors, "of", unconfounded)
     sampled = model_figures(prepared, scorer, True)
 
     def width(figures):
