@@ -83,13 +83,21 @@ def minibatches(
     def stream(source: int, epoch: Array) -> Any:
         count = len(shares[source])
 
-        def piece(number: Array) -> Array:
-            arguments = [source, epoch, number // count, number % count]
-            return tf.ensure_shape(tf.numpy_function(read, arguments, tf.string), [None])
+        def one_turn(turn: Array) -> Any:
+            """A turn ends before the next begins, or the records of small pieces would come more often."""
 
-        at_once = min(count, _PIECES_AT_ONCE)
-        pieces = tf.data.Dataset.range(1 << 62).map(_as_written(piece), at_once)
-        records = pieces.interleave(_as_written(lambda one: tf.data.Dataset.from_tensor_slices(one)), at_once)
+            def piece(place: Array) -> Array:
+                return tf.ensure_shape(
+                    tf.numpy_function(read, [source, epoch, turn, place], tf.string), [None]
+                )
+
+            at_once = min(count, _PIECES_AT_ONCE)
+            pieces = tf.data.Dataset.range(count).map(_as_written(piece), at_once)
+            return pieces.interleave(
+                _as_written(lambda one: tf.data.Dataset.from_tensor_slices(one)), at_once
+            )
+
+        records = tf.data.Dataset.range(1 << 62).flat_map(_as_written(one_turn))
         return records.batch(plan.quotas[source], drop_remainder=True)
 
     def one_epoch(epoch: Array) -> Any:

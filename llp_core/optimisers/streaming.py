@@ -93,6 +93,8 @@ def fit_streaming(
         if (together and is_due) or (follows_fit and is_stale):
             counts = stand_alone(stored, stepper.network(), together and epoch >= 2)
             table, progress.arrays["counts"] = bag_table(counts, stored, plan), list(counts)
+        if together and is_due:  # the last move was toward other counts, so this one may well turn
+            settling = Settling(settling.factor)
         before = stepper.network().vector()
         try:
             loss, rows, gradient = stepper.run(iterator, table, plan.steps_per_epoch, settling.factor)

@@ -90,8 +90,12 @@ def test_streamed_joint_agrees_with_the_one_in_memory_and_not_with_separate_repo
         chances_of(fit(stored, LINEAR, TrainSettings(method=method, penalty=1)), planted)
         for method in ("joint", "count")
     )
-    streamed = chances_of(fit(stored, LINEAR, streaming("joint", tuples=25, min_steps=600)), planted)
-    assert np.abs(streamed - joint).mean() < np.abs(separate - joint).mean() / 2
+    by_adam, settled = (
+        chances_of(fit(stored, LINEAR, streaming("joint", tuples=25, min_steps=600, epochs=epochs)), planted)
+        for epochs in (20, None)
+    )
+    assert np.abs(by_adam - joint).mean() < np.abs(separate - joint).mean() / 2
+    assert np.abs(settled - joint).mean() < np.abs(settled - separate).mean()
 
 
 def test_a_resumed_fit_equals_an_unbroken_one_whatever_the_held_out_totals(tmp_path):
