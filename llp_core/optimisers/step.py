@@ -196,7 +196,7 @@ class Stepper:
             progress = step / (self._plan.steps + 1)
             rate *= tf.minimum(50 * progress, (1 + tf.cos(math.pi * progress)) / 2)
         elif self._plan.settles:
-            rate *= self._factor * tf.minimum(step / _WARM_UP_STEPS, 1)
+            rate *= self._factor * (1 if self._train.learning_rate else tf.minimum(step / _WARM_UP_STEPS, 1))
         self._gradient_sum.assign_add(flattened(gradients))
         for weight, mean, square, gradient in zip(
             self._weights, self._means, self._squares, gradients, strict=True

@@ -15,7 +15,7 @@ from llp_core.objectives.stand_ins import StandIns
 from llp_core.optimisers.conditioning import on_every_bag, stand_alone
 from llp_core.optimisers.minibatches import minibatches
 from llp_core.optimisers.preconditioned import PreconditionedStepper
-from llp_core.optimisers.progress import Checkpoints, OnEpoch, Progress, Solution, Stopping
+from llp_core.optimisers.progress import Checkpoints, Epoch, OnEpoch, Progress, Solution, Stopping
 from llp_core.optimisers.schedule import Schedule
 from llp_core.optimisers.settling import Settling
 from llp_core.optimisers.step import Stepper, bag_table
@@ -27,7 +27,8 @@ _EPOCHS_PER_TILT, _FEW_EPOCHS = 4, 10
 _SETTLED_GAINS = (1e5, 1e6), (2e-4, 2e-3)
 """By the rows: an epoch that gains less log likelihood than this for each weight ends a linear fit."""
 _SETTLED_GAIN_OF_A_NETWORK, _PATIENCE = 2e-3, 5
-"""A network's gain is for each bag. This many epochs with no lower held-out error end it too."""
+"""A network can rest at a saddle. So this many epochs in a row must gain less for each bag, or find no lower
+held-out error."""
 
 
 def fit_streaming(
@@ -71,15 +72,10 @@ def fit_streaming(
     together = method.joint and stored.overlap > 1
     follows_fit = is_likelihood and stand_ins.summed.any()
 
-    least_epochs = 4 if together or follows_fit else 2
-
     def has_settled() -> bool:
-        errors = [epoch.get("held_out_error", -epoch["epoch"]) for epoch in history]
-        is_still = settling.gain < _settled_gain(stored, start, plan.units)
+        least = 4 if together or follows_fit else 2
         return (
-            plan.settles
-            and len(history) >= least_epochs
-            and (is_still or min(errors) < min(errors[-_PATIENCE:]))
+            plan.settles and len(history) >= least and _has_settled(history, start, stored.rows, plan.units)
         )
 
     for epoch in range(done, plan.epochs):
@@ -128,8 +124,12 @@ def fit_streaming(
     return Solution(network, "streaming", history, steps, rows, has_settled() or not plan.settles)
 
 
-def _settled_gain(stored: StoredBags, start: Network, bags: int) -> float:
-    if not start.is_linear:
-        return _SETTLED_GAIN_OF_A_NETWORK * bags
-    width, outputs = start.shapes[0]
-    return float(np.interp(stored.rows, *_SETTLED_GAINS)) * min(bags, width + 1) * outputs
+def _has_settled(history: list[Epoch], start: Network, rows: int, bags: int) -> bool:
+    if start.is_linear:
+        width, outputs = start.shapes[0]
+        return bool(history[-1]["gain"] < np.interp(rows, *_SETTLED_GAINS) * min(bags, width + 1) * outputs)
+    is_still = max(epoch["gain"] for epoch in history[-_PATIENCE:]) < _SETTLED_GAIN_OF_A_NETWORK * bags
+    errors = [epoch["held_out_error"] for epoch in history if "held_out_error" in epoch]
+    return len(history) >= _PATIENCE and (
+        is_still or min(errors, default=0) < min(errors[-_PATIENCE:], default=0)
+    )

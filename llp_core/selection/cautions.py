@@ -5,11 +5,12 @@ from scipy import stats
 
 from llp_core.data.parts import Parts
 from llp_core.data.totals import Totals
-from llp_core.selection.errors import BagError, clearly_lower, rate_ratio
+from llp_core.selection.errors import BagError, rate_ratio
 from llp_core.selection.pinned import count_pinned_rows
 
 _FEW_BAGS = 50
-_FEW_SHOWN, _SMALL_SHARE, _SHOWN_AMOUNTS = 15, 0.25, 0.2
+_FEW_SHOWN, _SMALL_SHARE, _SHOWN_AMOUNTS = 15, 0.25, 0.5
+_CLEAR_DEVIANCE = 16.0
 _ROUGH, _LOST = 0.25, 0.4
 """Standard errors of a rate, over the rate. Past `_LOST`, chance alone could have lifted it from 0."""
 LOST_RATE = (
@@ -62,7 +63,7 @@ def cautions(totals: Totals, parts: Parts | None) -> list[str]:
 def doubted_effects(totals: Totals, sums: np.ndarray) -> list[str]:
     """For noisy or hidden totals: a warning unless the predicted `sums` clearly beat a constant."""
     errors = BagError.of(totals, sums, totals.rate)
-    if clearly_lower(totals.outputs * errors.model, totals.outputs * errors.constant):
+    if totals.outputs * np.sum(errors.constant - errors.model) > _CLEAR_DEVIANCE:
         return []
     return [
         "The features explain no more of these noisy or hidden totals than chance would, so the model's "

@@ -37,7 +37,7 @@ def test_it_trains_scores_and_serves_through_the_pipeline(ring, tmp_path):
         "bags": [{"keys": ["bag"]}],
         "proxy": {},
         "model": {"type": "quadratic", "hidden": [4]},
-        "train": {"method": "bag_l2", "min_steps": 300, "penalty": 1, "learning_rate": 0.05},
+        "train": {"method": "bag_l2", "epochs": 20, "min_steps": 300, "penalty": 1, "learning_rate": 0.05},
     }
     assert run_all(config_for(path, **sections), tmp_path / "run")["auc"] > 0.97
     predict(tmp_path / "run", path, tmp_path / "scores.csv")
