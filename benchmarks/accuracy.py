@@ -98,10 +98,10 @@ def run_cell(name: str, scheme: str, seed: int, folder: Path, peers: bool = True
         began = time.process_time()
         fitted = train(InMemory(problem), start, TrainSettings(), seed, cautious=False)
         record(fitted.network, method="auto", seconds=time.process_time() - began)
-    if peers and scheme != ROW_LABELS:
         problem, weights = solve_for_weights(problem, seed, start)
         default = train(InMemory(problem, weights, seed), start, TrainSettings(method="genbags"), seed, False)
         record(default.network, method="genbags, default")
+    if peers and scheme != ROW_LABELS:
         for method in METHODS + (RANDOM_BAG_METHODS if scheme == "random bags of 64" else ()):
             follow_path(method, problem, weights)
     return pd.DataFrame(results).assign(data=name, scheme=scheme, seed=seed, bags=len(problem.totals))
@@ -147,7 +147,9 @@ def main(
     data: Annotated[Path, typer.Option(help="The folder of public data sets.")],
     out: Annotated[Path, typer.Option(help="Where each cell's results are kept.")],
     seeds: int = 5,
-    peers: Annotated[bool, typer.Option(help="Fit the other losses too, which takes far longer.")] = True,
+    peers: Annotated[
+        bool, typer.Option(help="Fit each loss along a path of penalties, which takes far longer.")
+    ] = True,
 ) -> None:
     out.mkdir(parents=True, exist_ok=True)
     cells = []
@@ -158,7 +160,7 @@ def main(
             typer.echo(path.stem, err=True)
         cells.append(pd.read_csv(path))
     results = pd.concat(cells, ignore_index=True)
-    alone = results.groupby(["data", "scheme"]).mean(numeric_only=True).round(4)
+    alone = results.groupby(["data", "scheme", "method"]).mean(numeric_only=True).round(4)
     for table in tables(results) if peers else [alone]:
         typer.echo(table.to_string() + "\n")
 

@@ -23,8 +23,10 @@ from llp_core.linearisation.sums import BagSums, Chunk
 from llp_core.models.network import Network
 from llp_core.objectives.penalty import Penalty
 
-_DISCRETENESS = 0.1
-"""A normal fits a count of 0 or 1 rows only with about the variance of rounding added."""
+_DISCRETENESS, _DISCRETENESS_OF_AMOUNTS = 0.001, 0.1
+"""Variance added to an exact total, since a normal fits a count of 0 or 1 rows badly. With less, rare
+purchases are learned by heart. With more, small bags of a rare class seem to tell nothing.
+Set on seeds 7 and 8 of the recovery grid."""
 _FEW_BAGS, _DRAWS = 1000, 64
 
 
@@ -78,7 +80,8 @@ class Linearised:
         offset = own - learned[:, [output]]
         chunk = Chunk(family.marginal, own, problem.membership, np.zeros(0), weights, offset=offset)
         sums = BagSums.of(chunk, problem.design, root_with_intercept(base))
-        noise = noise + totals.extra_variance[:, output] + _DISCRETENESS * ~totals.is_uncertain[:, output]
+        least = _DISCRETENESS_OF_AMOUNTS if family.is_amount else _DISCRETENESS
+        noise = noise + totals.extra_variance[:, output] + least * ~totals.is_uncertain[:, output]
         return Linearised(sums.response, counts + (sums.pulls - sums.predicted)[:, 0], sums.shared, noise)
 
     def signal(self, variances: np.ndarray) -> np.ndarray:

@@ -18,6 +18,8 @@ from llp_core.tensors.framework import tf
 
 _USUAL_LOSS = 0.5
 """For each bag, where the residuals are as large as chance makes them."""
+_LONGEST_MOVE = 0.2
+"""Of a weight in one step, over the largest weight. Far out a sigmoid is flat, and a fit stays there."""
 
 
 class PreconditionedStepper(Stepper):
@@ -39,7 +41,8 @@ class PreconditionedStepper(Stepper):
                 direction = plan.units * self._solve(gradient.reshape(self._weights[0].shape[0] + 1, -1))
                 # Polyak's bound: no step is asked to gain more than the minibatch's whole loss.
                 longest = max(abs(loss), _USUAL_LOSS) / (gradient @ direction.ravel() + 1e-300)
-                point -= min(factor * plan.learning_rate, longest) * direction.ravel()
+                reach = _LONGEST_MOVE * max(np.abs(point).max(), 1) / (np.abs(direction).max() + 1e-300)
+                point -= min(factor * plan.learning_rate, longest, reach) * direction.ravel()
                 losses, rows, gradients = losses + loss, rows + seen, gradients + gradient
         self._assign(tf.constant(self._team.from_chief(point)[0], tf.float32))
         return Pass(losses / steps, rows, gradients / steps)

@@ -18,7 +18,6 @@ from llp_core.training.fit import fit
 from tests.llp_core.planted import plant, store
 
 PLAIN = Cell((0, 0), "2 classes", 0.02, 100, "none", 1.0, 0.0, 1, mlp=False, streaming=False, weighted=False)
-SINGLE_ROWS = "On noisy, mostly hidden counts of single rows, an MLP recovers 43% of the gain and not half."
 
 
 def cells_without_warning(label):
@@ -32,9 +31,7 @@ def cells_without_warning(label):
     ("label", "place"),
     [
         *product(["2 classes"], range(3)),
-        ("4 classes", 0),
-        pytest.param("4 classes", 1, marks=pytest.mark.xfail(strict=True, reason=SINGLE_ROWS)),
-        ("4 classes", 2),
+        *product(["4 classes"], range(3)),
         ("log", 0),
         ("identity", 0),
     ],
@@ -75,6 +72,17 @@ def test_an_amount_with_nearly_every_total_hidden_usually_beats_the_constant():
     cell = replace(PLAIN, label="identity", size=20, noise="laplace", hidden=0.99)
     losses = [judge(replace(cell, seed=(seed, 0))).excess_loss for seed in range(10)]
     assert np.mean(losses) < 0, losses
+
+
+def test_single_rows_of_rare_classes_give_their_effects():
+    verdict = judge(replace(PLAIN, seed=(1, 3), label="4 classes", size=1))
+    assert verdict.good and verdict.excess_loss < -0.06, verdict
+
+
+@pytest.mark.slow
+def test_minibatches_stay_near_the_rate_of_classes_that_are_always_hidden():
+    verdict = judge(Cell.drawn(8, 69))
+    assert verdict.good, verdict
 
 
 def test_auto_keeps_a_linear_model_where_a_network_is_no_better():
