@@ -35,9 +35,9 @@ def _epoch_seconds(command: Command, out: Path, count: int) -> float:
 
 def two_trainers(bench: Bench) -> Iterator[Line]:
     rows, out = bench.scaled(4_500_000), bench.out("trainers")
-    measure(genbags("prepare", config := config_of(bench, rows), "--out", out))
-    for method in ("auto", "genbags"):
-        settings = [config, "--out", out, "--set", f"train.method={method}"]
+    measure(genbags("prepare", config := config_of(bench, rows, shifted=True), "--out", out))
+    for setting in ("method=auto", "optimiser=streaming", "method=genbags"):
+        settings = [config, "--out", out, "--set", f"train.{setting}"]
         seconds, aucs = np.zeros((bench.repeats, 2)), {}
         for repeat, team in np.ndindex(seconds.shape):
             seconds[repeat, team] = _epoch_seconds(genbags("train", *settings, "--force"), out, team + 1)
@@ -47,4 +47,4 @@ def two_trainers(bench: Bench) -> Iterator[Line]:
         result = (
             f"{one / two:.2f} times as fast: {two:.2f} s for {one:.2f}; AUC {aucs[1]:.4f} for {aucs[0]:.4f}"
         )
-        yield f"An epoch of `{method}` on two trainers, {rows:,} rows", None, result
+        yield f"An epoch with `{setting}` on two trainers, {rows:,} rows", None, result
