@@ -150,19 +150,19 @@ class _Curvature:
 
         diagonal = np.mean((self.root.T @ problem.parts.sum(probed, problem.designs)[0]) ** 2, axis=1)
         # The more a pass over the rows costs, the larger the block that is worth a few passes less.
-        side = int(np.clip(np.sqrt(problem.rows) / 2, *_BLOCKS))
+        side = int(np.clip(0.8 * np.sqrt(problem.rows), *_BLOCKS))
         some = np.arange(0, bags, -(-bags // (_BAGS_PER_WEIGHT * side)))
         jacobian = np.sqrt(bags / len(some)) * self.jacobian(some)
         seen = row_products(jacobian.T, jacobian.T)
         block = np.argsort(-np.minimum(diagonal, seen), kind="stable")[:side]
         # The bags may miss most of a weight's curvature, and a few probes may fall far short of it.
         unseen, diagonal = np.maximum(diagonal / 4 - seen, 0)[block], np.clip(seen, diagonal, 3 * diagonal)
-        values, axes = np.linalg.eigh(gram(column_blocks(jacobian[:, block].T)) + np.diag(unseen))
         by_class = self.sums[1].sum(axis=0) / self.sums[1].sum(axis=0).mean()
+        of_block = _inverse_by_class(gram(column_blocks(jacobian[:, block].T)) + np.diag(unseen), by_class)
 
         def solve(gradient: np.ndarray) -> np.ndarray:
             step = gradient / (1 + np.outer(diagonal, by_class))
-            step[block] = axes @ (axes.T @ gradient[block] / (1 + np.outer(np.maximum(values, 0), by_class)))
+            step[block] = of_block(gradient[block])
             return length * step
 
         return solve
@@ -214,6 +214,14 @@ def _inverse(information: np.ndarray) -> Solve:
     information[np.diag_indices_from(information)] += 1 + 1e-12 * information.max()
     factor = linalg.cho_factor(information, overwrite_a=True, check_finite=False)
     return partial(linalg.cho_solve, factor, check_finite=False)
+
+
+def _inverse_by_class(information: np.ndarray, factors: np.ndarray) -> Solve:
+    """As `_inverse`, with `information` times a factor for each column. One factor needs no eigenvectors."""
+    if len(factors) == 1:
+        return _inverse(factors * information)
+    values, axes = np.linalg.eigh(information)
+    return lambda gradient: axes @ (axes.T @ gradient / (1 + np.outer(np.maximum(values, 0), factors)))
 
 
 def _inputs_by_bag(design: Matrix, membership: Matrix) -> sparse.csr_array:

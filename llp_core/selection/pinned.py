@@ -28,11 +28,20 @@ def count_pinned_rows(totals: Totals, parts: Parts) -> int:
     if not (is_mixed := exact & ~pure).any():
         return 0
 
-    def unknown_rows(number: int) -> tuple[sparse.csc_array, np.ndarray]:
-        """The mixed bags of a part's rows that no pure bag gives away, and the random vectors."""
+    def mixed_bags(number: int) -> sparse.csc_array:
+        """Of a part's rows that no pure bag gives away."""
         rows = sparse.csc_array(parts.parts[number].membership, dtype=float, copy=True)
         rows.data *= is_mixed[rows.indices] & np.repeat(rows.T @ pure == 0, np.diff(rows.indptr))
         rows.eliminate_zeros()
+        return rows
+
+    def overlaps(number: int) -> sparse.csr_array:
+        rows = mixed_bags(number)
+        return sparse.triu(rows.tocsr() @ rows.T, format="csr")
+
+    def unknown_rows(number: int) -> tuple[sparse.csc_array, np.ndarray]:
+        """With the random vectors."""
+        rows = mixed_bags(number)
         return rows, np.random.default_rng([parts.team.index, number]).normal(size=(rows.shape[1], _PROBES))
 
     unknown: Sequence[tuple[sparse.csc_array, np.ndarray]] = Lazily(unknown_rows, range(len(parts.parts)))
@@ -45,7 +54,7 @@ def count_pinned_rows(totals: Totals, parts: Parts) -> int:
     else:
         # How many rows two bags share. It is the largest thing in training, so only one half is kept.
         half = sparse.csr_array((len(totals), len(totals)))
-        for own in in_threads(lambda one: sparse.triu(one[0].tocsr() @ one[0].T, format="csr"), unknown):
+        for own in in_threads(overlaps, range(len(parts.parts))):
             if (half := half + own).nnz > _MOST_ENTRIES:
                 break
         if (entries := parts.team.sum(np.int64(half.nnz))) > _MOST_ENTRIES:

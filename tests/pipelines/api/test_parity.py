@@ -94,6 +94,8 @@ def test_every_method_gives_the_same_scores(three_reports, method):
         ],
         "train": {"method": method},
     }
+    if "group" in rows:  # the command solves W without the held-out bags, and these bags are few
+        config["evaluate"] = {"folds": 0}
     command = genbags.run(config, folder / "run")
     python = LLPClassifier(method, features=list(features), kinds=dict.fromkeys(numbers, "numeric"))
     python.fit(rows, reports=[Report(table, count="y") for _, table in reports])

@@ -49,4 +49,6 @@ def test_it_gives_scores_and_intervals_from_both_entry_points(shop, tmp_path, mo
     for model, rows in ((command, None), (python, shop)):
         assert np.corrcoef(model.predict_proba(shop)[:, 1], shop.bought)[0, 1] > 0.4
         table = model.estimate(rows, "device", level=0.99)
-        assert ((table.low < truth) & (truth < table.high) & (table.high - table.low < 0.35)).all()
+        assert ((table.low < truth) & (truth < table.high)).all()
+        table = model.estimate(rows, "device")
+        assert (table.high - table.low < 0.35 * 1.645 / 2.576).all()
