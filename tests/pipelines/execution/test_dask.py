@@ -109,7 +109,7 @@ def criteo_config(folder):
     raw = {
         "data": {"path": f"{folder}/rows.txt", "format": "criteo"} | ({"block_mb": 1} if small else {}),
         "bags": [{"keys": pair, "min_size": 5 if small else 20} for pair in keys],
-        "train": {"method": "bag_l2", "epochs": 1, "min_steps": 0} if small else {},
+        "train": {"method": "genbags"} | ({"epochs": 1, "min_steps": 0} if small else {}),
     }
     return check_config(raw, "config")
 
