@@ -37,12 +37,12 @@ def solve(run: Run, prepared: Prepared, force: bool = False, residuals: str | No
 def weights_for(
     run: Run, prepared: Prepared, *methods: str, force: bool = False, team: Team = ALONE
 ) -> np.ndarray | None:
-    """The W for the coming training, if any of these `methods` needs one."""
+    """The W for the coming training, if any of these `methods` needs one. `force` is the training's."""
     if not any(METHODS[name].needs_weights for name in methods if name in METHODS):
         if not files.exists(run.path(WEIGHTS)):  # `prepare` has deleted any earlier W
             run.manifest["stages"].pop("solve", None)
         return None
-    return solve(run, prepared, force, training_in_force(run, prepared, force, team)[0].residuals)
+    return solve(run, prepared, residuals=training_in_force(run, prepared, force, team)[0].residuals)
 
 
 def _moments(run: Run, prepared: Prepared, raw: bool) -> Moments:

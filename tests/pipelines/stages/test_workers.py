@@ -85,7 +85,8 @@ def store(tmp_path_factory):
 def test_two_trainers_each_fetch_their_share_and_reach_the_auc_of_one(config, store, tmp_path, setting):
     run, aucs, fetched = f"{store}/{setting.partition('=')[2]}", [], []
     loaded = load_config(config, [f"train.{setting}"])
-    run_stage("prepare", loaded, run)
+    for stage in ("prepare", "solve"):
+        run_stage(stage, loaded, run)
     for count in (1, 2):
         command = ["train", config, f"--out={run}", f"--set=train.{setting}", "--force"]
         said = finished(tmp_path, *[command] * count)
