@@ -288,11 +288,6 @@ class Totals:
         hidden = bags[:, None]
         return replace(self, low=np.where(hidden, guess, self.low), high=np.where(hidden, guess, self.high))
 
-    def shared(self, sizes: np.ndarray) -> Totals:
-        """The totals of a random subset of each bag, of `sizes` rows."""
-        fraction = sizes / self.sizes
-        return replace(self.times(fraction), sizes=sizes, scale=self.scale * fraction)
-
     def in_units(self, unit: float) -> Totals:
         return self if unit == 1 else self.times(np.array([1 / unit]))
 

@@ -47,6 +47,11 @@ class Family(ABC):
     def support(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most that a total can be."""
 
+    @property
+    def allows_losses(self) -> bool:
+        """Whether a label can be negative without limit."""
+        return bool(np.isinf(self.support(np.ones(1))[0]).all())
+
     def unit(self, dispersion: float) -> float:
         """In this unit, labels with `dispersion` times the family's variance have just that variance."""
         return 1.0

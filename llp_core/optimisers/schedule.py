@@ -75,9 +75,10 @@ class Schedule:
             if preconditioned:
                 most = min(_PRECONDITIONED_ROWS, most_rows // 4)
                 typical = max(min(sizes.sum() // _PRECONDITIONED_STEPS, most), _TYPICAL_ROWS // members)
-            quotas = _quotas(bags, sizes.sum() / typical, members, train, objective.method.takes_tuples)
+            in_tuples = objective.factor is not None
+            quotas = _quotas(bags, sizes.sum() / typical, members, train, in_tuples)
             weights = bags / units / np.maximum(quotas, 1)
-            if objective.method.takes_tuples:
+            if in_tuples:
                 tuples = _tuples(quotas, train)
                 weights = np.full(len(bags), 1 / len(tuples))
             # A window adds noise, so bags stay whole unless a few of them could fill a minibatch.

@@ -77,7 +77,7 @@ def _rate_errors(totals: Totals) -> np.ndarray:
     It is 0 where noise and hiding do not double it, since a rare class is no fault of a report.
     """
     # A mean that can be 0 has no relative error.
-    if not totals.is_uncertain.any() or np.isinf(totals.family.support(np.ones(1))[0]).any():
+    if not totals.is_uncertain.any() or totals.family.allows_losses:
         return np.zeros(1)
     expected = totals.sizes[:, None] * totals.rate
     errors, if_exact = rate_ratio(totals, expected)[1], (expected.sum(axis=0) / totals.unit) ** -0.5

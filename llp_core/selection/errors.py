@@ -54,7 +54,7 @@ def rate_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray
     The error allows for bags that vary more than chance would make them.
     """
     totals, sums = totals.in_units(totals.unit), sums / totals.unit
-    if np.isinf(totals.family.support(np.ones(1))[0]).all():
+    if totals.family.allows_losses:
         return _signed_ratio(totals, sums)
     level = totals.level_of_bags(totals.logits(sums), 0.0, _LARGEST_SHIFT)
     return level.total / sums.sum(axis=0), level.error / np.abs(level.total)

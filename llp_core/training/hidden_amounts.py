@@ -34,7 +34,7 @@ def with_hidden_amounts(source: TrainingBags, start: Network, seed: int) -> tupl
     unit = choose_linear(source.pilot(), start.linear_start(totals.rate), None, seed).unit
     thresholds, sizes = totals.high[hidden, 0] / unit, totals.sizes[hidden]
     height = np.median(thresholds / np.sqrt(sizes * totals.family.variance(thresholds / sizes)))
-    has_losses = bool(np.isinf(totals.family.support(np.ones(1))[0]).all())
+    has_losses = totals.family.allows_losses
     if height > (_DEVIATIONS_WITH_LOSSES if has_losses else _DEVIATIONS):
         return source, []
     low, high = (np.where(hidden[:, None], expected[:, None], end) for end in (totals.low, totals.high))

@@ -112,7 +112,8 @@ def test_the_constant_is_the_likeliest_rate(rate, size, below, noise):
 def test_a_sample_of_the_rows_keeps_a_rare_rate():
     counts = np.random.default_rng(0).binomial(3000, 0.003, 2000)
     whole = totals_of(np.full(2000, 3000), np.where(counts < 8, 0, counts), np.maximum(counts, 7))
-    assert whole.shared(np.full(2000, 30)).rate == pytest.approx(0.003, rel=0.02)
+    sample = replace(whole.times(np.full(2000, 0.01)), sizes=np.full(2000, 30), scale=np.array([0.01]))
+    assert sample.rate == pytest.approx(0.003, rel=0.02)
 
 
 def test_bag_errors_are_deviances_and_a_range_is_not_free():
