@@ -25,7 +25,7 @@ from llp_core.data.problem import Problem
 from llp_core.data.totals import Totals
 from llp_core.estimators.columns import TableEncoder
 from llp_core.estimators.proxies import solve_for_weights
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.losses import objective_of
 from llp_core.objectives.penalty import Penalty
 from llp_core.optimisers.full_batch import fit_full_batch
@@ -74,21 +74,21 @@ def run_cell(name: str, scheme: str, seed: int, folder: Path, peers: bool = True
     else:
         bags = training.bags(scheme, seed)
     problem = Problem(design, *bags, columns.encoding.ordered, columns.encoding.sources).covered()
-    start = Network.initial(design.shape[1], (), problem.totals.rate, seed)
+    start = Predictor.initial(design.shape[1], (), problem.totals.rate, seed)
     results: list[dict[str, Any]] = []
 
-    def record(network: Network, **settings: Any) -> None:
-        results.append(
-            settings | row_scores(special.expit(network.layers(test_design)[-1][:, 0]), test_labels)
-        )
+    def record(predictor: Predictor, **settings: Any) -> None:
+        results.append(settings | row_scores(special.expit(predictor.logits(test_design)[:, 0]), test_labels))
 
     def follow_path(method: str, problem: Problem, weights: np.ndarray | None = None) -> None:
-        network, objective = start, objective_of(method, problem.totals, weights)
+        predictor, objective = start, objective_of(method, problem.totals, weights)
         for strength in PENALTIES:
             penalty = Penalty.of(strength, design.shape[1], problem.ordered)
-            network = fit_full_batch(problem, objective, penalty, network, seed=seed, tolerance=0.02).network
-            shift = intercept_shift(problem.scored(network.layers).split())
-            record(network.rescaled(shift), method=method, penalty=strength)
+            predictor = fit_full_batch(
+                problem, objective, penalty, predictor, seed=seed, tolerance=0.02
+            ).predictor
+            shift = intercept_shift(problem.scored(predictor.logits).split())
+            record(predictor.rescaled(shift), method=method, penalty=strength)
             if strength < PENALTIES[0] and results[-1]["auc"] < results[-2]["auc"]:
                 break  # past the peak, where fits are slowest
 
@@ -97,10 +97,10 @@ def run_cell(name: str, scheme: str, seed: int, folder: Path, peers: bool = True
     else:
         began = time.process_time()
         fitted = train(InMemory(problem), start, TrainSettings(), seed, cautious=False)
-        record(fitted.network, method="auto", seconds=time.process_time() - began)
+        record(fitted.predictor, method="auto", seconds=time.process_time() - began)
         problem, weights = solve_for_weights(problem, seed, start)
         default = train(InMemory(problem, weights, seed), start, TrainSettings(method="genbags"), seed, False)
-        record(default.network, method="genbags, default")
+        record(default.predictor, method="genbags, default")
     if peers and scheme != ROW_LABELS:
         for method in METHODS + (RANDOM_BAG_METHODS if scheme == "random bags of 64" else ()):
             follow_path(method, problem, weights)

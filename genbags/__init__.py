@@ -14,6 +14,7 @@ import llp_core
 
 if TYPE_CHECKING:
     from llp_core.estimators.classifier import LLPClassifier as LLPClassifier
+    from llp_core.estimators.loss import BagLoss as BagLoss
     from llp_core.estimators.regressor import LLPRegressor as LLPRegressor
     from pipelines.api.runs import load as load
     from pipelines.api.runs import run as run

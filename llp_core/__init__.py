@@ -10,6 +10,7 @@ _HOMES = {
     "AlternatingMeanMap": "classical.alternating",
     "BagClassifier": "estimators.base",
     "BagKFold": "estimators.splitting",
+    "BagLoss": "estimators.loss",
     "BagWarning": "errors",
     "DiscriminativeSorting": "classical.sorting",
     "InputError": "errors",

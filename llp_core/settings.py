@@ -3,16 +3,17 @@
 Imports nothing numerical, so that a mistake in a config is reported at once.
 """
 
+import re
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, model_validator
 from pydantic_core import PydanticKnownError
 
 from llp_core import limits
 from llp_core.methods import DEFAULT_METHOD, METHODS
-from llp_core.models import LINEAR, MODELS
+from llp_core.models import KERAS, LINEAR, MLP, TREES, ModelType
 from llp_core.tables import AMOUNT_FAMILIES
 
 
@@ -28,7 +29,6 @@ def _name_in(table: Mapping[str, object]) -> Any:
 
 
 MethodName = Annotated[str, *_name_in(METHODS)]
-ModelName = Annotated[str, *_name_in(MODELS)]
 LinkName = Annotated[str, *_name_in(AMOUNT_FAMILIES)]
 
 
@@ -124,19 +124,38 @@ class SolveSettings(Settings):
 
 
 class ModelSettings(Settings):
-    type: ModelName = LINEAR
-    """A linear or logistic model, or a network with ReLU layers."""
+    type: ModelType | None = None
+    """`trees` are added to a linear model. Unset: linear, plus trees where `auto` finds that they help."""
     link: LinkName | None = None
     """For an amount. Effects add up under `identity`, the default, and multiply under `log`."""
     hidden: tuple[PositiveInt, ...] = Field((64,), min_length=1, max_length=16)
     """Widths of the hidden layers of an `mlp`."""
+    build: str | None = None
+    """For `keras`: the function that builds the network, as `my_model.py:build`. Training runs this code."""
+
+    @model_validator(mode="after")
+    def _keras_has_a_function(self) -> Self:
+        if self.build and self.type != KERAS:
+            raise ValueError("`build` makes a Keras network, so set `type: keras`")
+        if self.build and not re.fullmatch(r".+:\w+", self.build):
+            raise ValueError(f"build is {self.build!r}. Give file.py:function or package.module:function")
+        return self
+
+    @property
+    def starts_linear(self) -> bool:
+        """Whether a linear model is fitted first."""
+        return self.type in (None, LINEAR, TREES)
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return self.hidden if self.type == MLP else ()
 
 
 class TrainSettings(Settings):
     method: MethodName = DEFAULT_METHOD
     """The loss; `auto` is `joint`, tuned on the totals. `supervised` is the baseline on row labels."""
     penalty: float | None = Field(None, ge=0)
-    """L2 penalty. Unset: tuned on the totals for `auto` and for scaled residuals, and otherwise 10."""
+    """L2 penalty. Unset: 0 for `keras`; else tuned for `auto` and for scaled residuals, and otherwise 10."""
     residuals: Literal["scaled", "raw"] = "scaled"
     """Each residual is divided by its deviation, or left `raw`, as in the paper."""
     weights: Literal["gaussian", "decomposition", "exact"] = "exact"

@@ -1,4 +1,4 @@
-"""Tables of named things, such as methods and models, to which one new file can add an entry."""
+"""Tables of named things, such as methods and laws, to which one new file can add an entry."""
 
 from collections.abc import Iterator, Mapping
 from importlib import import_module

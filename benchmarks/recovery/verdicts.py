@@ -5,22 +5,20 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.recovery.stored import store_bags
 from benchmarks.recovery.worlds import SPACE, Cell, World, worlds
+from llp_core.data.in_memory import MemoryFiles, store_bags
 from llp_core.data.loading import Loaded
 from llp_core.data.problem import membership_of
 from llp_core.errors import InputError
-from llp_core.models.network import Network
 from llp_core.selection.errors import bag_errors, clearly_lower, rate_ratio
 from llp_core.settings import ModelSettings, TrainSettings
 from llp_core.training.fit import fit
 from llp_core.training.recipe import Fitted, train
 from llp_core.training.sources import InMemory
+from llp_core.training.start import dense_start
 
 _NOT_ABOUT_THE_MODEL = ("training bags, and each gives one total", "gives away the label")
 
@@ -55,12 +53,12 @@ def judge(cell: Cell, fitter: Callable[[Cell, World], Fitted] | None = None) -> 
     except InputError as refusal:
         return Verdict(np.nan, np.nan, np.nan, "none", [str(refusal)], time.process_time() - began)
     seconds, constant = time.process_time() - began, world.totals.rate
-    predicted = fitted.network.predict(fresh.features, SPACE).astype(np.float64)
+    predicted = fitted.predictor.predict(fresh.features, SPACE).astype(np.float64)
     model_loss, constant_loss = (_loss(cell, fresh, means) for means in (predicted, constant))
 
     # On the training rows, since a few fresh bags have another mix, and so another rate.
     rate, level = (
-        means.mean(axis=0) for means in (world.means, fitted.network.predict(world.features, SPACE))
+        means.mean(axis=0) for means in (world.means, fitted.predictor.predict(world.features, SPACE))
     )
     error = np.abs(constant) * rate_ratio(world.totals, world.totals.sizes[:, None] * constant)[1]
     level_miss = np.max(np.abs(level - rate) / np.maximum(0.1 * rate, 3 * error))
@@ -74,19 +72,18 @@ def judge(cell: Cell, fitter: Callable[[Cell, World], Fitted] | None = None) -> 
     if clearly_lower(of_truth, of_constant):
         recovered = np.sum(of_constant - of_model) / np.sum(of_constant - of_truth)
     figures = model_loss / constant_loss - 1, float(level_miss), float(recovered)
-    return Verdict(*figures, fitted.network.type, fitted.warnings, seconds)
+    return Verdict(*figures, fitted.predictor.model.type, fitted.warnings, seconds)
 
 
 def fit_cell(cell: Cell, world: World) -> Fitted:
-    model, totals = ModelSettings(type="mlp" if cell.mlp else "linear", hidden=(16,)), world.totals
+    model, totals = ModelSettings(type="mlp" if cell.mlp else None, hidden=(16,)), world.totals
     if cell.streaming:
-        with TemporaryDirectory() as folder:
-            stored = store_bags(Path(folder), SPACE, world.features, world.bags, totals)
-            return fit(stored, model, TrainSettings(optimiser="streaming", min_steps=500))
+        stored = store_bags(MemoryFiles(), SPACE, world.features, world.bags, totals)
+        return fit(stored, model, TrainSettings(optimiser="streaming", min_steps=500))
     membership = membership_of(world.bags, len(totals)).tocsr()
     problem = Loaded(SPACE, world.features, membership, totals, np.arange(len(totals))).problem()
-    start = Network.initial(SPACE.width, model.hidden, totals.rate, 0, model.type, totals.link)
-    return train(InMemory(problem), start, TrainSettings(), 0)
+    start = dense_start(model, totals, SPACE.width, None, 0)
+    return train(InMemory(problem), start, TrainSettings(), 0, type=model.type)
 
 
 def _loss(cell: Cell, world: World, predicted: np.ndarray) -> float:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from llp_core.data.stored import StoredBags
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.batch import Counts
 from llp_core.objectives.losses import objective_of
 from llp_core.objectives.penalty import Penalty
@@ -37,10 +37,10 @@ class Trainer:
         self, stored: StoredBags, config: Config, weights: np.ndarray, method: str = "genbags"
     ) -> None:
         self.stored, self.config, self.weights = stored, config, weights
-        space, hidden = stored.space, config.model.hidden if config.model.type == "mlp" else ()
+        space, hidden = stored.space, config.model.layers
         self.objective = objective_of(method, stored.totals, weights)
         self.penalty = Penalty.of(config.train.penalty or 0, space.width, space.ordered)
-        self.start = Network.initial(space.width, hidden, stored.totals.rate, 0)
+        self.start = Predictor.initial(space.width, hidden, stored.totals.rate, 0)
         self.plan = Schedule.of(stored, self.objective, self.start, config.train)
         self.stepper = Stepper(self.start, space, self.objective, self.penalty, self.plan, config.train, 0)
         self.table = bag_table(Counts.of(stored.totals), stored, self.plan)

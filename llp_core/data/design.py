@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from llp_core.arrays import Matrix, one_hot
+from llp_core.arrays import Array, Matrix, dense, one_hot
 from llp_core.data.features import Features, FeatureSpace
 
 _CACHED_ENTRIES, _ROWS_AT_ONCE, _PLAIN_COLUMNS = 1 << 19, 1 << 16, 64
@@ -81,6 +82,38 @@ class Design:
         step = max(_CACHED_ENTRIES, 4 * slots) // max(ids.shape[1], 1)
         for rows in (slice(first, first + step) for first in range(0, len(ids) or 1, step)):
             yield rows, one_hot(ids[rows], slots, _ones(1 << ids[rows].size.bit_length(), dtype))
+
+
+class PlainRows(NamedTuple):
+    """Encoded rows for a model that multiplies no design, in NumPy or in TensorFlow."""
+
+    ids: Array
+    """int32 [rows, id columns]"""
+    numbers: Array
+    """float32 [rows, columns]: the plain values, and then the item's vector."""
+    token_rows: Array
+    token_slots: Array
+    """Both are int32, with an entry for each word or item of each row."""
+
+    @staticmethod
+    def of(features: Features) -> PlainRows:
+        """The `features` are from `flat_features`."""
+        tokens = sparse.coo_array((0, 0)) if features.tokens is None else features.tokens.tocoo()
+        ids, rows, slots = (one.astype(np.int32) for one in (features.ids, *tokens.coords))
+        return PlainRows(ids, features.values, rows, slots)
+
+
+def flat_features(design: Matrix | Design, space: FeatureSpace) -> Features:
+    """The reverse of `design_of`, for a `space` with no item table: an item's vector is among the values."""
+    if isinstance(design, Design):
+        own, numbers = design.features, [design.features.values]
+        numbers += [design.space.item_table[own.items[:, 0]]] if design.space.item_columns else []
+        return Features(own.ids, np.hstack(numbers, dtype="<f4"), own.items[:, :0], tokens=own.tokens)
+    slots = sparse.csr_array(design[:, : space.slots]).sorted_indices()
+    ids = slots.indices.reshape(design.shape[0], space.id_columns).astype(space.id_dtype)
+    values = dense(design[:, space.slots : space.first_token]).astype("<f4")
+    tokens = sparse.csr_array(design[:, space.first_token :], dtype="<f4") if space.token_slots else None
+    return Features(ids, values, np.zeros((len(ids), 0), "<i4"), tokens=tokens)
 
 
 def matrix_rows(design: Matrix | Design, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Matrix]]:

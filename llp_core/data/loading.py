@@ -69,9 +69,13 @@ def load_bags(stored: StoredBags) -> Loaded:
     return _loaded(stored, list(stored.row_parts))
 
 
-def load_labelled(stored: StoredBags) -> Loaded:
-    """The supervised baseline's rows, each as a bag of one row."""
-    parts = _gathered(stored, list(stored.read(stored.labelled_files)))
+def load_labelled(stored: StoredBags, most: int | None = None) -> Loaded:
+    """The supervised baseline's rows, each as a bag of one row: all of them, or about the `most`."""
+    some = slice(None, None, math.ceil(stored.labelled_rows / most) if most else 1)
+    parts = _gathered(
+        stored,
+        [part.take(np.arange(len(part.features))[some]) for part in stored.read(stored.labelled_files)],
+    )
     labels = np.concatenate([part.labels for part in parts])
     features, outputs = _features(parts), stored.totals.outputs
     values = labels[:, None] if stored.totals.family.is_amount else np.eye(max(outputs, 2))[labels, -outputs:]

@@ -24,8 +24,8 @@ def membership_of(bags: np.ndarray, count: int, dtype: type = np.float64) -> spa
     return sparse.csc_array((np.ones(starts[-1], dtype), bags[present], starts), (count, len(bags)))
 
 
-Layers = Callable[[Array], list[np.ndarray]]
-"""A model: from a design to its layers, of which the last is the logits."""
+Logits = Callable[[Array], np.ndarray]
+"""A model: from a design to its rows' logits."""
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,16 @@ class SplitProblem:
     def rows(self) -> int:
         return int(self.parts.sum(lambda part: [np.int64(part.membership.shape[1])])[0])
 
-    def scored(self, layers: Layers) -> SplitProblem:
+    def scored(self, logits: Logits) -> SplitProblem:
         """The same problem, with the rows' logits as the designs."""
-        return replace(self, designs=self.parts.map(lambda _, design: layers(design)[-1], self.designs))
+        return replace(self, designs=self.parts.map(lambda _, design: logits(design), self.designs))
 
-    def sums(self, layers: Layers) -> list[np.ndarray]:
+    def sums(self, logits: Logits) -> list[np.ndarray]:
         """Each bag's predicted counts and their variances, both [bags, outputs]."""
         family = self.totals.family
 
         def of_part(part: Part, design: Array) -> list[np.ndarray]:
-            means = family.mean(NUMPY, layers(design)[-1].astype(np.float64, copy=False))
+            means = family.mean(NUMPY, logits(design).astype(np.float64, copy=False))
             return [part.total(means), part.total(family.variance(means))]
 
         return self.parts.sum(of_part, self.designs)
@@ -103,9 +103,19 @@ class Problem:
             self, membership=self.membership[bags], totals=self.totals.take(bags), bags=self.bags[bags]
         )
 
-    def scored(self, layers: Layers) -> Problem:
+    def reweighted(self, totals: Totals, weight: float) -> Problem:
+        """With other `totals`, for which each row counts `weight` times as much."""
+        weights = np.ones(self.design.shape[0]) if self.weights is None else self.weights
+        return replace(self, totals=totals, weights=weight * weights)
+
+    def scored(self, logits: Logits) -> Problem:
         """The same problem, with the rows' logits as the design."""
-        return replace(self, design=layers(self.design)[-1], ordered=(), sources=None, wide=())
+        return replace(self, design=logits(self.design), ordered=(), sources=None, wide=())
+
+    def sums(self) -> list[np.ndarray]:
+        """Where the design is logits: each bag's predicted counts and their variances."""
+        means = self.totals.family.mean(NUMPY, self.design)
+        return [self.total(means), self.total(self.totals.family.variance(means))]
 
     def split(self, whole: bool = False) -> SplitProblem:
         """In one part if it is small or must stay `whole`, and else in an even number of them."""

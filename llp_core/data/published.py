@@ -219,6 +219,14 @@ class _Terms(NamedTuple):
             least, most = family.support(self.sizes)
             enough = np.maximum(_NARROW, (last - first) / self.width)
             terms = np.where((first > least) & (last < most), np.minimum(terms, enough), terms)
+        elif not (step or self.law.is_bounded):
+            # This noise has a kink at the published figure. A grid that slid past the kink as the logits
+            # moved would make the sum ripple, so the grid is fixed to that figure.
+            is_shown, fine = self.low == self.high, np.minimum(self.width, np.sqrt(self.sizes)) / 3
+            anchor, fine = np.where(is_shown, self.low, 0), np.where(is_shown, fine, 1)
+            below, above = np.floor((first - anchor) / fine), np.ceil((last - anchor) / fine)
+            fixed = anchor + fine * below, anchor + fine * above, above - below
+            first, last, terms = np.where(is_shown, fixed, (first, last, terms))
         terms = np.minimum(terms, _MOST_TERMS).astype(int)
         stride, starts = (last - first + step) / terms, np.cumsum(terms) - terms
         bag = np.repeat(np.arange(len(terms)), terms)

@@ -313,7 +313,7 @@ class Encoding(_Frozen):
         return next((scale for scale in self.standardised if scale.base_link), None)
 
     def skip(self, width: int) -> np.ndarray | None:
-        """`Network.skip`: the weights that turn the standardised base score back into logits, less their
+        """`Predictor.skip`: the weights that turn the standardised base score back into logits, less their
         mean."""
         if not (scale := self.base_score):
             return None
@@ -410,6 +410,13 @@ class Encoding(_Frozen):
             tokens_per_row=sum(int(one.per_row) + 1 for one in self.tokens),
             wide=self.wide,
         )
+
+    @property
+    def flat_space(self) -> FeatureSpace:
+        """The space in which each row holds its own copy of what the side tables give it."""
+        shape = self._shape
+        values = shape.first_token - shape.slots
+        return replace(shape, value_columns=values, item_table=FeatureSpace().item_table, side=())
 
     @cached_property
     def _shape(self) -> FeatureSpace:

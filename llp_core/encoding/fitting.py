@@ -140,11 +140,18 @@ def quantile_cuts(sample: np.ndarray, buckets: int, weights: np.ndarray | None =
 
     A value that overfills a bucket counts as just one bucket's worth. So a column that is nine tenths zeros
     spends all of its other buckets on the remaining tenth.
+
+    A counter, such as a month, gets one more bucket for the values past its last. A linear model takes those
+    much as it takes the last value, and trees know that they have not seen them.
+
+    >>> quantile_cuts(np.array([1.0, 2, 2, 3]), 32), quantile_cuts(np.array([1.0, 2, 2, 7]), 32)
+    ([2.0, 3.0, 4.0], [2.0, 7.0])
     """
     present, weights = _present(sample, weights)
     values, positions = np.unique(present, return_inverse=True)
     if len(values) <= buckets:
-        return values[1:].tolist()
+        is_counter = len(values) > 2 and np.all(np.diff(values) == 1)
+        return [*values[1:].tolist(), *([float(values[-1] + 1)] if is_counter else [])]
     counts = np.bincount(positions, weights)
     heaviest = np.sort(counts)[::-1][: buckets - 1]
     rest = counts.sum() - np.r_[0, np.cumsum(heaviest)]

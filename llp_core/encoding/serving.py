@@ -1,9 +1,9 @@
-"""The SavedModel: the encoding and the network again in TensorFlow, so that it takes raw column values."""
+"""The SavedModel: the encoding and the model again in TensorFlow, so that it takes raw column values."""
 
 import keyword
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from llp_core.data.design import PlainRows
 from llp_core.data.features import Features, FeatureSpace
 from llp_core.encoding import hashing, spelling, times
 from llp_core.encoding.bands import Bands
@@ -25,10 +26,11 @@ from llp_core.encoding.encoders import (
     Vocabulary,
     has_dates,
 )
-from llp_core.encoding.serving_tokens import entries_of, fold_table, rewritten, slot_table
+from llp_core.encoding.serving_tokens import Entries, entries_of, fold_table, rewritten, slot_table
 from llp_core.encoding.times import TimePart
-from llp_core.models.network import Network
-from llp_core.tensors.framework import TENSORFLOW, tf
+from llp_core.models.predictor import Predictor
+from llp_core.models.protocol import Export
+from llp_core.tensors.framework import TENSORFLOW, tf, variable
 
 Tensor = Any
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
@@ -60,7 +62,7 @@ def export_saved_model(
     folder: str,
     encoding: Encoding,
     space: FeatureSpace,
-    network: Network,
+    predictor: Predictor,
     derived: Mapping[str, TimePart | Bands],
     date_order: str | None,
 ) -> None:
@@ -81,7 +83,7 @@ def export_saved_model(
         one.column: tf.string for one in encoding.tokens
     }
     names = input_names(types)
-    model = _Model(encoding, space, network, derived, date_order)
+    model = _Model(encoding, space, predictor, derived, date_order)
 
     @tf.function(
         input_signature=[
@@ -96,8 +98,37 @@ def export_saved_model(
         return {"score": model.score({column: inputs[name] for column, name in names.items()})}
 
     root = tf.Module()
-    root.parts = [*model.network.parameters, *model.tables.values()]
+    root.parts = [*model.kept, *model.tables.values()]
     tf.saved_model.save(root, folder, signatures={"serving_default": serve})
+
+
+@dataclass(frozen=True)
+class _Design:
+    """The encoded rows, in which each item is one input."""
+
+    features: Features
+    tokens: list[Entries]
+    space: FeatureSpace
+
+    def __matmul__(self, kernel: Tensor) -> Tensor:
+        features, space = self.features, self.space
+        first_item = space.slots + space.value_columns
+        parts = [tf.reduce_sum(tf.gather(kernel, features.ids), axis=1)] if space.id_columns else []
+        parts += [features.values @ kernel[space.slots : first_item]] if space.value_columns else []
+        parts += [tf.gather(kernel, first_item + features.items[:, 0])] if space.item_columns else []
+        for rows, slots, values in self.tokens:
+            terms = values[:, None] * tf.gather(kernel, first_item + len(space.item_table) + slots)
+            # A long text has many terms, whose sum in float32 would lose digits.
+            sums = tf.math.unsorted_segment_sum(tf.cast(terms, tf.float64), rows, tf.shape(features.ids)[0])
+            parts.append(tf.cast(sums, tf.float32))
+        return tf.add_n(parts)
+
+    def plain(self) -> PlainRows:
+        features, space, none = self.features, self.space, tf.zeros([0], tf.int64)
+        items = [tf.gather(space.item_table, features.items[:, 0])] if space.item_columns else []
+        rows, slots = (tf.concat([none, *(one[part] for one in self.tokens)], 0) for part in (0, 1))
+        numbers = tf.concat([features.values, *items], 1)
+        return PlainRows(features.ids, numbers, tf.cast(rows, tf.int32), tf.cast(slots, tf.int32))
 
 
 class _Model:
@@ -105,7 +136,7 @@ class _Model:
         self,
         encoding: Encoding,
         space: FeatureSpace,
-        network: Network,
+        predictor: Predictor,
         derived: Mapping[str, TimePart | Bands],
         date_order: str | None,
     ) -> None:
@@ -113,9 +144,8 @@ class _Model:
         # An item's product with the first kernel is stored, so that its numbers need not be.
         inputs = [sparse.eye_array(space.slots + space.value_columns), space.item_table]
         inputs.append(sparse.eye_array(space.token_slots))
-        folded = network.with_inputs(sparse.csr_array(sparse.block_diag(inputs)))
-        folded = replace(folded, skip=None if folded.skip is None else folded.skip.astype(np.float32))
-        self.network = folded.map(lambda array: tf.Variable(array, dtype=tf.float32))
+        self.kept: list[Any] = []
+        self.predictor = predictor.export(Export(sparse.csr_array(sparse.block_diag(inputs)), self._keep))
         self.tables = {}
         for encoder in encoding.own.slotted:
             if isinstance(encoder, Vocabulary):
@@ -129,6 +159,10 @@ class _Model:
             lines = len(side.keys)
             hashes = pa.array(np.array(side.keys, np.uint64).view(np.int64))
             self.tables["side", str(place)] = _table(hashes, np.arange(lines), lines)
+
+    def _keep(self, part: Any) -> Any:
+        self.kept.append(variable(part) if isinstance(part, np.ndarray) else part)
+        return self.kept[-1]
 
     def features(self, columns: Mapping[str, Tensor]) -> Features:
         """What `Encoding.encode` gives, as tensors and without the tokens."""
@@ -160,31 +194,11 @@ class _Model:
         return Features(tf.cast(whole.ids, tf.int32), whole.values, whole.items)
 
     def score(self, columns: Mapping[str, Tensor]) -> Tensor:
-        features, encoding, space = self.features(columns), self.encoding, self.space
-        tokens = [
-            entries_of(
-                one, columns[one.column], self.tables["tokens", one.column], self.tables.get(("folds", ""))
-            )
-            for one in encoding.tokens
-        ]
-
-        def product(kernel: Tensor) -> Tensor:
-            first_item = space.slots + space.value_columns
-            parts = [tf.reduce_sum(tf.gather(kernel, features.ids), axis=1)] if space.id_columns else []
-            parts += [features.values @ kernel[space.slots : first_item]] if space.value_columns else []
-            parts += [tf.gather(kernel, first_item + features.items[:, 0])] if space.item_columns else []
-            for offset, (rows, slots, values) in zip(encoding.token_offsets, tokens, strict=False):
-                terms = values[:, None] * tf.gather(
-                    kernel, first_item + len(space.item_table) + offset + slots
-                )
-                # A long text has many terms, whose sum in float32 would lose digits.
-                sums = tf.math.unsorted_segment_sum(
-                    tf.cast(terms, tf.float64), rows, tf.shape(features.ids)[0]
-                )
-                parts.append(tf.cast(sums, tf.float32))
-            return tf.add_n(parts)
-
-        means = self.network.family.mean(TENSORFLOW, self.network.forward(TENSORFLOW, product)[-1])
+        tokens, folds = [], self.tables.get(("folds", ""))
+        for one, offset in zip(self.encoding.tokens, self.encoding.token_offsets, strict=False):
+            entries = entries_of(one, columns[one.column], self.tables["tokens", one.column], folds)
+            tokens.append(entries._replace(slots=offset + entries.slots))
+        means = self.predictor.means(_Design(self.features(columns), tokens, self.space), TENSORFLOW)
         return means[:, 0] if means.shape[1] == 1 else means
 
     def _slots(self, encoder: Vocabulary | Hashed | Buckets, columns: Mapping[str, Tensor]) -> Tensor:

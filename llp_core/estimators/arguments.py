@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
+from pydantic import ValidationError
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
@@ -14,9 +15,20 @@ from llp_core.errors import InputError
 from llp_core.estimators.bags import PerBag
 from llp_core.estimators.frames import column_names, is_frame
 from llp_core.estimators.reports import is_report
+from llp_core.settings import Settings
 
+Checked = TypeVar("Checked", bound=Settings)
 _BY_ROW = ...
 """Marks an argument that applies only to the training rows."""
+
+
+def checked_settings(kind: type[Checked], **parameters: Any) -> Checked:
+    """Settings from parameters that have the config's names."""
+    try:
+        return kind(**parameters)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The main estimator for classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +12,17 @@ from llp_core.methods import DEFAULT_METHOD
 
 
 class LLPClassifier(BagClassifier, NetworkEstimator):
-    """A logistic model or a network, fitted to convergence by any of the pipeline's losses.
+    """A logistic model, trees or a network, fitted by any of the pipeline's losses.
 
     Args:
         method: The loss. `auto` is the likelihood, with a penalty chosen from the bags.
         penalty: L2 penalty on the scale of a summed log likelihood, as 1/C is in `LogisticRegression`.
-        hidden: Widths of ReLU layers. With none, the model is linear.
+        hidden: Widths of ReLU layers. They make the model an MLP.
         weights_matrix: W, for the `genbags` methods. Unset: solved for, with clusters of rows as proxies.
         numeric: `buckets` lets a number act along any curve, `scaled` and `raw` along a line, or `both`.
             `auto` is the command's choice: `buckets` for classes, and `both` for an amount.
-        model: As `model.type` in a config. Unset: by `hidden`.
+        model: `linear`, `trees`, `mlp`, or a function that builds a Keras network, as docs/own-model.md
+            describes. Unset: an MLP with `hidden`; else linear, plus trees if `auto` finds that they help.
         features: The columns of X that the model may use, which can leave out the bags' keys. Unset: all.
         make_up: `{"of": columns, "within": keys}` adds those columns' proportions or means by group.
         base_score: The column of X with another model's predictions. Only a correction to them is learned.
@@ -43,7 +45,7 @@ class LLPClassifier(BagClassifier, NetworkEstimator):
         weights_matrix: np.ndarray | None = None,
         numeric: Numeric = "auto",
         random_state: int | None = 0,
-        model: str | None = None,
+        model: str | Callable[..., Any] | None = None,
         features: Sequence[str] | None = None,
         make_up: Mapping[str, Sequence[str]] | None = None,
         base_score: str | None = None,

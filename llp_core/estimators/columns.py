@@ -27,7 +27,7 @@ from llp_core.encoding.policy import fit_encoders, token_counts, value_counts
 from llp_core.encoding.time_parts import derive
 from llp_core.encoding.words import parse_words
 from llp_core.errors import BagWarning, InputError
-from llp_core.estimators.frames import arrow_column, as_table, named_columns
+from llp_core.estimators.frames import arrow_column, as_one_vector, as_table, named_columns
 from llp_core.estimators.kinds import TableKinds, column_name
 from llp_core.families import LOGIT
 from llp_core.settings import FeatureSettings
@@ -142,6 +142,8 @@ class TableEncoder:
     def design(self, table: Any, keys: Any = None, parsed: Columns | None = None) -> Matrix | Design:
         """As `transform`, but text, lists and vectors are not written out, which suits a single product."""
         encoding, table = self.dense, as_table(table)
+        if encoding.vectors and not isinstance(table, pd.DataFrame):
+            table = as_one_vector(table)
         stays_sparse = self.names.isin([scale.column for scale in self.sparse_scales])
         frame, mostly_zero = _split(table, self.names, stays_sparse)
         cut = [one.column for one in encoding.own.slotted if isinstance(one, Buckets) and one.cuts]

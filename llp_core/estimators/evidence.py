@@ -39,7 +39,7 @@ class Evidence:
     @cached_property
     def fit(self) -> Fit:
         fitted, problem = self.fitted, self.problem
-        return Fit.of(fitted.network, fitted.penalty, problem.totals, problem.design, fitted.summary)
+        return Fit.of(fitted.predictor, fitted.penalty, problem.totals, problem.design, fitted.summary)
 
     @cached_property
     def chunk(self) -> Chunk:
@@ -123,9 +123,9 @@ class Evidence:
 
     def conditioned(self) -> np.ndarray:
         """[rows, outputs]: predictions that add up to the totals."""
-        problem, network = self.problem, self.fitted.network
-        tilts = condition(problem.split(), network, self.fit.unit)
-        return network.family.mean(NUMPY, network.layers(problem.design)[-1] + problem.membership.T @ tilts)
+        problem, predictor = self.problem, self.fitted.predictor
+        tilts = condition(problem.split(), predictor, self.fit.unit)
+        return predictor.family.mean(NUMPY, predictor.logits(problem.design) + problem.membership.T @ tilts)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from scipy import sparse
+from sklearn.utils import check_array
 
+from llp_core.arrays import dense
 from llp_core.encoding.parsing import in_a_common_type, with_struct_fields
 from llp_core.errors import InputError
 
@@ -33,6 +35,13 @@ def as_table(table: Any, name: str = "X") -> Any:
     if isinstance(table, np.ndarray) and table.dtype.kind in "OSU":
         table = pd.DataFrame(table)
     return _with_struct_fields(table.infer_objects()) if isinstance(table, pd.DataFrame) else table
+
+
+def as_one_vector(matrix: Any) -> pd.DataFrame:
+    """An array or a sparse matrix as a table whose one column, `X`, holds each row as a vector."""
+    numbers = check_array(matrix, accept_sparse=True, dtype=np.float32, ensure_all_finite="allow-nan")
+    cells = pa.FixedSizeListArray.from_arrays(dense(numbers).ravel(), numbers.shape[1])
+    return pd.DataFrame({"X": pd.arrays.ArrowExtensionArray(cells)})
 
 
 def arrow_column(column: Any) -> pa.ChunkedArray:

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from llp_core.arrays import significant
+from llp_core.data.problem import Problem
 from llp_core.data.survey import held_by_survey
 from llp_core.data.totals import Totals
 from llp_core.errors import BagWarning, InputError
@@ -21,8 +22,11 @@ from llp_core.estimators.labels import classes_of, read_labels, with_labels
 from llp_core.estimators.reports import agreed_classes, class_names, is_report, join_reports
 from llp_core.estimators.splitting import Seen
 from llp_core.families import LOGIT
+from llp_core.methods import METHODS
+from llp_core.objectives.losses import check_amounts
 from llp_core.reports.agreement import check_agreement, check_repeats
 from llp_core.reports.checks import weight_doubts
+from llp_core.tables import AMOUNT_FAMILIES
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,19 @@ class Known:
     classes: np.ndarray | None
     seen: Seen | None
     reports: Sequence[ReportedBags]
+
+
+def checked_link(link: str) -> str:
+    """An amount's link."""
+    if link not in AMOUNT_FAMILIES:
+        raise InputError(f"link is {link!r}. Use {' or '.join(map(repr, AMOUNT_FAMILIES))}.")
+    return link
+
+
+def check_method(name: str, problem: Problem) -> None:
+    if METHODS[name].needs_row_labels and problem.membership.sum(axis=1).max() > 1:
+        raise InputError(f"The method {name} needs row labels: give each row a bag of its own.")
+    check_amounts(problem.totals, name)
 
 
 def read_known(given: Arguments, table: Any, link: str, classes: np.ndarray | None, fits: bool) -> Known:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import ValidationError
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,36 +16,38 @@ from llp_core.arrays import Matrix
 from llp_core.data.problem import Problem
 from llp_core.encoding.columns import Columns
 from llp_core.encoding.encoders import Encoding
+from llp_core.encoding.fitted_model import FittedModel
 from llp_core.errors import BagWarning, InputError
-from llp_core.estimators.arguments import Arguments
+from llp_core.estimators.arguments import Arguments, checked_settings
 from llp_core.estimators.base import BagEstimator, with_every_class
 from llp_core.estimators.columns import TableEncoder, column_name
 from llp_core.estimators.evidence import Evidence, Recollection
-from llp_core.estimators.frames import as_table, named_columns, read_weights
-from llp_core.estimators.known import read_known
+from llp_core.estimators.frames import as_one_vector, as_table, named_columns, read_weights
+from llp_core.estimators.known import check_method, read_known
 from llp_core.estimators.make_up import with_make_up
 from llp_core.estimators.proxies import solve_for_weights
-from llp_core.estimators.saving import save_model
+from llp_core.estimators.saving import describe, save_model
 from llp_core.estimators.subgroups import numbered, subgroup_keys
 from llp_core.inference.estimates import Rates
 from llp_core.inference.table import Question, draws_table, estimates_table, relation_of
 from llp_core.linearisation.sums import SubgroupSums
 from llp_core.methods import METHODS
-from llp_core.models import LINEAR, MLP
-from llp_core.models.network import Network
+from llp_core.models import KERAS, MLP
+from llp_core.models.predictor import Predictor
 from llp_core.settings import ModelSettings, TrainSettings
 from llp_core.training.recipe import train
 from llp_core.training.sources import InMemory
+from llp_core.training.start import dense_start, keras_start
 
 
 class LinearTerms(BagEstimator):
-    """For an estimator whose model is `network_`."""
+    """For an estimator whose model is `predictor_`."""
 
-    network_: Network
+    predictor_: Predictor
 
     @property
     def coef_(self) -> pd.Series | pd.DataFrame:
-        """A linear model's coefficients, by feature name and per unit of a number.
+        """The linear model's coefficients, by feature name and per unit of a number. Trees add to them.
 
         With many classes, a row each.
         """
@@ -62,7 +62,7 @@ class LinearTerms(BagEstimator):
         return self.columns_.encoding
 
     def _terms(self) -> tuple[Any, Any]:
-        if not self.network_.is_linear:
+        if not (linear := self.predictor_.linear_part):
             raise AttributeError("Only a linear model has coef_ and intercept_, and this is a network.")
         names, scales, first = (
             self._encoding.feature_names(),
@@ -70,18 +70,16 @@ class LinearTerms(BagEstimator):
             self._encoding.offsets[-1],
         )
         origin, numbers = sparse.csr_array((1, len(names))), slice(first, first + len(scales))
-        coefficients = self.network_.effects(origin).astype(np.float64)
+        coefficients = linear.effects(origin).astype(np.float64)
         coefficients[numbers] /= np.array([scale.deviation for scale in scales])[:, None]
-        intercept = (
-            self._logits(origin)[0] - np.array([scale.mean for scale in scales]) @ coefficients[numbers]
-        )
+        intercept = linear.level - np.array([scale.mean for scale in scales]) @ coefficients[numbers]
         names[numbers] = [scale.column for scale in scales]
         if len(intercept) == 1:
             return pd.Series(coefficients[:, 0], names), float(intercept[0])
         return pd.DataFrame(coefficients.T, self.classes_, names), pd.Series(intercept, self.classes_)
 
     def _logits(self, design: Matrix) -> np.ndarray:
-        return self.network_.layers(design)[-1]
+        return self.predictor_.logits(design)
 
 
 class NetworkEstimator(LinearTerms):
@@ -90,7 +88,7 @@ class NetworkEstimator(LinearTerms):
     hidden: tuple[int, ...]
     weights_matrix: np.ndarray | None
     random_state: int | None
-    model: str | None
+    model: str | Callable[..., Any] | None
     features: Sequence[str] | None
     make_up: Mapping[str, Sequence[str]] | None
     base_score: str | None
@@ -99,6 +97,16 @@ class NetworkEstimator(LinearTerms):
     _takes_weights = True
     _names_of_totals = "counts", "proportions"
     _evidence: Evidence | Recollection
+
+    model_: FittedModel
+
+    @property
+    def predictor_(self) -> Predictor:  # type: ignore[override]
+        return self.model_.predictor
+
+    @property
+    def _encoding(self) -> Encoding:
+        return self.model_.encoding
 
     def _select_features(self, table: Any) -> Any:
         base = [] if self.base_score is None else list(named_columns(table, [self.base_score], "base_score"))
@@ -110,8 +118,11 @@ class NetworkEstimator(LinearTerms):
     def _fit_encoder(
         self, features: Any, table: Any, weights: np.ndarray | None
     ) -> tuple[TableEncoder, Columns]:
+        kinds = self.kinds
+        if callable(self.model) and not isinstance(features, pd.DataFrame) and not kinds:
+            features, kinds = as_one_vector(features), {"X": "vectors"}
         encoder, parsed = TableEncoder.fit_and_read(
-            features, self.numeric, weights, self._link_name, self.base_score, self.kinds
+            features, self.numeric, weights, self._link_name, self.base_score, kinds
         )
         return encoder if self.make_up is None else with_make_up(
             encoder, self.make_up, table, weights
@@ -119,33 +130,34 @@ class NetworkEstimator(LinearTerms):
 
     def _row_logits(self, X: Any) -> np.ndarray:
         features = self._features_in(X)
-        return self.network_.layers(self.columns_.design(features, X))[-1]
+        return self.predictor_.logits(self.columns_.design(features, X))
 
     def _fit(self, problem: Problem) -> None:
-        try:
-            residuals = self.residuals or ("scaled" if self.weights_matrix is None else "raw")
-            settings = TrainSettings(method=self.method, penalty=self.penalty, residuals=residuals)
-            layers = {"hidden": self.hidden} if self.hidden else {}
-            model = ModelSettings(type=self.model or (MLP if self.hidden else LINEAR), **layers)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            raise InputError(f"{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from None
-        method = METHODS[settings.method]
-        if method.needs_row_labels and problem.membership.sum(axis=1).max() > 1:
-            raise InputError(f"The method {self.method} needs row labels: give each row a bag of its own.")
-        seed = int(np.random.default_rng(self.random_state).integers(1 << 31))
-        weights, totals = self.weights_matrix, problem.totals
-        start = Network.initial(
-            problem.design.shape[1], model.hidden, totals.rate, seed, model.type, totals.link
+        if self.model == KERAS:
+            raise InputError("For a Keras network, give the build function itself as `model`.")
+        residuals = self.residuals or ("scaled" if self.weights_matrix is None else "raw")
+        settings = checked_settings(
+            TrainSettings, method=self.method, penalty=self.penalty, residuals=residuals
         )
+        kind = KERAS if callable(self.model) else self.model or (MLP if self.hidden else None)
+        model = checked_settings(ModelSettings, type=kind, **({"hidden": self.hidden} if self.hidden else {}))
+        method = METHODS[settings.method]
+        check_method(settings.method, problem)
+        seed = int(np.random.default_rng(self.random_state).integers(1 << 31))
+        weights, totals, encoding = self.weights_matrix, problem.totals, self.columns_.encoding
         if self.base_score and totals.outputs > 1:
             raise InputError("base_score is for two classes or an amount.")
-        start = replace(start, skip=self.columns_.encoding.skip(problem.design.shape[1]))
+        if callable(self.model):
+            start = keras_start(self.model, totals, encoding, lambda: problem.design, seed)
+        else:
+            start = dense_start(model, totals, problem.design.shape[1], encoding, seed)
         if method.needs_weights and weights is None:
             problem, weights = solve_for_weights(problem, seed, start if settings.scales_residuals else None)
         cautious = method.tuned or settings.scales_residuals
-        self.fitted_ = train(InMemory(problem, weights, seed), start, settings, seed, cautious)
-        self.network_, self.summary_ = self.fitted_.network, self.fitted_.summary
+        self.fitted_ = train(InMemory(problem, weights, seed), start, settings, seed, cautious, model.type)
+        about = describe(self.columns_, model, getattr(self, "classes_", None), self._link_name)
+        self.model_ = FittedModel(about, self.columns_.item_table, self.fitted_.predictor)
+        self.summary_ = self.fitted_.summary
         for message in self.fitted_.warnings:
             warnings.warn(message, BagWarning, stacklevel=4)
 
@@ -155,7 +167,7 @@ class NetworkEstimator(LinearTerms):
         )
 
     def _base_sums(self, X: Any, sum_up: Callable[[np.ndarray], np.ndarray]) -> np.ndarray | None:
-        base = self.network_.base_model
+        base = self.predictor_.base_model
         return sum_up(base.means(self._encode(X))) if base else None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -164,7 +176,7 @@ class NetworkEstimator(LinearTerms):
 
     def estimate(
         self,
-        X: Any,
+        X: Any = None,
         by: Any = None,
         *,
         level: float = 0.9,
@@ -179,6 +191,7 @@ class NetworkEstimator(LinearTerms):
         """Each subgroup's rate or mean, with its interval and bounds: the table of `genbags estimate`.
 
         Args:
+            X: Unset: the rows of `fit`, if they were a table.
             by: A column of `X` or a list of them, or a value for each row. Unset: all rows together.
             level: The probability that an interval holds the truth.
             versus: A value of the last column in `by`. Each subgroup is compared with the one that has it.
@@ -199,7 +212,7 @@ class NetworkEstimator(LinearTerms):
 
     def draws(
         self,
-        X: Any,
+        X: Any = None,
         by: Any = None,
         n: int = 1000,
         *,
@@ -223,12 +236,12 @@ class NetworkEstimator(LinearTerms):
                 "These are not the rows of `fit`. Give their bags and totals too, as `fit` takes them."
             )
         means = evidence.conditioned()[rows]
-        return means[:, 0] if self.network_.family.is_amount else with_every_class(means)
+        return means[:, 0] if self.predictor_.family.is_amount else with_every_class(means)
 
     def save(self, folder: str | Path) -> None:
         """Writes a model folder for `genbags.load`, `genbags predict` and TensorFlow Serving."""
         check_is_fitted(self, "columns_")
-        save_model(Path(folder), self.columns_, self.network_, getattr(self, "classes_", None))
+        save_model(Path(folder), self.model_, self.columns_.kinds.times)
 
     @property
     def _class_names(self) -> np.ndarray:
@@ -238,6 +251,10 @@ class NetworkEstimator(LinearTerms):
         self, X: Any, by: Any, sample_weight: Any, own_rows: bool | None, totals: dict[str, Any], doubt: float
     ) -> tuple[Rates, pd.DataFrame]:
         """The subgroups' rates, and their keys."""
+        if X is None and (X := getattr(self._evidence, "table", None)) is None:
+            raise InputError(
+                "Give the rows X. They can be left out only after `fit` on a table, until pickled."
+            )
         design, keys, table = self._encode(X), subgroup_keys(X, by), as_table(X)
         evidence, rows = (
             (None, np.zeros(0, int))

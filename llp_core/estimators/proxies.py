@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from llp_core.data.problem import Problem
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.settings import DISTRIBUTIONS, PROXIES, SolveSettings
 from llp_core.training.generalized import cluster_counts, moments_of
 from llp_core.training.sources import InMemory
@@ -23,7 +23,7 @@ def with_distributions(problem: Problem, seed: int) -> tuple[Problem, np.ndarray
 
 
 def solve_for_weights(
-    problem: Problem, seed: int, start: Network | None = None
+    problem: Problem, seed: int, start: Predictor | None = None
 ) -> tuple[Problem, np.ndarray]:
     """The problem with its distributions, and W. With a `start` to tune from, W is for the scaled bags."""
     from llp_core.weights.sdp import solve_weights  # loads cvxpy

@@ -1,18 +1,17 @@
 """The estimator for amounts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from llp_core.errors import InputError
 from llp_core.estimators.arguments import Arguments
 from llp_core.estimators.base import ROUTED
 from llp_core.estimators.columns import Numeric
+from llp_core.estimators.known import checked_link
 from llp_core.estimators.network import NetworkEstimator
 from llp_core.methods import DEFAULT_METHOD
-from llp_core.tables import AMOUNT_FAMILIES
 
 
 class LLPRegressor(RegressorMixin, NetworkEstimator):
@@ -42,7 +41,7 @@ class LLPRegressor(RegressorMixin, NetworkEstimator):
         weights_matrix: np.ndarray | None = None,
         numeric: Numeric = "auto",
         random_state: int | None = 0,
-        model: str | None = None,
+        model: str | Callable[..., Any] | None = None,
         features: Sequence[str] | None = None,
         link: str = "identity",
         make_up: Mapping[str, Sequence[str]] | None = None,
@@ -66,9 +65,7 @@ class LLPRegressor(RegressorMixin, NetworkEstimator):
 
     @property
     def _link_name(self) -> str:
-        if self.link not in AMOUNT_FAMILIES:
-            raise InputError(f"link is {self.link!r}. Use {' or '.join(map(repr, AMOUNT_FAMILIES))}.")
-        return self.link
+        return checked_link(self.link)
 
     def fit(
         self,

@@ -1,7 +1,7 @@
 """A fitted estimator as a model folder, like the one that `genbags run` writes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,22 +9,21 @@ import numpy as np
 
 from llp_core import limits
 from llp_core.encoding.encoders import Buckets, Vocabulary
-from llp_core.encoding.model_file import pack_model
+from llp_core.encoding.fitted_model import Description, FittedModel
 from llp_core.encoding.spelling import SLASH_DATE
+from llp_core.encoding.times import TimePart
 from llp_core.errors import InputError
 from llp_core.estimators.columns import TableEncoder
 from llp_core.families import LOGIT
-from llp_core.formats import BINARY_CLASSES, FORMAT_VERSION, NO_PATH, SCORER
-from llp_core.models.network import Network
+from llp_core.formats import BINARY_CLASSES, NO_PATH, SCORER
+from llp_core.settings import ModelSettings
 
 
-def save_model(folder: Path, columns: TableEncoder, network: Network, classes: np.ndarray | None) -> None:
-    """The folder appears whole."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists, and save never overwrites a file. Name a new or empty folder.")
-    from llp_core.encoding.serving import export_saved_model  # loads TensorFlow
-
-    encoding, network = columns.encoding.bare, network.astype(np.float32)
+def describe(
+    columns: TableEncoder, model: ModelSettings, classes: np.ndarray | None, link: str
+) -> Description:
+    """With the config by which the pipeline would read such rows."""
+    encoding = columns.encoding.bare
     own, base, kinds = encoding.own, encoding.base_score, columns.kinds
     features: dict[str, Sequence[str]] = {
         "categorical": [one.column for one in own.slotted if isinstance(one, Vocabulary)],
@@ -42,27 +41,29 @@ def save_model(folder: Path, columns: TableEncoder, network: Network, classes: n
     categories = (value for one in own.slotted if isinstance(one, Vocabulary) for value in one.values)
     dates = kinds.dates or ("text" if any(re.match(SLASH_DATE, value) for value in categories) else None)
     names = () if classes is None else tuple(map(str, classes))
-    hidden = [shape[1] for shape in network.shapes[:-1]]
-    description = {
-        "format_version": FORMAT_VERSION,
-        "rows": {
+    return Description(
+        rows={
             "data": {"path": NO_PATH, "dates": dates},
             "derived": derived,
             "features": features | {"base_score": base and base.column},
         },
-        "columns": columns.names.tolist(),
-        "classes": BINARY_CLASSES if names == ("0", "1") else names,
-        "model": {"type": network.type, "link": None if network.link == LOGIT else network.link}
-        | ({"hidden": hidden} if hidden else {}),
-        "encoding": encoding.model_dump(mode="json"),
-        "prepared": "",
-    }
+        columns=columns.names.tolist(),
+        classes=BINARY_CLASSES if names == ("0", "1") else names,
+        model=model.model_copy(update={"link": None if link == LOGIT else link}),
+        encoding=encoding,
+    )
+
+
+def save_model(folder: Path, model: FittedModel, times: Mapping[str, TimePart]) -> None:
+    """The folder appears whole."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists, and save never overwrites a file. Name a new or empty folder.")
+    from llp_core.encoding.serving import export_saved_model  # loads TensorFlow
+
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
-        model = Path(scratch, "model")
-        export_saved_model(
-            str(model), encoding, encoding.space(columns.item_table), network, kinds.times, dates
-        )
-        (model / SCORER).parent.mkdir()
-        (model / SCORER).write_bytes(pack_model(description, columns.item_table, network))
-        model.replace(folder)
+        staged, dates = Path(scratch, "model"), model.about.rows["data"]["dates"]
+        export_saved_model(str(staged), model.encoding, model.space, model.predictor, times, dates)
+        (staged / SCORER).parent.mkdir()
+        (staged / SCORER).write_bytes(model.to_bytes())
+        staged.replace(folder)

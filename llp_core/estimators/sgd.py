@@ -13,7 +13,7 @@ from llp_core.estimators.base import BagClassifier
 from llp_core.estimators.columns import Numeric
 from llp_core.estimators.network import LinearTerms
 from llp_core.methods import METHODS
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.batch import Batch
 from llp_core.objectives.losses import objective_of
 
@@ -68,16 +68,15 @@ class SGDBagClassifier(BagClassifier, LinearTerms):
                 replace(everything, tuples=bags, draws=draw) for bags, draw in zip(tuples, draws, strict=True)
             )
 
-        network = Network.linear(np.zeros((design.shape[1], totals.outputs)), np.zeros(totals.outputs))
-        point = network.vector()
+        predictor = Predictor.linear(np.zeros((design.shape[1], totals.outputs)), np.zeros(totals.outputs))
+        point = predictor.vector()
         for batch in batches:
-            layers = network.layers(design)
-            gradient = network.gradient(design, layers, objective.loss(batch, layers[-1])[1])
-            point = point - self.learning_rate * gradient.vector()
-            network = network.with_vector(point)
+            by_logit = objective.loss(batch, predictor.logits(design))[1]
+            point = point - self.learning_rate * np.r_[(design.T @ by_logit).ravel(), by_logit.sum(axis=0)]
+            predictor = predictor.with_vector(point)
         if not np.isfinite(point).all():
             raise SolverError(f"SGD diverged at learning_rate={self.learning_rate:g}. Lower it.")
-        self.network_ = network
+        self.predictor_ = predictor
 
     def _draws(self, random: np.random.Generator, rank: int) -> np.ndarray | list[None]:
         shape = (self.steps, self.batch, 1)

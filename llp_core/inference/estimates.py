@@ -209,7 +209,7 @@ def _fraction_ends_at_neighbourhood(posterior: Posterior) -> bool:
     """Whether a fraction of 1 is the neighbourhood estimate, as under exact totals of disjoint bags."""
     fit, totals = posterior.fit, posterior.fit.totals
     is_exact = not totals.is_uncertain.any() and (totals.scale == 1).all() and fit.scatter is None
-    is_plain = fit.dispersion is None and fit.network.skip is None
+    is_plain = fit.dispersion is None and fit.predictor.skip is None
     return bool(is_exact and is_plain and posterior.make_up.within and not posterior.links.nnz)
 
 

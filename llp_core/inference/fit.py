@@ -1,7 +1,7 @@
 """A fitted model as inference takes it, with what was believed of its effects before any total was seen.
 
-The uncertainty is that of adding a linear model to the logits. For a linear model that is its own. For a
-network it leaves out the uncertainty of the interactions, which only the subgroups' own effects stand for.
+The uncertainty is that of adding a linear model to the logits. For a linear model that is its own. For trees
+or a network it leaves out that of the interactions, which only the subgroups' own effects stand for.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from llp_core.arrays import Matrix
 from llp_core.data.totals import Totals
 from llp_core.inference.priors import Priors
 from llp_core.linearisation.sums import Chunk
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.penalty import Penalty
 
 MOST_EFFECTS, _LEAST_EFFECTS = 2000, 64
@@ -29,7 +29,7 @@ _MOST_ROW_EFFECTS, _LEAST_ROW_EFFECTS = 5e8, 128
 class Fit:
     """An amount is divided by `unit` throughout, in which its rows have the variance of their family."""
 
-    network: Network
+    predictor: Predictor
     totals: Totals
     held_out: np.ndarray
     """[bags]: the model was fitted without these totals."""
@@ -41,10 +41,12 @@ class Fit:
     """[width + 1]: the weights and the intercept of the log of a row's dispersion. Unset: it is 1."""
     scatter: np.ndarray | None = None
     """`Sampling.scatter`, where the rows are a sample of their bags."""
+    least_shifts: np.ndarray | None = None
+    """`Summary.least_shifts`, where the model is not linear."""
 
     @staticmethod
     def of(
-        network: Network,
+        predictor: Predictor,
         penalty: Penalty,
         totals: Totals,
         sample: Matrix,
@@ -72,12 +74,9 @@ class Fit:
         basis = sparse.csr_array(sparse.block_diag([root, [[priors.intercept]]], "csr"))
         held_out = np.zeros(len(totals), bool) if held_out is None else held_out
         summary = summary or {}
-        unit, (dispersion, scatter) = (
-            summary.get("unit", 1.0),
-            (summary.get("dispersion"), summary.get("scatter")),
-        )
-        patterns = (None if one is None else np.array(one) for one in (dispersion, scatter))
-        return Fit(network.in_units(unit), totals.in_units(unit), held_out, basis, priors, unit, *patterns)
+        unit, found = summary.get("unit", 1.0), map(summary.get, ("dispersion", "scatter", "least_shifts"))
+        patterns = (None if one is None else np.array(one) for one in found)
+        return Fit(predictor.in_units(unit), totals.in_units(unit), held_out, basis, priors, unit, *patterns)
 
     @property
     def keeps_every_effect(self) -> bool:
@@ -99,12 +98,12 @@ class Fit:
         rows = design.shape[0]
         return Chunk(
             self.totals.family,
-            self.network.layers(design)[-1].astype(np.float64),
+            self.predictor.logits(design).astype(np.float64),
             sparse.csc_array((len(self.totals), rows)) if membership is None else membership,
             np.zeros(rows, np.int32) if subgroups is None else subgroups,
             np.ones(rows) if weights is None else weights.astype(np.float64),
             None if self.dispersion is None else np.exp(design @ self.dispersion[:-1] + self.dispersion[-1]),
-            self.network.offset(design),
+            self.predictor.offset(design),
         )
 
 

@@ -36,6 +36,7 @@ class Observed:
         response: Response | None = None,
         held_out: np.ndarray | bool = False,
         unseen: np.ndarray | float = 0.0,
+        least: np.ndarray | None = None,
     ) -> Observed:
         """The shifts are estimated by restricted maximum likelihood, with the bags taken as independent.
 
@@ -43,6 +44,7 @@ class Observed:
             response: The totals' response to the effects that were fitted.
             held_out: For each bag, whether the fit was made without it.
             unseen: How far below `predicted` the totals are expected, for the rows that we do not hold.
+            least: For each grouping, the least variance of its shifts.
         """
         # Along the eigenvectors of a bag's covariance, its outputs are independent.
         variances, axes = np.linalg.eigh(derivatives)
@@ -62,6 +64,8 @@ class Observed:
             columns = map(np.ravel, (residuals**2, freedom, chance, turned_noise, variances))
             grouping = np.repeat(totals.grouping, totals.outputs)
             shifts = estimate_shifts(Residuals(*columns), grouping, totals.family, totals.family.is_amount)
+            if least is not None:
+                shifts = Shifts(*np.maximum(shifts, least.take(range(len(shifts.least)), mode="clip")))
             # A noisy or hidden total is read anew, near where its bag's shift puts the prediction.
             response_to_shift = shifts.likeliest[totals.grouping, None] * own_variances
             moved = (

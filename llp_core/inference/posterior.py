@@ -113,7 +113,9 @@ class Posterior:
         layers = split_into_layers(links, totals.grouping)
         response = Response((_expected(fastest(sums.response), fit, sums),))
         unseen = sums.predicted - _expected(sums.predicted, fit, sums)
-        observed = Observed.of(totals, sums.predicted, sums.derivatives, response, fit.held_out, unseen)
+        observed = Observed.of(
+            totals, sums.predicted, sums.derivatives, response, fit.held_out, unseen, fit.least_shifts
+        )
         shifts = observed.shifts.likeliest[totals.grouping]
         if links.nnz and totals.low.size <= MOST_JOINT_TOTALS:
             errors = [Errors.of_all(sums, shifts, observed)]

@@ -18,7 +18,7 @@ from llp_core.data.parts import Part
 from llp_core.data.problem import SplitProblem
 from llp_core.linearisation.blocks import column_blocks, gram, row_products
 from llp_core.linearisation.sums import response_of
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.batch import NOISE_FLOOR
 from llp_core.objectives.deviations import relative_draws
 from llp_core.objectives.objective import Objective
@@ -47,7 +47,7 @@ def is_factorable(bags: int, width: int) -> bool:
 
 def preconditioner_of(
     problem: SplitProblem,
-    network: Network,
+    predictor: Predictor,
     objective: Objective,
     penalty: Penalty,
     rough: bool,
@@ -57,7 +57,7 @@ def preconditioner_of(
     # A preconditioner needs some penalty, even where the fit has none.
     width, (bags, outputs) = len(penalty.ridge), problem.totals.low.shape
     root = root_with_intercept(penalty if penalty.strength > 0.01 else Penalty.of(0.01, width, ()))
-    curvature, weights = _Curvature(problem, network, objective, root), (width + 1) * outputs
+    curvature, weights = _Curvature(problem, predictor, objective, root), (width + 1) * outputs
     method = objective.method
     has_long_rows = problem.row_entries > _FEW_ROW_ENTRIES and bags > _BAGS_PER_WEIGHT * _BLOCKS[0]
     if method.by_row:
@@ -82,13 +82,13 @@ def _can_couple_classes(bags: int, outputs: int, weights: int) -> bool:
 @dataclass(frozen=True)
 class _Curvature:
     problem: SplitProblem
-    network: Network
+    predictor: Predictor
     objective: Objective
     root: sparse.csr_array
 
     @cached_property
     def sums(self) -> list[np.ndarray]:
-        return self.problem.sums(self.network.layers)
+        return self.problem.sums(self.predictor.logits)
 
     @cached_property
     def noise(self) -> np.ndarray:
@@ -108,7 +108,7 @@ class _Curvature:
 
     def slopes(self, part: Part, design: Array) -> np.ndarray:
         """[rows, 1]: each row's weight times its variance, averaged over the outputs."""
-        variances = self.network.family.variance(self.network.means(design))
+        variances = self.predictor.family.variance(self.predictor.means(design))
         return part.weights * (variances.mean(axis=1, keepdims=True) + _LEAST_VARIANCE)
 
     def summed(self, bags: np.ndarray, work: Callable[[Part, Matrix], Array]) -> Array:
@@ -189,7 +189,7 @@ class _Curvature:
 
         def of_rows(part: Part, design: Matrix) -> np.ndarray:
             return class_covariances(
-                self.network.means(design), _inputs_by_bag(design, part.membership), part.weights
+                self.predictor.means(design), _inputs_by_bag(design, part.membership), part.weights
             )
 
         bags, outputs = self.noise.shape

@@ -20,7 +20,7 @@ from llp_core.linearisation.blocks import column_blocks, gram
 from llp_core.linearisation.curvature import root_with_intercept
 from llp_core.linearisation.shifts import Residuals
 from llp_core.linearisation.sums import BagSums, Chunk
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.penalty import Penalty
 
 _DISCRETENESS, _DISCRETENESS_OF_AMOUNTS = 0.001, 0.1
@@ -65,15 +65,17 @@ class Linearised:
     noise: np.ndarray
 
     @staticmethod
-    def at(problem: Problem, network: Network, output: int, base: Penalty, blur: Array = 0.0) -> Linearised:
+    def at(
+        problem: Problem, predictor: Predictor, output: int, base: Penalty, blur: Array = 0.0
+    ) -> Linearised:
         """Linearises one class against the rest. `blur` is as `Totals.equivalent` takes it."""
         totals, family = problem.totals, problem.totals.family
-        logits = network.layers(problem.design)[-1]
+        logits = predictor.logits(problem.design)
         means = family.mean(NUMPY, logits)
         counts, noise = (part[:, output] for part in totals.equivalent(problem.total(means), blur))
         # The intercept has a wide prior about 0, but an amount's level can be anything.
         learned = (
-            logits - network.offset(problem.design) - (family.link(totals.rate) if family.is_amount else 0)
+            logits - predictor.offset(problem.design) - (family.link(totals.rate) if family.is_amount else 0)
         )
         own = family.marginal.link(means[:, [output]])
         weights = (np.ones_like(own) * problem.row_weights)[:, 0]

@@ -8,7 +8,24 @@ import numpy as np
 
 from llp_core.data.published import true_count
 from llp_core.data.totals import Totals
+from llp_core.methods import METHODS
 from llp_core.objectives.batch import NOISE_FLOOR, Counts
+from llp_core.settings import TrainSettings
+
+
+def counts_near(
+    totals: Totals, sums: np.ndarray, variances: np.ndarray, settings: TrainSettings
+) -> Counts | None:
+    """`Objective.counts` for a model with these `sums` and `variances`. None: the published ones serve."""
+    if settings.scales_residuals:
+        return scaled_counts(totals, sums, variances, METHODS[settings.method].takes_tuples)
+    return expected_counts(totals, sums) if is_in_doubt(totals, settings) else None
+
+
+def is_in_doubt(totals: Totals, settings: TrainSettings) -> bool:
+    """Whether some count must be read through its law, which the method's loss does not do."""
+    is_read = settings.residuals == "raw" or METHODS[settings.method].is_likelihood
+    return bool(not is_read and totals.is_uncertain.any())
 
 
 def scaled_counts(totals: Totals, sums: np.ndarray, variances: np.ndarray, in_tuples: bool) -> Counts:

@@ -50,3 +50,16 @@ def objective_of(
             distribution=totals.distribution,
         )
     return replace(build(totals, weights), name=name, counts=counts)
+
+
+def check_amounts(totals: Totals, name: str) -> None:
+    """Refuses totals of an amount that this method, or their link, cannot fit."""
+    if not totals.family.is_amount:
+        return
+    if not METHODS[name].takes_amounts:
+        raise InputError(f"The method {name} is for classes, and these totals are of an amount. Use auto.")
+    if totals.rate[0] <= totals.family.support(np.ones(1))[0][0] + 1e-12 * totals.unit:
+        doubt = ", as far as their noise and hidden cells show" if totals.is_uncertain.any() else ""
+        raise InputError(
+            f"The totals add up to 0 or less{doubt}, and the log link needs more. Use the identity link."
+        )

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from llp_core.arrays import Array
-from llp_core.models.network import Network
+from llp_core.models.protocol import Trainable
 
 DEFAULT_PENALTY = 10.0
 Runs = tuple[tuple[int, int], ...]
@@ -48,9 +48,9 @@ class Penalty:
         plain = Penalty.of(1.0, len(self.ridge), self.ordered)
         return plain.times(np.clip(self.ridge / plain.ridge, weakest, strongest))
 
-    def gradient(self, xp: Any, network: Network) -> Network:
+    def gradient(self, xp: Any, model: Trainable) -> list[Array]:
         """The penalty is quadratic, so its value is half the dot product of this with the parameters."""
-        return network.penalty_gradient(partial(self.input_gradient, xp), self.strength)
+        return model.penalty_gradient(partial(self.input_gradient, xp), self.strength)
 
     def input_gradient(self, xp: Any, weights: Array) -> Array:
         """For the `weights` [width, units] of the first layer."""

@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from llp_core.arrays import NUMPY
 from llp_core.data.parts import Part, Parts
-from llp_core.data.problem import SplitProblem
+from llp_core.data.problem import Problem, SplitProblem
 from llp_core.data.totals import Totals
 from llp_core.methods import COUNT
 from llp_core.objectives.batch import Batch, Counts
@@ -23,13 +24,44 @@ SplitLoss = Callable[[Sequence[np.ndarray]], tuple[float, Sequence[np.ndarray]]]
 
 _LEAST_TUPLES = 1 << 16
 _EXACT_BAGS_AT_ONCE = 2048
+_TOLERANCE, _LEAST_CURVATURE = 1e-4, 1e-12
+
+
+class WholeLoss:
+    """The objective over rows in memory, on the scale of a log likelihood, for any learner of logits."""
+
+    def __init__(
+        self, problem: Problem, objective: Objective, seed: int, tolerance: float, rough: bool = False
+    ) -> None:
+        method, totals = objective.method, problem.totals
+        split = problem.split(whole=not method.takes_parts)
+        self._loss = split_loss(split, objective, seed, tolerance, rough)
+        self._cuts = np.cumsum([part.membership.shape[1] for part in split.parts.parts])[:-1]
+        self._family, self._weights = totals.family, problem.row_weights / objective.unit
+        # The joint likelihood counts a row once. The other losses count it in each of its bags.
+        by_bag = np.full(len(totals), 1 / objective.unit if method.by_row else 1.0)
+        if method.scaled and not objective.counts:
+            by_bag = totals.sizes / totals.sizes.mean()
+        times = problem.membership.T @ by_bag
+        self._times = problem.row_weights * (times > 0 if method.joint else times)[:, None]
+        self._unit = objective.unit
+
+    def __call__(self, logits: np.ndarray) -> tuple[float, np.ndarray]:
+        """The loss, and its gradient in the `logits` [rows, outputs]."""
+        value, gradients = self._loss(np.split(logits, self._cuts))
+        return float(value) / self._unit, self._weights * np.concatenate(list(gradients))
+
+    def derivatives(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient, and the curvature that row labels would give, which totals do not exceed."""
+        variances = self._family.variance(self._family.mean(NUMPY, logits))
+        return self(logits)[1], self._times * variances + _LEAST_CURVATURE
 
 
 def split_loss(
     problem: SplitProblem,
     objective: Objective,
     seed: int,
-    tolerance: float = 1e-4,
+    tolerance: float = _TOLERANCE,
     rough: bool = False,
 ) -> SplitLoss:
     """The objective summed over all bags. `problem` has one part, unless the method takes more."""
@@ -37,7 +69,7 @@ def split_loss(
     if method.joint:
         return JointLoss(parts, totals, tolerance, rough)
     if method.is_likelihood and not method.by_row:
-        return separate_loss(problem, exact=True)
+        return separate_loss(problem, True, min(tolerance, _TOLERANCE))
     return _summed(parts, totals, objective, seed)
 
 
@@ -67,7 +99,7 @@ def balanced_tuples(distribution: np.ndarray, least: int, random: np.random.Gene
     return np.column_stack([random.permutation(np.resize(bags, count)) for bags in members])
 
 
-def separate_loss(problem: SplitProblem, exact: bool) -> SplitLoss:
+def separate_loss(problem: SplitProblem, exact: bool, tolerance: float = _TOLERANCE) -> SplitLoss:
     """The likelihood that takes the bags as independent, each with a copy of its rows.
 
     The `problem` has one part.
@@ -84,7 +116,7 @@ def separate_loss(problem: SplitProblem, exact: bool) -> SplitLoss:
         copies = sparse.csr_array((np.ones(len(rows)), np.arange(len(rows)), starts))
         parts = Parts([Part(copies, part.row_weights[rows])], False)
         exactly = _summed(parts, totals, objective_of(COUNT, totals))
-        losses.append((rows, exactly if small[bags[0]] else JointLoss(parts, totals)))
+        losses.append((rows, exactly if small[bags[0]] else JointLoss(parts, totals, tolerance)))
 
     def loss(logits: Sequence[np.ndarray]) -> tuple[float, Sequence[np.ndarray]]:
         value, gradient = 0.0, np.zeros_like(logits[0])

@@ -9,7 +9,7 @@ from llp_core.arrays import NUMPY
 from llp_core.data.parts import Part
 from llp_core.data.problem import SplitProblem
 from llp_core.data.stored import StoredBags
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.batch import Counts
 from llp_core.objectives.stand_ins import StandIns
 from llp_core.objectives.tilts import Dual, TiltedRows, solve_tilts
@@ -17,19 +17,22 @@ from llp_core.objectives.tilts import Dual, TiltedRows, solve_tilts
 _PASSES = 8
 
 
-def condition(problem: SplitProblem, network: Network, unit: float | None = None) -> np.ndarray:
+def condition(problem: SplitProblem, predictor: Predictor, unit: float | None = None) -> np.ndarray:
     """Tilts [bags, outputs]. Adding its bags' tilts to each row's logits makes the scores meet the totals.
 
     A noisy total is met as nearly as its noise warrants. For an amount that depends on the `unit` in which
     the model was fitted.
     """
     unit = problem.totals.unit if unit is None else unit
-    rows, totals = TiltedRows.of(problem.scored(network.in_units(unit).layers)), problem.totals.in_units(unit)
+    rows, totals = (
+        TiltedRows.of(problem.scored(predictor.in_units(unit).logits)),
+        problem.totals.in_units(unit),
+    )
     dual, _ = solve_tilts(rows, StandIns.of(totals), np.zeros(totals.low.shape), 1e-3)
-    return dual.tilts / network.family.logit_change(unit)[1]
+    return dual.tilts / predictor.family.logit_change(unit)[1]
 
 
-def stand_alone(stored: StoredBags, network: Network, together: bool) -> Counts:
+def stand_alone(stored: StoredBags, predictor: Predictor, together: bool) -> Counts:
     """Gaussian counts to which each bag can be fitted alone, near `network`, in place of the totals.
 
     They stand in for noisy and hidden counts. Where the bags are fitted `together`, they also lack what the
@@ -38,7 +41,7 @@ def stand_alone(stored: StoredBags, network: Network, together: bool) -> Counts:
     """
     totals = stored.training_totals
     stand_ins, explained = StandIns.of(totals), np.zeros(totals.low.shape)
-    rows = TiltedRows.of(stored.split().scored(network.layers))
+    rows = TiltedRows.of(stored.split().scored(predictor.logits))
     dual = Dual.at(rows, stand_ins.plain, np.zeros(totals.low.shape))
     if together:
         tilts = replace(dual, counts=stand_ins.linear(dual.sums)).newton_step(_PASSES)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
+from typing import cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -11,7 +12,8 @@ from llp_core.arrays import NUMPY, Array
 from llp_core.data.parts import Lazily, Part
 from llp_core.data.problem import Problem, SplitProblem
 from llp_core.linearisation.curvature import is_factorable, preconditioner_of
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor, as_vector
+from llp_core.models.protocol import Differentiable
 from llp_core.objectives.joint import JointLoss
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
@@ -36,7 +38,7 @@ def fit_full_batch(
     problem: Problem | SplitProblem,
     objective: Objective,
     penalty: Penalty,
-    start: Network,
+    start: Predictor,
     checkpoints: Checkpoints | None = None,
     on_epoch: OnEpoch | None = None,
     *,
@@ -49,7 +51,8 @@ def fit_full_batch(
 
     A `rough` fit of a linear model factors no large matrix, and stops sooner. A large fit is always rough.
     """
-    method, width, is_stored = objective.method, start.shapes[0][0], isinstance(problem, SplitProblem)
+    start = start.as_start()
+    method, width, is_stored = objective.method, start.model.width, isinstance(problem, SplitProblem)
     split = problem.covered().split(whole=not method.takes_parts) if isinstance(problem, Problem) else problem
     parts, bags, team = split.parts, len(split.totals), split.parts.team
     is_large = is_stored or split.row_entries * split.rows > _MANY_ENTRIES
@@ -61,16 +64,20 @@ def fit_full_batch(
         tolerance = max(tolerance, per_weight * min(bags, width) * split.totals.outputs)
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
-        network = start.with_vector(point)
+        model = cast(Differentiable, start.with_vector(point).model)
+
+        def forward(_: Part, design: Array) -> list[np.ndarray]:
+            *hidden, logits = model.forward(design)
+            return [*hidden, start.around(logits, design)]
 
         def backward(
             part: Part, design: Array, own: list[np.ndarray], by_logit: np.ndarray
         ) -> list[np.ndarray]:
-            return [network.gradient(design, own, by_logit * (part.weights / objective.unit)).vector()]
+            return [as_vector(model.gradient(design, own, by_logit * (part.weights / objective.unit)))]
 
-        layers = parts.map(lambda _, design: network.layers(design), split.designs)
+        layers = parts.map(forward, split.designs)
         value, by_logit = loss(Lazily(lambda own: own[-1], layers))
-        by_penalty = penalty.gradient(NUMPY, network).vector()
+        by_penalty = as_vector(penalty.gradient(NUMPY, model))
         gradient = parts.sum(backward, split.designs, layers, by_logit)[0] + by_penalty
         agreed = team.from_chief(np.r_[value / objective.unit + by_penalty @ point / 2, gradient])[0]
         return agreed[0], agreed[1:]

@@ -30,7 +30,7 @@ class PreconditionedStepper(Stepper):
         self._measure = tf.function(self._next_gradient, autograph=False)
 
     def run(self, iterator: Any, table: Table, steps: int, factor: float = 1.0) -> Pass:
-        plan, point = self._plan, self.network().vector()
+        plan, point = self._plan, self.predictor().vector()
         losses, rows, gradients = 0.0, 0, np.zeros_like(point)
         with threadpool_limits(1, "blas"):  # its idle threads spin, on the cores that TensorFlow needs
             for _ in range(steps):

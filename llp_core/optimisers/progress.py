@@ -10,11 +10,11 @@ from typing import Any, Protocol, TypedDict
 
 import numpy as np
 
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.optimisers.lbfgs import Search
 from llp_core.team import Team
 
-OnEpoch = Callable[[int, int, Callable[[], Network]], None]
+OnEpoch = Callable[[int, int, Callable[[], Predictor]], None]
 """Takes the epoch that has ended, from 1; the number of epochs, or 0 if unknown; and a model getter."""
 
 
@@ -31,7 +31,7 @@ class Epoch(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Solution:
-    network: Network
+    predictor: Predictor
     optimiser: str
     history: list[Epoch]
     steps: int
@@ -39,10 +39,10 @@ class Solution:
     converged: bool = True
 
     @staticmethod
-    def of(network: Network, search: Search, bags: int, rows: int) -> Solution:
+    def of(predictor: Predictor, search: Search, bags: int, rows: int) -> Solution:
         history = [Epoch(epoch=step, loss=float(value) / bags) for step, value in enumerate(search.values)]
         return Solution(
-            network, "full batch", history, len(history) - 1, rows * len(history), search.converged
+            predictor, "full batch", history, len(history) - 1, rows * len(history), search.converged
         )
 
 
@@ -50,7 +50,7 @@ class Solution:
 class Stopping:
     """Chooses when to stop, by the error on bags that are set aside."""
 
-    error: Callable[[Network], float]
+    error: Callable[[Predictor], float]
 
 
 class Checkpoints(Protocol):

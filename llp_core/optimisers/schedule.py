@@ -9,7 +9,8 @@ import numpy as np
 
 from llp_core.data.records import CHUNK_ROWS
 from llp_core.data.stored import StoredBags
-from llp_core.models.network import Network
+from llp_core.models import KERAS
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.whole import balanced_tuples
 from llp_core.settings import TrainSettings
@@ -17,6 +18,8 @@ from llp_core.settings import TrainSettings
 _TYPICAL_ROWS = 8192
 _ROWS_BETWEEN_SUMS = 32_768
 """A sum over machines costs as much as the gradient of some 8,000 rows, so a team takes larger steps."""
+_KERAS_ROWS, _KERAS_STEPS, _KERAS_RATE = 512, 128, 0.002
+"""A deep network needs many steps, so on a small table its minibatches shrink toward this many rows."""
 _MOST_ROWS = 1 << 18
 _MOST_BYTES = 128 << 20
 _SMALLEST_WINDOW, _WINDOWS = 2560, 16
@@ -52,19 +55,27 @@ class Schedule:
     settles: bool
     """Training goes on until the fit stops improving."""
     preconditioned: bool
+    labelled: bool
+    """The records are chunks of labelled rows, and no bags."""
 
     @property
     def steps(self) -> int:
         return self.epochs * self.steps_per_epoch
 
     @staticmethod
-    def of(stored: StoredBags, objective: Objective, start: Network, train: TrainSettings) -> Schedule:
-        members, labelled, settles = stored.team.size, objective.method.needs_row_labels, not train.epochs
+    def of(stored: StoredBags, objective: Objective, start: Predictor, train: TrainSettings) -> Schedule:
+        members, settles = stored.team.size, not train.epochs
+        labelled = objective.method.needs_row_labels and bool(stored.labelled_files)
         preconditioned = settles and start.is_linear and not (labelled or train.learning_rate)
         typical, tuples = _TYPICAL_ROWS if members == 1 else _ROWS_BETWEEN_SUMS, None
+        if start.model.type == KERAS:
+            typical = int(np.clip(stored.rows // _KERAS_STEPS, _KERAS_ROWS, typical))
         if labelled:
             units, window = stored.labelled_rows, CHUNK_ROWS
-            quotas, weights = np.array([min(typical, units // members + window) // window]), np.ones(1)
+            quotas, weights = (
+                np.array([max(min(typical, units // members + window) // window, 1)]),
+                np.ones(1),
+            )
             rows = min(quotas[0] * window, units)
             steps = math.ceil(units / rows / members)
         else:
@@ -114,6 +125,7 @@ class Schedule:
             anneal,
             settles,
             preconditioned,
+            labelled,
         )
 
 
@@ -141,8 +153,10 @@ def _usual_rows(sizes: np.ndarray, distribution: np.ndarray, quotas: np.ndarray)
     return math.ceil(quotas @ means + np.sqrt(max(quotas @ (squares - means**2), 0)) / 2)
 
 
-def _learning_rate(stored: StoredBags, start: Network, steps: int) -> float:
+def _learning_rate(stored: StoredBags, start: Predictor, steps: int) -> float:
     """Adam moves every weight by about the rate, so the more inputs a row has, the smaller it must be."""
+    if start.model.type == KERAS:
+        return _KERAS_RATE
     space = stored.space
     reach = space.row_entries + np.abs(space.item_table).sum() / max(len(space.item_table), 1)
     rate = min(0.05, 0.5 / float(reach)) * min(1, math.sqrt(5000 / steps))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,16 +12,17 @@ import numpy as np
 from llp_core.arrays import Array
 from llp_core.data.features import FeatureSpace
 from llp_core.data.stored import StoredBags
-from llp_core.models.network import Network
+from llp_core.models import KERAS
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.batch import Batch, Counts
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
+from llp_core.optimisers.minibatch_design import MinibatchDesign
 from llp_core.optimisers.minibatches import Minibatch
 from llp_core.optimisers.schedule import Schedule
 from llp_core.settings import TrainSettings
 from llp_core.team import ALONE, Team
-from llp_core.tensors.first_layer import item_units, slot_units, token_units
-from llp_core.tensors.framework import TENSORFLOW, tf
+from llp_core.tensors.framework import TENSORFLOW, tf, variable
 
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.999, 1e-8
 _TILT_STEPS, _WARM_UP_STEPS = 3, 40
@@ -55,7 +57,7 @@ class Stepper:
 
     def __init__(
         self,
-        start: Network,
+        start: Predictor,
         space: FeatureSpace,
         objective: Objective,
         penalty: Penalty,
@@ -66,23 +68,34 @@ class Stepper:
     ) -> None:
         self._space, self._objective, self._penalty = space, objective, penalty
         self._plan, self._train, self._seed, self._team = plan, train, (seed + team.index) % (1 << 31), team
-        self._network = start.map(lambda array: tf.Variable(array, dtype=tf.float32))
-        self._weights = self._network.parameters
+        self._predictor = start.map(variable)
+        parameters, learned = self._predictor.trainable.parameters, start.trainable.learned
+        self._weights, self._state = parameters[:learned], parameters[learned:]
         self._means = [tf.Variable(tf.zeros_like(weight)) for weight in self._weights]
         self._squares = [tf.Variable(tf.zeros_like(weight)) for weight in self._weights]
-        self._steps = tf.Variable(0, dtype=tf.int32)
+        self._steps = tf.Variable(0, dtype=tf.int64)  # TensorFlow keeps no int32 on a GPU
         self._item_table = tf.Variable(space.item_table, dtype=tf.float32)  # a constant would be compiled in
-        self.variables = [*self._weights, *self._means, *self._squares, self._steps]
+        self.variables = [*self._weights, *self._means, *self._squares, self._steps, *self._state]
         self._factor = tf.Variable(1.0)
         self._gradient_sum = tf.Variable(tf.zeros_like(flattened(self._weights)))
         compiled = partial(tf.function, jit_compile=True, autograph=False)
-        self._compiled_gradient, self._compiled_adam = compiled(self._gradient), compiled(self._adam)
-        # XLA cannot compile a sum over machines.
-        self.step = compiled(self._step) if team.size == 1 else self._step
+        # XLA cannot compile a sum over machines, nor every Keras layer. Its convolutions are slow on a CPU.
+        self._is_compiled = start.model.type != KERAS
+        self._compiled_gradient = compiled(self._gradient) if self._is_compiled else self._gradient
+        self._compiled_loss = self._loss if self._is_compiled else compiled(self._loss)
+        self._compiled_adam = compiled(self._adam)
+        self.step = compiled(self._step) if team.size == 1 and self._is_compiled else self._step
         self._loop = tf.function(self._steps_in_a_graph, autograph=False)
 
-    def network(self) -> Network:
-        return self._network.map(lambda variable: variable.numpy())
+    def predictor(self) -> Predictor:
+        return self._predictor.map(lambda one: one.numpy())
+
+    def agree_on_state(self) -> None:
+        """Each member's running means follow its own rows, so all take the chief's."""
+        if self._state:
+            chiefs = self._team.gather_arrays([one.numpy() for one in self._state])[0]
+            for one, value in zip(self._state, chiefs, strict=True):
+                one.assign(value)
 
     def run(self, iterator: Any, table: Table, steps: int, factor: float = 1.0) -> Pass:
         """The step size is the schedule's times `factor`."""
@@ -117,38 +130,32 @@ class Stepper:
         return list(map(tf.reshape, parts, [weight.shape for weight in self._weights]))
 
     def _gradient(self, minibatch: Minibatch, table: Table) -> tuple[Array, list[Array]]:
+        predictor, model = self._predictor, self._predictor.trainable
+        design = MinibatchDesign(minibatch, self._space, self._item_table, self._is_compiled)
         with tf.GradientTape() as tape:
-            logits = self._logits(minibatch)
-        labelled = self._objective.method.needs_row_labels
-        batch = _rows(minibatch, self._network) if labelled else self._bags(minibatch, table)
-        loss, by_logit = self._objective.loss(batch, logits)
-        gradients = tape.gradient(logits, self._weights, by_logit * batch.row_weights / self._objective.unit)
+            step = model.in_training(design, TENSORFLOW)
+            outputs = design.by_row(step.logits), tf.convert_to_tensor(step.regulariser)
+        logits = predictor.around(outputs[0], replace(design, may_share_items=False), TENSORFLOW)
+        loss, by_logit = self._compiled_loss(minibatch, table, logits)
+        gradients = tape.gradient(outputs, self._weights, (predictor.slope * by_logit, tf.ones([])), "zero")
         gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
         if self._penalty.strength:
-            by_penalty = self._penalty.gradient(TENSORFLOW, self._network).parameters
+            by_penalty = self._penalty.gradient(TENSORFLOW, model)
             gradients = [
                 own + extra / self._plan.units for own, extra in zip(gradients, by_penalty, strict=True)
             ]
-        return loss / self._objective.unit, gradients
+        with tf.control_dependencies(gradients):
+            for one, value in zip(self._state, step.state, strict=True):
+                if value is not None:
+                    one.assign(value)
+        return loss, gradients
 
-    def _logits(self, minibatch: Minibatch) -> Array:
-        space = self._space
-        # Where an item is all that is known of a row, the whole network runs once for each item.
-        by_item_alone = space.item_columns and not space.row_entries
-
-        def product(kernel: Array) -> Array:
-            widths = [space.slots, space.value_columns, -1, space.token_slots]
-            by_slot, by_value, by_score, by_token = tf.split(kernel, widths)
-            parts = [slot_units(tf.cast(minibatch.ids, tf.int32), by_slot)] if space.id_columns else []
-            parts += [minibatch.values @ by_value] if space.value_columns else []
-            parts += [token_units(minibatch.tokens, by_token)] if space.token_slots else []
-            if space.item_columns:
-                by_item = item_units(self._item_table.value(), minibatch.items, by_score)
-                parts.append(by_item if by_item_alone else tf.gather(by_item, minibatch.item_of_row))
-            return sum(parts[1:], parts[0])
-
-        logits = self._network.forward(TENSORFLOW, product)[-1]
-        return tf.gather(logits, minibatch.item_of_row) if by_item_alone else logits
+    def _loss(self, minibatch: Minibatch, table: Table, logits: Array) -> tuple[Array, Array]:
+        """The mean over the bags, and its gradient in the logits."""
+        labelled = minibatch.labels.shape[1]
+        batch = _rows(minibatch, self._predictor) if labelled else self._bags(minibatch, table)
+        loss, by_logit = self._objective.loss(batch, logits)
+        return loss / self._objective.unit, by_logit * batch.row_weights / self._objective.unit
 
     def _bags(self, minibatch: Minibatch, table: Table) -> Batch:
         counts, weight, row_variance = tf.nest.map_structure(
@@ -169,7 +176,7 @@ class Stepper:
             draws = self._draws([tuples.shape[0], self._train.draws, factor.shape[1]])
         return Batch(
             TENSORFLOW,
-            self._network.family,
+            self._predictor.family,
             total=total,
             spread=lambda values: tf.gather(tf.pad(values, [[0, 1], [0, 0]]), segments),
             counts=Counts(sizes, counts.low * share, counts.high * share, noise),
@@ -183,7 +190,7 @@ class Stepper:
     def _draws(self, shape: list[int]) -> Array:
         if self._train.weights == "exact":
             return None
-        normal = tf.random.stateless_normal(shape, tf.stack([self._seed, self._steps]))
+        normal = tf.random.stateless_normal(shape, tf.stack([self._seed, tf.cast(self._steps, tf.int32)]))
         if self._train.weights == "gaussian":
             return normal
         return math.sqrt(shape[-1]) * tf.one_hot(tf.argmax(normal, axis=-1), shape[-1])
@@ -210,9 +217,9 @@ def _weights_of(minibatch: Minibatch) -> Array:
     return minibatch.weights if minibatch.weights.shape[1] else 1.0
 
 
-def _rows(minibatch: Minibatch, network: Network) -> Batch:
+def _rows(minibatch: Minibatch, predictor: Predictor) -> Batch:
     """Labelled rows as bags of one."""
-    family, outputs, labels = network.family, network.shapes[-1][1], minibatch.labels
+    family, outputs, labels = predictor.family, predictor.model.outputs, minibatch.labels
     if not family.is_amount:
         labels = tf.one_hot(labels[:, 0], max(outputs, 2))[:, -outputs:]
     real = tf.cast(minibatch.segments < tf.size(minibatch.sizes), tf.float32)[:, None]

@@ -7,7 +7,7 @@ import numpy as np
 from llp_core.data.stored import StoredBags
 from llp_core.errors import SolverError
 from llp_core.linearisation.curvature import preconditioner_of
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.batch import Counts
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
@@ -35,7 +35,7 @@ def fit_streaming(
     stored: StoredBags,
     objective: Objective,
     penalty: Penalty,
-    start: Network,
+    start: Predictor,
     train: TrainSettings,
     seed: int,
     stopping: Stopping | None = None,
@@ -46,7 +46,8 @@ def fit_streaming(
     plan = Schedule.of(stored, objective, start, train)
     team, failures = stored.team, list[Exception]()
     # Machines may round differently, so all members go on from the chief's start or checkpoint.
-    start = start.with_parameters(team.from_chief(*start.parameters))
+    start = start.as_start()
+    start = start.with_parameters(team.gather_arrays(start.trainable.parameters)[0])
     arguments = start, stored.space, objective, penalty, plan, train, seed, team
     stepper = (
         PreconditionedStepper(
@@ -62,7 +63,7 @@ def fit_streaming(
         variable.assign(value)
     history, done = progress.history, len(progress.history)
     method, stand_ins = objective.method, StandIns.of(stored.totals)
-    iterator = iter(minibatches(stored, plan, seed, done, method.needs_row_labels, failures.append))
+    iterator = iter(minibatches(stored, plan, seed, done, plan.labelled, failures.append))
     is_likelihood = method.is_likelihood and not method.needs_row_labels
     kept = progress.arrays.get("counts")
     counts = Counts(*kept) if kept else stand_ins.plain if is_likelihood else Counts.of(stored.totals)
@@ -87,11 +88,11 @@ def fit_streaming(
         )
         is_due = epoch >= 2 and epoch % 2 == 0 if plan.settles else epoch % _EPOCHS_PER_TILT == 2
         if (together and is_due) or (follows_fit and is_stale):
-            counts = stand_alone(stored, stepper.network(), together and epoch >= 2)
+            counts = stand_alone(stored, stepper.predictor(), together and epoch >= 2)
             table, progress.arrays["counts"] = bag_table(counts, stored, plan), list(counts)
         if together and is_due:  # the last move was toward other counts, so this one may well turn
             settling = Settling(settling.factor)
-        before = stepper.network().vector()
+        before = stepper.predictor().vector()
         try:
             loss, rows, gradient = stepper.run(iterator, table, plan.steps_per_epoch, settling.factor)
         except tf.errors.OpError as error:
@@ -99,34 +100,35 @@ def fit_streaming(
                 raise
             raise (failures[0] if failures else lost_worker(error)) from None
         rows = team.sum(np.int64(rows))
+        stepper.agree_on_state()
         if not np.isfinite(loss):
             raise SolverError(f"The loss is not finite in epoch {epoch + 1}. Lower train.learning_rate.")
         history.append(
             {"epoch": epoch + 1, "loss": float(loss), "steps": plan.steps_per_epoch, "rows": int(rows)}
         )
         if plan.settles:
-            settling = settling.after(stepper.network().vector() - before, plan.units * gradient)
+            settling = settling.after(stepper.predictor().vector() - before, plan.units * gradient)
             progress.arrays["settling"] = team.from_chief(*settling.to_arrays())
             settling = Settling.of(progress.arrays["settling"])
             history[-1]["gain"] = settling.gain
         if stopping:
-            network = stepper.network()
-            history[-1]["held_out_error"] = stopping.error(network)
+            predictor = stepper.predictor()
+            history[-1]["held_out_error"] = stopping.error(predictor)
             if min(history, key=lambda entry: entry["held_out_error"]) is history[-1]:
-                progress.arrays["best"] = network.parameters
+                progress.arrays["best"] = predictor.trainable.parameters
         if checkpoints:
             progress.arrays["variables"] = [variable.numpy() for variable in stepper.variables]
             checkpoints.save(progress.to_bytes())
         if on_epoch:
-            on_epoch(epoch + 1, 0 if plan.settles else plan.epochs, stepper.network)
-    network = start.with_parameters(progress.arrays["best"]) if stopping else stepper.network()
+            on_epoch(epoch + 1, 0 if plan.settles else plan.epochs, stepper.predictor)
+    predictor = start.with_parameters(progress.arrays["best"]) if stopping else stepper.predictor()
     steps, rows = (sum(epoch["steps"] for epoch in history), sum(epoch["rows"] for epoch in history))
-    return Solution(network, "streaming", history, steps, rows, has_settled() or not plan.settles)
+    return Solution(predictor, "streaming", history, steps, rows, has_settled() or not plan.settles)
 
 
-def _has_settled(history: list[Epoch], start: Network, rows: int, bags: int) -> bool:
+def _has_settled(history: list[Epoch], start: Predictor, rows: int, bags: int) -> bool:
     if start.is_linear:
-        width, outputs = start.shapes[0]
+        width, outputs = start.model.width, start.model.outputs
         return bool(history[-1]["gain"] < np.interp(rows, *_SETTLED_GAINS) * min(bags, width + 1) * outputs)
     is_still = max(epoch["gain"] for epoch in history[-_PATIENCE:]) < _SETTLED_GAIN_OF_A_NETWORK * bags
     errors = [epoch["held_out_error"] for epoch in history if "held_out_error" in epoch]

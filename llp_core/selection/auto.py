@@ -14,7 +14,7 @@ from llp_core.data.totals import Totals
 from llp_core.linearisation.evidence import Linearised, Usage
 from llp_core.linearisation.shifts import Residuals, estimate_shifts
 from llp_core.methods import JOINT
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.batch import Counts
 from llp_core.objectives.losses import objective_of
 from llp_core.objectives.penalty import DEFAULT_PENALTY, Penalty
@@ -58,7 +58,7 @@ class Choice:
     penalty: Penalty
     shifts: np.ndarray
     """For each grouping, the variance of a shift in all of a bag's logits that no feature explains."""
-    network: Network
+    predictor: Predictor
     """A good start for the final fit."""
     summary: Tuning
     unit: float = 1.0
@@ -73,6 +73,8 @@ class Choice:
     """
     counts: Counts | None = None
     """As `Objective.counts`."""
+    linear: Choice | None = None
+    """For a network: `auto`'s linear model of the same totals."""
 
     def widen(self, totals: Totals, variances: np.ndarray) -> Totals:
         """Adds the shifts, the doubt and the slack as noise, given the predicted counts' `variances`."""
@@ -83,7 +85,7 @@ class Choice:
     def widened(self, problem: Problem) -> Problem:
         if not self.shifts.any():
             return problem
-        variances = problem.total(self.network.family.variance(self.network.means(problem.design)))
+        variances = problem.total(self.predictor.family.variance(self.predictor.means(problem.design)))
         return replace(problem, totals=self.widen(problem.totals, variances))
 
 
@@ -98,7 +100,7 @@ class _Variances:
     """The rows' dispersion, in the present unit."""
 
 
-def choose_linear(problem: Problem, start: Network, strength: float | None, seed: int) -> Choice:
+def choose_linear(problem: Problem, start: Predictor, strength: float | None, seed: int) -> Choice:
     """Alternate between fitting and tuning the linearised fit. A `strength` fixes the penalty.
 
     For an amount this also finds the unit, from the variance that the model leaves in single rows.
@@ -125,45 +127,49 @@ def choose_linear(problem: Problem, start: Network, strength: float | None, seed
     scales_with_unit = family.logit_change(2.0)[1] != 1
     doubt = 0.0 if scales_with_unit else _FIRST_DOUBT
 
-    def choice_at(network: Network) -> Choice:
+    def choice_at(predictor: Predictor) -> Choice:
         return Choice(
-            JOINT, base.times(1 / tuned.columns[sources]), tuned.shifts, network, {}, unit, slack, doubt
+            JOINT, base.times(1 / tuned.columns[sources]), tuned.shifts, predictor, {}, unit, slack, doubt
         )
 
-    network = start.in_units(unit)
+    predictor = start.in_units(unit)
     for _ in range(_ROUNDS_FOR_AMOUNTS if family.is_amount else _ROUNDS):
         change = family.unit(tuned.dispersion)
-        unit, network, squared = unit * change, network.in_units(change), family.logit_change(change)[1] ** 2
+        unit, predictor, squared = (
+            unit * change,
+            predictor.in_units(change),
+            family.logit_change(change)[1] ** 2,
+        )
         tuned = _Variances(tuned.columns * (squared if strength is None else 1), tuned.shifts * squared)
-        problem, choice = replace(problem, totals=given.in_units(unit)), choice_at(network)
-        problem = with_thinning_noise(problem, network.means(problem.design))
+        problem, choice = replace(problem, totals=given.in_units(unit)), choice_at(predictor)
+        problem = with_thinning_noise(problem, predictor.means(problem.design))
         objective = objective_of(JOINT, problem.totals)
-        network = fit_full_batch(
+        predictor = fit_full_batch(
             choice.widened(problem),
             objective,
             choice.penalty,
-            network,
+            predictor,
             tolerance=0.1,
             rough=min(len(given), width) > _ROUGH_SIZE,
-        ).network
+        ).predictor
         judged = problem.take(judging)
         blur = choice.widened(judged).totals.overdispersion
-        views = [Linearised.at(judged, network, output, base, blur) for output in outputs]
+        views = [Linearised.at(judged, predictor, output, base, blur) for output in outputs]
         free = pooled if strength is None and not narrow else None
-        missed = _spread_beyond(choice.widened(problem), network, judging) if family.is_amount else 1.0
+        missed = _spread_beyond(choice.widened(problem), predictor, judging) if family.is_amount else 1.0
         for _ in range(_UPDATES):
             tuned = _updated(tuned, views, sources, judged.totals, free, missed)
         if doubt and (hidden := (judged.totals.low < judged.totals.high).any(axis=1)).any():
             variances = tuned.columns[sources], tuned.shifts[judged.totals.grouping], tuned.dispersion
             doubt = float(np.median([view.logit_variances(*variances)[hidden] for view in views]))
         if strength is None and narrow:
-            whole = (Linearised.at(problem, network, output, base) for output in outputs)
+            whole = (Linearised.at(problem, predictor, output, base) for output in outputs)
             evidence = [view.evidence(tuned.shifts[given.grouping], tuned.dispersion) for view in whole]
             for _ in range(_NARROW_UPDATES):
                 usages = [one.usage(tuned.columns[sources]) for one in evidence]
                 tuned = replace(tuned, columns=pooled(usages, tuned.columns))
     summary = Tuning(bag_shifts=np.sqrt(tuned.shifts).tolist(), column_penalties=(1 / tuned.columns).tolist())
-    return replace(choice_at(network), summary=summary)
+    return replace(choice_at(predictor), summary=summary)
 
 
 def _updated(
@@ -196,14 +202,14 @@ def _updated(
     )
 
 
-def _spread_beyond(problem: Problem, network: Network, sample: np.ndarray) -> float:
+def _spread_beyond(problem: Problem, predictor: Predictor, sample: np.ndarray) -> float:
     """The mean squared Pearson residual of all the bags, over that of a `sample`.
 
     A few large totals can hold most of an amount's variance, and a sample can miss them all. The first mean
     is weighted by the rows' variance, so that a model cannot hide a miss by raising those few rows.
     """
-    totals, means = problem.totals, network.means(problem.design)
-    sums, variances = problem.total(means), problem.total(network.family.variance(means))
+    totals, means = problem.totals, predictor.means(problem.design)
+    sums, variances = problem.total(means), problem.total(predictor.family.variance(means))
     counts, noise = totals.equivalent(sums)
     squares = (counts - sums) ** 2 / (variances + noise + totals.extra_variance) + 1e-12
     return float(np.average(squares, weights=variances / totals.sizes[:, None]) / squares[sample].mean())

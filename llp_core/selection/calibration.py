@@ -72,5 +72,5 @@ def intercept_shift(scored: SplitProblem, slope: float = 1.0) -> np.ndarray:
         return np.maximum(1 - information / if_exact, rarity)
 
     return totals.level(
-        totals.family, lambda shift: scored.sums(lambda logits: [slope * logits + shift]), doubt
+        totals.family, lambda shift: scored.sums(lambda logits: slope * logits + shift), doubt
     ).shift

@@ -5,7 +5,7 @@ from scipy import optimize, sparse, stats
 
 from llp_core.arrays import dense
 from llp_core.data.problem import Problem
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.selection.sampling import with_thinning_noise
 
 _MOST_INPUTS = 8
@@ -15,14 +15,14 @@ _PRIOR_DEVIATION = 3.0
 """The prior standard deviation of an input's effect on the log of the variance."""
 
 
-def fit_dispersion(problem: Problem, network: Network) -> list[float]:
+def fit_dispersion(problem: Problem, predictor: Predictor) -> list[float]:
     """[width + 1]: the weights and the intercept of the log of each row's variance, over the family's.
 
     It is empty unless some input clearly goes with the size of the bags' residuals. That is judged by ranks,
     since squared residuals have tails too long for any test.
     """
     totals, family, design = problem.totals, problem.totals.family, sparse.csc_array(problem.design)
-    means = network.means(problem.design)
+    means = predictor.means(problem.design)
     counts, noise = (one[:, 0] for one in totals.equivalent(problem.total(means)))
     noise = noise + with_thinning_noise(problem, means).totals.overdispersion[:, 0]
     variances = problem.weighted(family.variance(means)[:, 0])

@@ -9,7 +9,7 @@ import numpy as np
 from llp_core.data.problem import Problem
 from llp_core.data.published import true_count
 from llp_core.data.totals import Totals
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 
 _LARGEST_SHIFT = 8.0
 
@@ -34,8 +34,8 @@ def bag_errors(totals: Totals, sums: np.ndarray) -> np.ndarray:
     return 2 * np.mean(best.log_likelihood - found.log_likelihood, axis=1)
 
 
-def errors_on(problem: Problem, network: Network) -> np.ndarray:
-    return bag_errors(problem.totals, problem.total(network.means(problem.design)))
+def errors_on(problem: Problem, predictor: Predictor) -> np.ndarray:
+    return bag_errors(problem.totals, problem.total(predictor.means(problem.design)))
 
 
 def clearly_lower(errors: np.ndarray, others: np.ndarray, margin: float = 2) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from llp_core.arrays import NUMPY
 from llp_core.data.problem import Problem
 from llp_core.methods import JOINT
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.losses import objective_of
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
@@ -21,23 +21,16 @@ from llp_core.selection.errors import bag_errors, clearly_lower, errors_on
 # Rising, because a network that a strong penalty has emptied does not grow back.
 _STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0)
 _STEPS = 40
-_FEWEST_JUDGING_BAGS = 5
 NETWORK_ROWS = 30_000
 """The penalties are tried on a sample of this many rows."""
 
 
-def judging_bags(bags: int, seed: int) -> np.ndarray:
-    """A mask of a fifth of the bags, or of none if a fifth would be too few to judge by."""
-    fifth = bags // 5
-    return np.random.default_rng(seed).permutation(bags) < fifth * (fifth >= _FEWEST_JUDGING_BAGS)
-
-
-def improved(problem: Problem, objective: Objective, penalty: Penalty, network: Network) -> Solution:
+def improved(problem: Problem, objective: Objective, penalty: Penalty, predictor: Predictor) -> Solution:
     """The network after a few more steps. A network is stopped, not run to a minimum."""
-    return fit_full_batch(problem, objective, penalty, network, steps=_STEPS, tolerance=0.05)
+    return fit_full_batch(problem, objective, penalty, predictor, steps=_STEPS, tolerance=0.05)
 
 
-def beats(network: Network, rival: Network, problem: Problem, held_out: np.ndarray) -> bool:
+def beats(predictor: Predictor, rival: Predictor, problem: Problem, held_out: np.ndarray) -> bool:
     """Clearly, on the bags of that mask, which neither was fitted to.
 
     Other reports cover those bags' rows too, and a network can learn the rows' labels by heart from them.
@@ -45,17 +38,17 @@ def beats(network: Network, rival: Network, problem: Problem, held_out: np.ndarr
     """
     judging, rest = (problem.take(np.flatnonzero(mask)) for mask in (held_out, ~held_out))
     family, errors = problem.totals.family, []
-    for model in (network, rival):
-        logits = model.layers(problem.design)[-1]
+    for model in (predictor, rival):
+        logits = model.logits(problem.design)
         if problem.overlap:
-            rows = TiltedRows.of(rest.split().scored(model.layers))
+            rows = TiltedRows.of(rest.split().scored(model.logits))
             dual, _ = solve_tilts(rows, StandIns.of(rest.totals), np.zeros(rest.totals.low.shape), 1e-2)
             logits = logits + rest.membership.T @ dual.tilts
         errors.append(bag_errors(judging.totals, judging.total(family.mean(NUMPY, logits))))
     return clearly_lower(errors[0], errors[1])
 
 
-def choose_network(training: Problem, judging: Problem, start: Network, strength: float | None) -> Choice:
+def choose_network(training: Problem, judging: Problem, start: Predictor, strength: float | None) -> Choice:
     """Follow a path of penalties. Take the strongest within a standard error of the best on `judging`."""
     objective, strengths = (
         objective_of(JOINT, training.totals),
@@ -64,7 +57,7 @@ def choose_network(training: Problem, judging: Problem, start: Network, strength
     penalties = [Penalty.of(strength, training.design.shape[1], training.ordered) for strength in strengths]
     networks, errors = [start], np.zeros((0, len(judging.totals)))
     for penalty in penalties:
-        networks.append(improved(training, objective, penalty, networks[-1]).network)
+        networks.append(improved(training, objective, penalty, networks[-1]).predictor)
         errors = np.vstack([errors, errors_on(judging, networks[-1])])
         if clearly_lower(errors[errors.mean(axis=1).argmin()], errors[-1]):
             break

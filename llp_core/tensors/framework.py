@@ -24,9 +24,10 @@ tf: Any = _load()
 
 TENSORFLOW = SimpleNamespace(
     **{name: getattr(tf, name) for name in ("abs", "cos", "exp", "sigmoid", "sign", "sin", "sqrt")},
-    **{name: getattr(tf, name) for name in ("maximum", "minimum", "roll", "where")},
+    **{name: getattr(tf, name) for name in ("maximum", "minimum", "reshape", "roll", "where")},
     arctan2=tf.atan2,
     constant=partial(tf.constant, dtype=tf.float32),
+    single=partial(tf.cast, dtype=tf.float32),
     i0e=tf.math.bessel_i0e,
     i1e=tf.math.bessel_i1e,
     log=tf.math.log,
@@ -37,4 +38,11 @@ TENSORFLOW = SimpleNamespace(
     softplus=tf.nn.softplus,
     sum=tf.reduce_sum,
     take=tf.gather,
+    bit_count=lambda bits: tf.cast(tf.raw_ops.PopulationCount(x=bits), tf.int32),
+    searchsorted=lambda cuts, values: tf.searchsorted(cuts, values, "right"),
 )
+
+
+def variable(array: Any) -> Any:
+    """Real numbers are held in single precision."""
+    return tf.Variable(array, dtype=tf.float32 if array.dtype.kind == "f" else None)

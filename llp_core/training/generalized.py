@@ -8,7 +8,7 @@ from scipy import sparse
 from llp_core.arrays import Array, Matrix, one_hot
 from llp_core.data.parts import Part
 from llp_core.data.problem import SplitProblem
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.settings import TrainSettings
 from llp_core.training.sources import TrainingBags
 from llp_core.training.tuning import as_held, choose
@@ -31,7 +31,7 @@ def cluster_counts(problem: SplitProblem, clusters: Clusters) -> sparse.csr_arra
 
 
 def moments_of(
-    proxy_counts: Matrix, source: TrainingBags, start: Network | None, seed: int, dealt_from: np.ndarray
+    proxy_counts: Matrix, source: TrainingBags, start: Predictor | None, seed: int, dealt_from: np.ndarray
 ) -> Moments:
     """With a `start` to tune from, each bag is divided by its deviation, as `genbags` divides its residual.
 

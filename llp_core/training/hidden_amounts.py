@@ -12,7 +12,7 @@ import numpy as np
 
 from llp_core.data.totals import Totals
 from llp_core.laws import EXACT
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.selection.auto import choose_linear
 from llp_core.training.sources import TrainingBags
 
@@ -23,7 +23,7 @@ _DEVIATIONS_WITH_LOSSES, _DEVIATIONS = 2.0, 1.25
 totals as well by itself. Set on planted purchases that were exponential, log-normal, and gamma of shape 4."""
 
 
-def with_hidden_amounts(source: TrainingBags, start: Network, seed: int) -> tuple[TrainingBags, list[str]]:
+def with_hidden_amounts(source: TrainingBags, start: Predictor, seed: int) -> tuple[TrainingBags, list[str]]:
     """The bags with such totals at their expected values, and a notice if losses are thereby ruled out."""
     totals = source.totals
     if not totals.family.is_amount or (totals.high + totals.reach < 0).any():

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from llp_core.data.loading import load_bags, pilot_rows, rows_in_memory, sample_bags
+from llp_core.data.design import Design
+from llp_core.data.in_memory import stored_problem
+from llp_core.data.loading import load_bags, load_labelled, pilot_rows, rows_in_memory, sample_bags
 from llp_core.data.problem import Problem, SplitProblem
 from llp_core.data.stored import StoredBags
 from llp_core.data.totals import Totals
-from llp_core.models.network import Network
+from llp_core.methods import METHODS
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.losses import objective_of
 from llp_core.optimisers.full_batch import fit_full_batch
 from llp_core.optimisers.progress import Checkpoints, OnEpoch, Solution, Stopping
@@ -22,6 +25,7 @@ from llp_core.selection.auto import Choice, tuning_bags
 from llp_core.selection.cautions import cautions
 from llp_core.selection.networks import improved
 from llp_core.settings import TrainSettings
+from llp_core.team import ALONE, Team
 
 _SAMPLED_BAGS = 50_000
 _MOST_PILOT_ENTRIES, _PILOT_BAGS = 8_000_000, 1000
@@ -45,6 +49,17 @@ class TrainingBags(Protocol):
     def split(self) -> SplitProblem:
         """Every bag, with all its rows."""
 
+    @property
+    def weights(self) -> np.ndarray | None:
+        """W"""
+
+    @property
+    def team(self) -> Team: ...
+
+    @property
+    def streams_labels(self) -> bool:
+        """Whether the model is fitted to stored row labels, and not to these bags."""
+
     def cautions(self) -> list[str]: ...
 
     def sample(self, rows: int | None = None) -> Problem:
@@ -53,7 +68,10 @@ class TrainingBags(Protocol):
     def pilot(self) -> Problem:
         """A `sample` that is no larger than tuning a linear model needs."""
 
-    def scored(self, network: Network) -> Problem:
+    def fitting_sample(self) -> Problem:
+        """As much as memory holds of what the model is fitted to: bags, or labelled rows as bags of one."""
+
+    def scored(self, predictor: Predictor) -> Problem:
         """A sample of bags whose design is their rows' logits."""
 
     def without(self, bags: np.ndarray) -> TrainingBags:
@@ -78,6 +96,10 @@ class InMemory:
     weights: np.ndarray | None = None
     """W"""
     seed: int = 0
+    settings: TrainSettings = field(default_factory=TrainSettings)
+    """For a Keras network, which takes minibatches."""
+    team: Team = ALONE
+    streams_labels: bool = False
 
     @property
     def totals(self) -> Totals:
@@ -103,12 +125,15 @@ class InMemory:
             return problem
         return problem.take(tuning_bags(problem, _PILOT_BAGS, self.seed)).covered()
 
+    def fitting_sample(self) -> Problem:
+        return self._merged
+
     @cached_property
     def _merged(self) -> Problem:
         return self.problem.covered().merged()
 
-    def scored(self, network: Network) -> Problem:
-        return self.sample().scored(network.layers)
+    def scored(self, predictor: Predictor) -> Problem:
+        return self.sample().scored(predictor.logits)
 
     def for_second_model(self) -> InMemory:
         return self
@@ -120,24 +145,25 @@ class InMemory:
         return replace(self, problem=replace(self.problem, totals=totals))
 
     def reweighted(self, change: Callable[[Totals], Totals], weight: float) -> InMemory:
-        problem = self.problem
-        weights = weight * (np.ones(problem.design.shape[0]) if problem.weights is None else problem.weights)
-        return replace(self, problem=replace(problem, totals=change(self.totals), weights=weights))
+        return replace(self, problem=self.problem.reweighted(change(self.totals), weight))
 
     def without(self, bags: np.ndarray) -> InMemory:
         return replace(self, problem=self.problem.take(np.flatnonzero(~np.isin(self.problem.bags, bags))))
 
     def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution:
+        if space := getattr(choice.predictor.model, "space", None):  # a Keras network
+            stored = stored_problem(self.problem.covered(), space, self.seed)
+            return Streamed(stored, self.settings, self.weights, self.seed).optimise(choice, stopping)
         problem, objective = (
             choice.widened(self.sample()),
             objective_of(choice.method, self.totals, self.weights, choice.counts),
         )
         if not stopping:
-            return fit_full_batch(problem, objective, choice.penalty, choice.network, seed=self.seed)
-        best = fit_full_batch(problem, objective, choice.penalty, choice.network, steps=0)
+            return fit_full_batch(problem, objective, choice.penalty, choice.predictor, seed=self.seed)
+        best = fit_full_batch(problem, objective, choice.penalty, choice.predictor, steps=0)
         for _ in range(_MOST_STAGES):
-            further = improved(problem, objective, choice.penalty, best.network)
-            if stopping.error(further.network) >= stopping.error(best.network):
+            further = improved(problem, objective, choice.penalty, best.predictor)
+            if stopping.error(further.predictor) >= stopping.error(best.predictor):
                 break
             best = further
         return best
@@ -165,6 +191,14 @@ class Streamed:
     def split(self) -> SplitProblem:
         return self.stored.split()
 
+    @property
+    def team(self) -> Team:
+        return self.stored.team
+
+    @property
+    def streams_labels(self) -> bool:
+        return METHODS[self.settings.method].needs_row_labels
+
     def cautions(self) -> list[str]:
         _release_freed_memory()
         return cautions(self.totals, self.split.parts if self.stored.overlap > 1 else None)
@@ -180,10 +214,16 @@ class Streamed:
     def pilot(self) -> Problem:
         return self.sample(pilot_rows(self.stored))
 
-    def scored(self, network: Network) -> Problem:
+    def fitting_sample(self) -> Problem:
+        if self.streams_labels:
+            problem = load_labelled(self.stored, rows_in_memory(self.stored)).problem()
+            return replace(problem, totals=problem.totals.in_units(self.stored.unit))
+        return self.sample()
+
+    def scored(self, predictor: Predictor) -> Problem:
         rows = min(_CALIBRATION_ROWS, _CALIBRATION_BYTES // self.stored.space.row_bytes)
         sample = sample_bags(self.stored, rows, _CALIBRATION_ROWS)
-        logits = network.logits(sample.features, sample.space).astype(np.float64)
+        logits = predictor.logits(Design(sample.features, sample.space)).astype(np.float64)
         return Problem(logits, sample.membership, sample.totals, weights=sample.features.weights).merged()
 
     def for_second_model(self) -> TrainingBags:
@@ -209,17 +249,17 @@ class Streamed:
 
     def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution:
         stored, objective = self.stored, objective_of(choice.method, self.totals, self.weights, choice.counts)
-        penalty, start, watching = choice.penalty, choice.network, (self.checkpoints, self.on_epoch)
+        penalty, start, watching = choice.penalty, choice.predictor, (self.checkpoints, self.on_epoch)
         _release_freed_memory()
         if start.is_linear and takes_passes(stored, self.settings):
             whole = self.split
-            totals = choice.widen(whole.totals, whole.sums(start.layers)[1])
+            totals = choice.widen(whole.totals, whole.sums(start.logits)[1])
             totals = replace(totals, overdispersion=stored.team.from_chief(totals.overdispersion)[0])
             return fit_full_batch(replace(whole, totals=totals), objective, penalty, start, *watching)
         from llp_core.optimisers.streaming import fit_streaming  # loads TensorFlow
 
         if choice.shifts.any() and not choice.counts:
-            variances = stored.with_every_bag().split().sums(start.layers)[1]
+            variances = stored.with_every_bag().split().sums((choice.linear or choice).predictor.logits)[1]
             stored = replace(stored, totals=replace(choice, slack=0).widen(stored.totals, variances))
         solution = fit_streaming(
             stored, objective, penalty, start, self.settings, self.seed, stopping, *watching

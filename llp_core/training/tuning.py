@@ -7,11 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from llp_core.methods import METHODS
-from llp_core.models.network import Network
-from llp_core.objectives.deviations import expected_counts, scaled_counts
+from llp_core.models import KERAS
+from llp_core.models.predictor import Predictor
+from llp_core.objectives.deviations import counts_near, is_in_doubt
 from llp_core.objectives.penalty import DEFAULT_PENALTY, Penalty
 from llp_core.selection.auto import Choice, choose_linear
-from llp_core.selection.networks import NETWORK_ROWS, choose_network, judging_bags
+from llp_core.selection.held_out import FLEXIBLE_SHIFTS, judging_bags
+from llp_core.selection.networks import NETWORK_ROWS, choose_network
 from llp_core.selection.sampling import Sampling, sampled_fractions
 from llp_core.settings import TrainSettings
 from llp_core.training.sources import TrainingBags
@@ -25,34 +27,41 @@ def as_held(source: TrainingBags) -> tuple[TrainingBags, Sampling | None]:
     return source.reweighted(sampling.corrected, sampling.weight), sampling
 
 
-def choose(source: TrainingBags, start: Network, settings: TrainSettings, seed: int) -> Choice:
-    """`auto`'s linear model tells what any other method needs to know of the totals."""
-    method, totals = METHODS[settings.method], source.totals
-    strength = DEFAULT_PENALTY if settings.penalty is None else settings.penalty
+def choose(source: TrainingBags, start: Predictor, settings: TrainSettings, seed: int) -> Choice:
+    """`auto`'s linear model tells what any other method or model needs to know of the totals."""
+    method, totals, is_keras = METHODS[settings.method], source.totals, start.model.type == KERAS
+    strength = settings.penalty if settings.penalty is not None else 0 if is_keras else DEFAULT_PENALTY
     stated = Choice(
-        settings.method, Penalty.of(strength, start.shapes[0][0], source.ordered), np.zeros(1), start, {}
+        settings.method, Penalty.of(strength, start.model.width, source.ordered), np.zeros(1), start, {}
     )
-    is_tuned = method.tuned and start.is_linear
-    is_in_doubt = settings.residuals != "raw" and not method.is_likelihood and totals.is_uncertain.any()
-    if not (is_tuned or settings.scales_residuals or is_in_doubt or totals.family.is_amount):
+    is_tuned, reads_counts = (
+        method.tuned and start.is_linear,
+        settings.scales_residuals or is_in_doubt(totals, settings),
+    )
+    # A network's intervals need the bags' shifts. Under `auto`, an MLP meets its linear rival later.
+    needs_shifts = not (start.is_linear or method.needs_row_labels or (method.tuned and not is_keras))
+    if not (is_tuned or reads_counts or needs_shifts or totals.family.is_amount):
         return stated
     linear = start if start.is_linear else start.linear_start(totals.rate)
-    pilot = choose_linear(source.pilot(), linear, settings.penalty, seed)
+    pilot = choose_linear(source.pilot(), linear, None if is_keras else settings.penalty, seed)
     if is_tuned:
         return pilot
-    stated = replace(stated, network=start.in_units(pilot.unit), unit=pilot.unit)
-    if not (settings.scales_residuals or is_in_doubt):
+    stated = replace(stated, predictor=start.in_units(pilot.unit), unit=pilot.unit, linear=pilot)
+    if method.tuned and is_keras:
+        return replace(stated, method=pilot.method, shifts=FLEXIBLE_SHIFTS * pilot.shifts)
+    if not reads_counts:
         return stated
     source = source.in_units(pilot.unit)
-    sums, variances = source.split.sums(pilot.network.layers)
+    sums, variances = source.split.sums(pilot.predictor.logits)
     if not settings.scales_residuals:
-        return replace(stated, counts=expected_counts(source.totals, sums))
+        return replace(stated, counts=counts_near(source.totals, sums, variances, settings))
     pilot = replace(pilot, method=settings.method, slack=0.0)
-    counts = scaled_counts(pilot.widen(source.totals, variances), sums, variances, method.takes_tuples)
+    counts = counts_near(pilot.widen(source.totals, variances), sums, variances, settings)
     if start.is_linear:
         return replace(pilot, counts=counts)
-    penalty = stated.penalty if settings.penalty is not None else _network_penalty(source, stated, seed)
-    return replace(stated, penalty=penalty, shifts=pilot.shifts, counts=counts)
+    if settings.penalty is None and not is_keras:
+        stated = replace(stated, penalty=_network_penalty(source, stated, seed))
+    return replace(stated, shifts=pilot.shifts, counts=counts)
 
 
 def _network_penalty(source: TrainingBags, stated: Choice, seed: int) -> Penalty:
@@ -60,4 +69,4 @@ def _network_penalty(source: TrainingBags, stated: Choice, seed: int) -> Penalty
     if not (held_out := judging_bags(len(sample.totals), seed)).any():
         return stated.penalty
     training, judging = (sample.take(np.flatnonzero(mask)).covered() for mask in (~held_out, held_out))
-    return choose_network(training, judging, stated.network, None).penalty
+    return choose_network(training, judging, stated.predictor, None).penalty

@@ -13,19 +13,19 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from llp_core.arrays import NUMPY
+from llp_core.data.design import Design
 from llp_core.encoding.drift import FEWEST_ROWS, UNSEEN, OddCells
-from llp_core.encoding.encoders import Encoding
 from llp_core.encoding.one_row import RowEncoder
 from llp_core.errors import InputError
 from llp_core.estimators.base import with_every_class
 from llp_core.estimators.classifier import LLPClassifier
 from llp_core.estimators.columns import TableEncoder
-from llp_core.estimators.frames import as_table
+from llp_core.estimators.frames import as_one_vector, as_table
 from llp_core.estimators.network import NetworkEstimator
 from llp_core.estimators.regressor import LLPRegressor
 from llp_core.formats import BINARY_CLASSES, SCORER
 from llp_core.inference.table import CLASS, Question
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from pipelines.api.tables import arrow_table, blocks_of, is_matrix, only_row
 from pipelines.config.sections import Data
 from pipelines.runs.layout import METRICS, TRAINING
@@ -43,12 +43,16 @@ By = str | Sequence[str] | None
 
 
 class _Stored(NetworkEstimator):
+    """It holds its model as a fitted estimator does. Its training rows and totals are in the run folder."""
+
+    model_: Scorer
+
     def __init__(self, scorer: Scorer, folder: str) -> None:
-        self.scorer, self.folder, self.network_ = scorer, folder, scorer.network
+        self.model_, self.folder = scorer, folder
         self.feature_names_in_ = np.array(list(self._source.request.file_columns), object)
         self.n_features_in_ = len(self.feature_names_in_)
         self.summary_, self.metrics_ = (_record(files.join(folder, name)) for name in (TRAINING, METRICS))
-        if not scorer.network.family.is_amount:
+        if not scorer.predictor.family.is_amount:
             classes = scorer.about.classes
             self.classes_ = np.arange(2) if classes == BINARY_CLASSES else np.array(classes, object)
 
@@ -98,7 +102,7 @@ class _Stored(NetworkEstimator):
         with self._job_on(X) as (folder, rows):
             predict(self.folder, str(rows), out := files.join(folder, "scores.parquet"), condition=True)
             scores = pq.read_table(out).to_pandas().to_numpy(np.float64)
-        return scores[:, 0] if self.network_.family.is_amount else with_every_class(scores)
+        return scores[:, 0] if self.predictor_.family.is_amount else with_every_class(scores)
 
     def save(self, folder: str | Path) -> None:
         """Copies the model folder."""
@@ -123,7 +127,7 @@ class _Stored(NetworkEstimator):
 
     def _unchanged(self) -> StoredModel:
         found = StoredModel.find(self.folder)
-        if not np.array_equal(Scorer.load(found.path).network.vector(), self.network_.vector()):
+        if not Scorer.load(found.path).predictor.is_like(self.predictor_):
             raise InputError(f"{self.folder} holds another model now. Load it again.")
         return found
 
@@ -141,27 +145,29 @@ class _Stored(NetworkEstimator):
                 raise InputError(str(error).replace(f"{path} line", "X row").replace(path, "X")) from None
 
     def _row_logits(self, X: Any) -> np.ndarray:
-        return self._logits_of(self.network_, X)
+        return self._logits_of(self.predictor_, X)
 
     def _base_sums(self, X: Any, sum_up: Callable[[np.ndarray], np.ndarray]) -> np.ndarray | None:
-        base = self.network_.base_model
+        base = self.predictor_.base_model
         return sum_up(base.family.mean(NUMPY, self._logits_of(base, X))) if base else None
 
-    def _logits_of(self, network: Network, X: Any) -> np.ndarray:
-        scorer, source, logits, odd = self.scorer, self._source, [], OddCells()
+    def _logits_of(self, predictor: Predictor, X: Any) -> np.ndarray:
+        scorer, source, logits, odd = self.model_, self._source, [], OddCells()
         if (encoder := self._row_encoder) and (row := only_row(X)) and (one := encoder.encode(row)):
-            return network.logits(one, scorer.space).astype(np.float64)
+            return predictor.logits(Design(one, scorer.space)).astype(np.float64)
         if (names := scorer.about.columns) and is_matrix(X):
+            if list(scorer.encoding.vectors) == list(names) == ["X"]:
+                X = as_one_vector(X)
             if (X := as_table(X)).shape[1] != len(names):
                 raise InputError(f"X has {X.shape[1]} columns, but the model was fitted on {len(names)}.")
             if not isinstance(X, pd.DataFrame) and not (scorer.encoding.tokens or scorer.about.rows.derived):
-                return network.layers(self._matrix_encoder.transform(X))[-1]
+                return predictor.logits(self._matrix_encoder.transform(X))
             X = pd.DataFrame(X).set_axis(names, axis=1)
         table = arrow_table(X, source)
         with TemporaryDirectory(prefix="genbags-") if source.request.joins else nullcontext("") as scratch:
             for block in blocks_of(table, rows_source("X", self._data, source.request, scratch)):
                 features = scorer.encoding.encode(block.columns)
-                logits.append(network.logits(features, scorer.space))
+                logits.append(predictor.logits(Design(features, scorer.space)))
                 if len(table) >= FEWEST_ROWS or scorer.encoding.side_tables:
                     odd += OddCells.of(scorer.encoding, block.columns, features)
         warn_of_unmatched(odd.of_kind(UNSEEN), scorer.encoding)
@@ -170,7 +176,7 @@ class _Stored(NetworkEstimator):
 
     @cached_property
     def _row_encoder(self) -> RowEncoder | None:
-        request, data, encoding = self._source.request, self._data, self.scorer.encoding
+        request, data, encoding = self._source.request, self._data, self.model_.encoding
         is_as_given = set(request.file_columns) == {*request.texts, *request.numbers} and not request.joins
         is_plain = (
             is_as_given and not set(request.derived) & set(request.texts) and RowEncoder.suits(encoding)
@@ -179,24 +185,20 @@ class _Stored(NetworkEstimator):
 
     @cached_property
     def _data(self) -> Data:
-        return other_rows(self.scorer.about.rows.data, "X").model_copy(update={"max_malformed": 0})
+        return other_rows(self.model_.about.rows.data, "X").model_copy(update={"max_malformed": 0})
 
     @cached_property
     def _source(self) -> Source:
-        request = scoring_request(self.scorer.about.rows, self.scorer.encoding, None)
+        request = scoring_request(self.model_.about.rows, self.model_.encoding, None)
         return rows_source("X", self._data, replace(request, keeps_blank_rows=True))
-
-    @property
-    def _encoding(self) -> Encoding:
-        return self.scorer.encoding
 
     @cached_property
     def _matrix_encoder(self) -> TableEncoder:
-        return TableEncoder.for_matrices(self.scorer.about.columns, self.scorer.encoding)
+        return TableEncoder.for_matrices(self.model_.about.columns, self.model_.encoding)
 
     @property
     def _link_name(self) -> str:
-        return self.network_.link
+        return self.predictor_.link
 
     def __sklearn_clone__(self) -> Self:
         return self

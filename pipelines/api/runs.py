@@ -55,6 +55,6 @@ def load(path: str | Path) -> StoredClassifier | StoredRegressor:
     folder = files.absolute(path)
     model = StoredModel.find(folder)
     scorer = model.load()
-    return (StoredRegressor if scorer.network.family.is_amount else StoredClassifier)(
+    return (StoredRegressor if scorer.predictor.family.is_amount else StoredClassifier)(
         scorer, model.run or folder
     )

@@ -18,6 +18,7 @@ class TableName(StrEnum):
     MOVIELENS = "movielens"
     ELECTIONS = "elections"
     GROUPS = "groups"
+    FASHION_MNIST = "fashion-mnist"
 
 
 def reproduce(

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from llp_core.models import LINEAR
 from pipelines.cli.common import (
     ConfigPath,
     Force,
@@ -106,4 +105,4 @@ def _run(
 
 def _may_need_no_minibatches(config: "Config") -> bool:
     """Such a run needs TensorFlow for the export alone, so another process loads it meanwhile."""
-    return config.model.type == LINEAR and config.train.takes_passes
+    return config.model.starts_linear and config.train.takes_passes

@@ -144,7 +144,11 @@ def _anchored(raw: Any, folder: str) -> Any:
             return f"{folder}/{path.removeprefix('./')}"
         return path if "://" in path else os.path.normpath(Path(folder, Path(path).expanduser()))
 
-    return with_paths(raw, absolute)
+    raw = with_paths(raw, absolute)
+    if isinstance(model := raw.get("model"), dict) and ".py:" in (build := str(model.get("build"))):
+        file, _, function = build.rpartition(":")
+        model["build"] = f"{absolute(file)}:{function}"
+    return raw
 
 
 def _explain(fault: Any) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from llp_core import limits
 from llp_core.formats import BINARY_CLASSES
 from llp_core.methods import METHODS, Method
+from llp_core.models import KERAS
 from llp_core.settings import DISTRIBUTIONS, ModelSettings, Names, Section, SolveSettings, TrainSettings
 from pipelines.config.formats import with_format_defaults
 from pipelines.config.groupings import Grouping, Proxy
@@ -108,6 +109,8 @@ class Config(RowSettings):
             if key := "type" if label.type else next(iter(label.rules), None):
                 raise ValueError(f"label.{key} makes the label a class, but the reports give an amount")
             object.__setattr__(self, "label", label.model_copy(update={"type": "amount"}))
+        if self.model.type == KERAS and not self.model.build:
+            raise ValueError("model.type: keras needs `build`, as in `build: my_model.py:build`")
         if self.model.link and not self.is_amount:
             raise ValueError("model.link is for amounts: set `label.type: amount`, or a report's `total`")
         if self.is_amount and not self.method.takes_amounts:

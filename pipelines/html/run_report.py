@@ -42,7 +42,7 @@ def run_report(run: Run, prepared: Prepared, stamp: str) -> bytes:
         settings=yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None),
         target=target_of(config),
         model=model_of(config, training),
-        is_linear=scorer.network.is_linear,
+        is_linear=scorer.predictor.is_linear,
         warnings=[text for part in warned for text in part.get("warnings", ())],
         single_row_bags=int(np.sum(sizes[~np.asarray(prepared.bag_table["held_out"])] == 1)),
         only_single_rows=bool(np.all(sizes == 1)),
@@ -57,7 +57,7 @@ def run_report(run: Run, prepared: Prepared, stamp: str) -> bytes:
         rate=partial(rate_text, config),
         # The metrics of format version 1 have no effects.
         influences=metrics.get("effects")
-        or influences(scorer.encoding, scorer.space, scorer.network, sample_rows(prepared)),
+        or influences(scorer.encoding, scorer.space, scorer.predictor, sample_rows(prepared)),
         charts=_quality_charts(metrics, config.is_amount)
         | _training_charts(training)
         | _weight_charts(weights),

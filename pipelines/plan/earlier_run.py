@@ -24,9 +24,9 @@ def label_variances(subject: Subject, columns: Columns, rate: float) -> np.ndarr
     if not subject.run or not files.exists((model := StoredModel.of_run(subject.run)).path):
         return np.full(columns.rows, label_variance(rate))
     scorer = model.load()
-    network = scorer.network.in_units(unit_of(subject))
+    predictor = scorer.predictor.in_units(unit_of(subject))
     return np.mean(
-        network.family.variance(network.predict(scorer.encoding.encode(columns), scorer.space)), axis=1
+        predictor.family.variance(predictor.predict(scorer.encoding.encode(columns), scorer.space)), axis=1
     )
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 from pipelines.reproduce.adult import ADULT, reproduce_adult
 from pipelines.reproduce.elections import ELECTIONS, reproduce_elections
+from pipelines.reproduce.fashion_mnist import FASHION_MNIST, reproduce_fashion_mnist
 from pipelines.reproduce.groups import GROUPS, reproduce_groups
 from pipelines.reproduce.large_sets import CRITEO, CRITEO_SET, MOVIELENS, MOVIELENS_SET
 from pipelines.reproduce.mean_map import MEAN_MAP, reproduce_mean_map
@@ -20,4 +21,5 @@ EXPERIMENTS: Mapping[str, tuple[Experiment, Callable[..., pd.DataFrame], int]] =
     "movielens": (MOVIELENS, MOVIELENS_SET.reproduce, 5),
     "elections": (ELECTIONS, reproduce_elections, 73),
     "groups": (GROUPS, reproduce_groups, 100),
+    "fashion-mnist": (FASHION_MNIST, reproduce_fashion_mnist, 1),
 }

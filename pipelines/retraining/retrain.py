@@ -10,7 +10,8 @@ import numpy as np
 
 from llp_core.errors import InputError
 from llp_core.formats import SCORER
-from llp_core.models.network import Network
+from llp_core.models import KERAS
+from llp_core.models.predictor import Predictor
 from pipelines.config.schema import Config
 from pipelines.config.sections import Derived
 from pipelines.execution.options import beam_options_from, only_builds
@@ -212,14 +213,23 @@ def _current(registry: Registry) -> _Current | None:
     return _Current(model, folder, StoredModel(path, folder), Scorer.load(path), stored_config(folder))
 
 
-def _warm_start(config: Config, prepared: Prepared, current: _Current | None) -> Network | None:
+def _warm_start(config: Config, prepared: Prepared, current: _Current | None) -> Predictor | None:
     if not current or not config.retrain.warm_start:
         return None
-    if current.scorer.about.model != config.model or current.scorer.network.type != config.model.type:
+    if config.model.type == KERAS:  # a new window numbers its categories anew
+        LOG.info("retrain: a Keras network starts afresh")
+        return None
+    start, hidden = current.scorer.predictor, current.scorer.about.model.layers
+    start = start.linear_part or start
+    if (hidden, start.link, start.is_linear) != (
+        config.model.layers,
+        config.link,
+        config.model.starts_linear,
+    ):
         LOG.warning("The current model is of another kind than `model` asks for, so training starts afresh.")
         return None
     LOG.info("retrain: starting from the weights of model %s", current.model.version)
-    return carry_over(current.scorer.network, current.scorer.encoding, prepared.encoding[0])
+    return carry_over(start, current.scorer.encoding, prepared.encoding[0])
 
 
 def _with_enough_bags(trial: Trial, window: Window) -> Trial:

@@ -127,8 +127,8 @@ def sum_by_bag(task: Task, job: _Job) -> list[_Sums]:
     for model in job.scorers:
         scorer = job.scratch.load_once(StoredModel.load, model)
         features = replace(scorer.encoding.encode(columns), weights=weights)
-        per_row.append(scorer.network.predict(features, scorer.space))
-        if len(odd) == CANDIDATE and (base := scorer.network.base_model):
+        per_row.append(scorer.predictor.predict(features, scorer.space))
+        if len(odd) == CANDIDATE and (base := scorer.predictor.base_model):
             by_base.append(base.predict(features, scorer.space))
         odd.append(OddCells.of(scorer.encoding, columns, features))
     values = np.hstack(per_row + by_base) * features.row_weights

@@ -4,12 +4,12 @@ import numpy as np
 from scipy import sparse
 
 from llp_core.encoding.encoders import OTHER_SLOT, Buckets, Encoding, Hashed, Vocabulary
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 
 Slotted = Vocabulary | Buckets | Hashed
 
 
-def carry_over(network: Network, old: Encoding, new: Encoding) -> Network:
+def carry_over(predictor: Predictor, old: Encoding, new: Encoding) -> Predictor:
     """The network that scores rows under `new` as `network` did under `old`, as nearly as `new` allows.
 
     A new value starts from the weight of rare values, and a bucket from the old bucket at its middle. A new
@@ -22,7 +22,7 @@ def carry_over(network: Network, old: Encoding, new: Encoding) -> Network:
             if (slots := _earlier_slots(earlier, encoder)) is not None:
                 earlier_input[offset : offset + encoder.slots] = earlier_offset + slots
 
-    factors, shifts = np.ones(len(earlier_input)), np.zeros(network.shapes[0][0])
+    factors, shifts = np.ones(len(earlier_input)), np.zeros(predictor.model.width)
     scales = {scale.column: scale for scale in old.scales}
     for position, scale in enumerate(new.scales, start=new.offsets[-1]):
         if was := scales.get(scale.column):
@@ -30,7 +30,7 @@ def carry_over(network: Network, old: Encoding, new: Encoding) -> Network:
             factors[position] = scale.deviation / was.deviation
     known = np.flatnonzero(earlier_input >= 0)
     entries = factors[known], (known, earlier_input[known])
-    return network.with_inputs(sparse.csr_array(entries, (len(factors), len(shifts))), shifts)
+    return predictor.with_inputs(sparse.csr_array(entries, (len(factors), len(shifts))), shifts)
 
 
 def _earlier_slots(old: Slotted, new: Slotted) -> np.ndarray | None:

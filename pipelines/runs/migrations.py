@@ -3,13 +3,19 @@
 Version 1 lacks figures that later versions keep, and code that reads those takes them as optional.
 """
 
+import io
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from llp_core.encoding.encoders import Keys
+from llp_core.errors import InputError
+from llp_core.families import LOGIT
 from llp_core.laws import EXACT, GAUSSIAN, LAPLACE
+from llp_core.models import LINEAR, MLP
+from llp_core.models.dense import Dense
+from llp_core.models.predictor import Predictor
 from pipelines.config.schema import Config, RowSettings
 
 
@@ -54,6 +60,21 @@ def current_description(described: dict[str, Any]) -> dict[str, Any]:
     rows = current_settings(described["rows"], described["format_version"])
     encoding = current_encoding(described["encoding"])
     return {"columns": _array_columns(encoding)} | described | {"rows": rows, "encoding": encoding}
+
+
+def current_predictor(stored: dict[str, np.ndarray], path: str) -> Predictor:
+    """Earlier files hold a `network` of dense layers, the last of which includes the level and the slope."""
+    if "predictor" in stored:
+        return Predictor.from_bytes(stored["predictor"].tobytes())
+    arrays = dict(np.load(io.BytesIO(stored["network"].tobytes())))
+    if (name := str(arrays.get("type", LINEAR))) not in (LINEAR, MLP):
+        raise InputError(
+            f"{path} needs the activation {name!r}, which was your own code. Its SavedModel still scores "
+            "rows. To train it again, give `model.build`: see docs/own-model.md."
+        )
+    layers = Dense((), ()).with_parameters([one for key, one in arrays.items() if key.startswith("arr_")])
+    link, level = str(arrays.get("link", LOGIT)), float(arrays.get("base_level", 0))
+    return Predictor(layers, link, skip=arrays.get("skip"), base_level=level)
 
 
 def _array_columns(encoding: dict[str, Any]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from llp_core.models import MODELS
+from llp_core.models import DESCRIPTIONS, LINEAR, MLP
 from pipelines.config.schema import Config
 from pipelines.runs.layout import MANIFEST, METRICS, MODEL, REPORT, TRAINING
 from pipelines.runs.records import BEFORE_REFIT
@@ -123,8 +123,10 @@ def change_text(config: Config, change: float) -> str:
 
 
 def model_of(config: Config, training: dict[str, Any]) -> str:
-    asked, trained = MODELS[config.model.type], MODELS[training.get("model", config.model.type)]
-    return trained.description + f" ({asked.description} did no better)" * (trained != asked)
+    trained = training.get("model", config.model.type or LINEAR)
+    if config.model.type == MLP != trained:
+        return f"{DESCRIPTIONS[trained]} ({DESCRIPTIONS[MLP]} did no better)"
+    return DESCRIPTIONS[trained] + (" (trees did no better)" if training.get("rounds") == 0 else "")
 
 
 def target_of(config: Config) -> str:

@@ -148,5 +148,4 @@ def sums_of(
 
 
 def _score(parts: Iterable[Labelled], scorer: Scorer, rate: np.ndarray) -> Sums | None:
-    network = scorer.network
-    return sums_of(parts, lambda features: network.logits(features, scorer.space), network.link, rate)
+    return sums_of(parts, scorer.logits, scorer.predictor.link, rate)

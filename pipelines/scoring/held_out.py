@@ -7,7 +7,7 @@ import numpy as np
 
 from llp_core.arrays import significant
 from llp_core.data.stored import StoredBags
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.selection.errors import BagError
 from llp_core.selection.intervals import skill_interval
 from pipelines.runs.records import HeldOutBags
@@ -15,11 +15,11 @@ from pipelines.runs.records import HeldOutBags
 _PLOTTED_BAGS = 1000
 
 
-def held_out_bag_figures(stored: StoredBags, network: Network, bags: np.ndarray) -> HeldOutBags:
+def held_out_bag_figures(stored: StoredBags, predictor: Predictor, bags: np.ndarray) -> HeldOutBags:
     """The error against the constant predictor's, and some of the bags for a plot."""
     held_out = replace(stored, held_out=~bags).split()
-    sums, totals = held_out.sums(network.layers)[0], held_out.totals
-    base_sums = held_out.sums(base.layers)[0] if (base := network.base_model) else None
+    sums, totals = held_out.sums(predictor.logits)[0], held_out.totals
+    base_sums = held_out.sums(base.logits)[0] if (base := predictor.base_model) else None
     error = BagError.of(totals, sums, stored.totals.take(~stored.held_out).rate, base_sums)
     interval = skill_interval(error.model, error.constant)
     shown = slice(None, None, -(-len(totals) // _PLOTTED_BAGS))

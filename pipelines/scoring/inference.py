@@ -39,7 +39,7 @@ def fit_of(
     if bags is not None:
         rows = round(rows * totals.sizes[bags].sum() / totals.sizes.sum())
         totals, held_out = totals.take(bags), held_out[bags]
-    return Fit.of(scorer.network, penalty, totals, sample, training, held_out, rows, limit)
+    return Fit.of(scorer.predictor, penalty, totals, sample, training, held_out, rows, limit)
 
 
 def stored_bag_sums(shard: Shard, folder: str, scorer: Scorer, fit: Fit) -> Iterator[BagSums]:

@@ -13,7 +13,7 @@ from llp_core.data.features import Features, FeatureSpace
 from llp_core.data.records import CHUNK_ROWS, read_rows
 from llp_core.data.tfrecord import read_records, write_records
 from llp_core.encoding.encoders import Buckets, Encoding, Hashed, Tokens, Vocabulary
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from pipelines.prepare.output import Prepared
 from pipelines.runs.layout import ROWS
 from pipelines.runs.records import Effect, Influence
@@ -46,12 +46,12 @@ def sample_rows(prepared: Prepared) -> Features:
 def influences(
     encoding: Encoding,
     space: FeatureSpace,
-    network: Network,
+    predictor: Predictor,
     rows: Features,
     posterior: ModelPosterior | None = None,
 ) -> list[Influence]:
-    """Strongest first. An MLP is taken at its average gradient, and gets no intervals."""
-    by_input = network.effects(design_of(rows.take(slice(CHUNK_ROWS)), space))
+    """Strongest first. Only a linear model's effects get intervals."""
+    by_input = predictor.effects(design_of(rows.take(slice(CHUNK_ROWS)), space))
     if by_input.shape[1] > 1:
         by_input -= by_input.mean(axis=1, keepdims=True)  # a shift of every class changes no probability
 
@@ -69,7 +69,7 @@ def influences(
                 return None
             place, output = divmod(int(np.argmax(sign * changes)), changes.shape[1])
             value, change = list(values)[place], float(changes[place, output])
-            margin = posterior.margin(*values[value], output) if posterior and network.is_linear else None
+            margin = posterior.margin(*values[value], output) if posterior and predictor.is_linear else None
             interval = (
                 None if margin is None else significant(change + np.array([-margin, margin]), 4).tolist()
             )

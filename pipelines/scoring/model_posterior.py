@@ -48,7 +48,7 @@ class ModelPosterior:
 
     @staticmethod
     def of(prepared: Prepared, scorer: Scorer) -> ModelPosterior:
-        outputs = scorer.network.shapes[-1][1]
+        outputs = scorer.predictor.model.outputs
         bags, training = _some_bags(prepared, outputs)
         fit = fit_of(prepared, scorer, bags, max(_MOST_WEIGHTS // outputs, 32))
         place = np.full(len(training) + 1, -1, np.int32)  # the last is for padding
@@ -59,7 +59,9 @@ class ModelPosterior:
             features, memberships = rows.features, bags_of(rows)
             weights = np.ones(len(features)) if features.weights is None else features.weights.astype(float)
             trained = weights @ np.append(training, False)[memberships].any(axis=1)
-            overall = np.r_[weights.sum(), trained, weights @ scorer.network.predict(features, scorer.space)]
+            overall = np.r_[
+                weights.sum(), trained, weights @ scorer.predictor.predict(features, scorer.space)
+            ]
             if not len(inside := np.flatnonzero((place[memberships] >= 0).any(axis=1))):
                 return overall, None
             design = design_of(features.take(inside), scorer.space)
@@ -105,7 +107,7 @@ class ModelPosterior:
         if not np.diff(basis.indptr)[np.argmax(np.abs(coefficients))]:
             return None
         contrast = np.eye(outputs)[output] - (outputs > 1) / outputs
-        learned = coefficients @ self.fit.network.kernels[0][inputs] @ contrast
+        learned = coefficients @ self.fit.predictor.weights[inputs] @ contrast
         direction = np.r_[np.kron(coefficients @ basis, contrast), self.within_change * learned]
         deviation = np.sqrt(direction @ self.covariance @ direction)
         return float(_MARGIN * deviation / self.fit.totals.family.logit_change(self.fit.unit)[1])

@@ -68,11 +68,11 @@ def build(phases: Phases, job: Prediction, inputs: Sequence[InputFile]) -> Outpu
 def score_rows(task: Task, job: Prediction) -> list[ScoredPart]:
     scorer, block = job.scratch.load_once(StoredModel.load, job.model), read_block(task, job.source)
     features = scorer.encoding.encode(block.columns)
-    logits, conditioned = scorer.network.logits(features, scorer.space), np.zeros(len(features), bool)
+    logits, conditioned = scorer.logits(features), np.zeros(len(features), bool)
     if job.conditioning:
         tilts, conditioned = _tilts(block.columns, job.conditioning, job.scratch)
         logits = logits + tilts
-    scores = scorer.network.family.mean(NUMPY, logits).astype(np.float32)
+    scores = scorer.predictor.family.mean(NUMPY, logits).astype(np.float32)
     if (
         block.labels is not None and job.source.request.label
     ):  # under `label.train`, a row's own label is among what is known

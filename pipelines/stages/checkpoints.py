@@ -9,6 +9,7 @@ from llp_core.team import ALONE, Team
 from pipelines.prepare.output import Prepared
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.layout import CHECKPOINT, TRAINING
+from pipelines.stages.own_network import build_checksum
 from pipelines.storage import files
 
 _EPOCHS_IN_VERSION_3, _TUNED_STEPS_IN_VERSION_3 = 20, 4000
@@ -35,9 +36,23 @@ def train_fingerprint(run: Run, prepared: Prepared) -> str:
     config = run.config
     weights = solve_fingerprint(run, prepared) if config.method.needs_weights or config.method.tuned else None
     settings = config.model_dump(mode="json", include={"model", "train"}, exclude_defaults=True)
-    return fingerprint(
-        prepared.fingerprint, weights, {name: value for name, value in settings.items() if value}
+    settings.get("model", {}).pop("build", None)  # `train` alone looks at that file, which may be gone
+
+    def of_settings() -> str:
+        return fingerprint(prepared.fingerprint, weights, {key: one for key, one in settings.items() if one})
+
+    stated = of_settings()
+    if config.model.type != LINEAR:
+        return stated
+    # A model that is linear with no `type` stated is what `linear` asks for too.
+    del settings["model"]["type"]
+    is_there = run.manifest["stages"].get("train", {}).get("fingerprint") == of_settings()
+    is_linear = (
+        is_there
+        and files.exists(run.path(TRAINING))
+        and not files.read_json(run.path(TRAINING)).get("rounds")
     )
+    return of_settings() if is_linear or not config.method.tuned else stated
 
 
 def training_in_force(
@@ -51,6 +66,7 @@ def training_in_force(
     config, wanted = run.config, train_fingerprint(run, prepared)
     # The steps depend on the number of workers, so a team of another size starts anew.
     name = wanted if team.size == 1 else fingerprint(wanted, team.size)
+    name = fingerprint(name, build_checksum(config.model)) if config.model.build else name
     earlier, present = (
         [Checkpoint(run.path(f"checkpoint-{one}.npz")) for one in (first, fingerprint(first, "refit"))]
         for first in (name, fingerprint(name, "version 4"))
@@ -58,9 +74,9 @@ def training_in_force(
     if force or not (files.exists(earlier[0].path) or _has_raw_model(run, wanted)):
         return config.train, present
     changes: dict[str, object] = {"residuals": "raw"}
-    if not (config.train.epochs or (config.model.type == LINEAR and config.train.takes_passes)):
+    if not (config.train.epochs or (config.model.starts_linear and config.train.takes_passes)):
         changes["epochs"] = _EPOCHS_IN_VERSION_3
-        if config.method.tuned and config.model.type == LINEAR:
+        if config.method.tuned and config.model.starts_linear:
             changes["max_steps"] = config.train.max_steps or _TUNED_STEPS_IN_VERSION_3
     return config.train.model_copy(update=changes), earlier
 

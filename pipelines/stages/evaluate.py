@@ -53,7 +53,7 @@ def evaluate(run: Run, prepared: Prepared, force: bool = False) -> Metrics:
         elif prepared.held_out_bags.any():
             with prepared.stored_bags() as stored:
                 metrics["held_out_bags"] = held_out_bag_figures(
-                    stored, scorer.network, prepared.held_out_bags
+                    stored, scorer.predictor, prepared.held_out_bags
                 )
         metrics["warnings"] = _warnings(metrics, config.hold_out, bool(config.features.base_score))
         if file and config.data.is_weighted and not file.source.request.is_weighted:
@@ -80,7 +80,7 @@ def _update_report(run: Run, prepared: Prepared) -> None:
 def model_figures(prepared: Prepared, scorer: Scorer, from_totals: bool) -> Metrics:
     """The overall rate and the features' effects. Their intervals hold only for a model fitted to totals."""
     posterior = ModelPosterior.of(prepared, scorer) if from_totals else None
-    effects = influences(scorer.encoding, scorer.space, scorer.network, sample_rows(prepared), posterior)
+    effects = influences(scorer.encoding, scorer.space, scorer.predictor, sample_rows(prepared), posterior)
     figures: Metrics = {"interval_level": LEVEL, "effects": effects}
     if posterior:
         figures["rate"] = significant(posterior.rate, 6).squeeze().tolist()

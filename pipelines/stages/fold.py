@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from llp_core.classical.catalogue import CLASSICAL
-from llp_core.data.design import design_of
+from llp_core.data.design import Design, design_of
 from llp_core.data.features import Features
 from llp_core.data.loading import load_bags
 from llp_core.data.stored import StoredBags
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.training.fit import fit
 from pipelines.prepare.output import Prepared
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.records import MEASURES
 from pipelines.scoring.evaluation import EvaluationFile, labelled_rows, sums_of
 from pipelines.scoring.held_out import held_out_bag_figures
+from pipelines.stages.own_network import build_checksum, build_function
 
 Logits = Callable[[Features], np.ndarray]
 
@@ -33,7 +34,11 @@ class Fold:
         config, file = self.run.config, EvaluationFile.of(self.run.config)
         settings = config.model_dump(mode="json", include={"label", "model", "train", "evaluate"})
         weights = None if self.weights is None else self.weights.tolist()
-        inputs = file and file.identity
+        inputs = (
+            [file and file.identity, build_checksum(config.model)]
+            if config.model.build
+            else file and file.identity
+        )
         return fingerprint(
             self.prepared.fingerprint, method, settings, config.compare.last_epochs, inputs, weights
         )
@@ -47,12 +52,12 @@ class Fold:
     def _trained(self, method: str, stored: StoredBags) -> dict[str, Any]:
         config, by_epoch = self.run.config.replace("train", method=method), []
 
-        def on_rows(network: Network) -> dict[str, Any]:
-            return self._on_rows(lambda features: network.logits(features, stored.space))
+        def on_rows(predictor: Predictor) -> dict[str, Any]:
+            return self._on_rows(lambda features: predictor.logits(Design(features, stored.space)))
 
-        def on_epoch(epoch: int, epochs: int, network: Callable[[], Network]) -> None:
+        def on_epoch(epoch: int, epochs: int, predictor: Callable[[], Predictor]) -> None:
             if epochs - config.compare.last_epochs < epoch < epochs:
-                by_epoch.append(on_rows(network()))
+                by_epoch.append(on_rows(predictor()))
 
         fitted = fit(
             stored,
@@ -61,14 +66,15 @@ class Fold:
             weights=self.weights,
             seed=config.seed,
             on_epoch=on_epoch,
-            skip=self.prepared.encoding[0].skip(stored.space.width),
+            encoding=self.prepared.encoding[0],
+            build=build_function(config.model),
         )
-        by_epoch.append(on_rows(fitted.network))
+        by_epoch.append(on_rows(fitted.predictor))
         figures: dict[str, Any] = {
             key: float(np.mean([one[key] for one in by_epoch])) for key in by_epoch[-1]
         }
         if (bags := self.prepared.held_out_bags).any():
-            figures["bag_skill"] = held_out_bag_figures(stored, fitted.network, bags)["skill"]
+            figures["bag_skill"] = held_out_bag_figures(stored, fitted.predictor, bags)["skill"]
         return figures | {
             "auc_by_epoch": [one["auc"] for one in by_epoch if "auc" in one],
             "warnings": fitted.warnings,

@@ -111,7 +111,7 @@ def _conditioning(folder: str, config: Config, scorer: Scorer, work: str) -> pre
     prepared = Prepared(folder, files.read_json(files.join(folder, MARKER)))
     with prepared.stored_bags() as stored:
         unit = files.read_json(files.join(folder, TRAINING)).get("unit")
-        tilts = condition(stored.with_every_bag().split(), scorer.network, unit)
+        tilts = condition(stored.with_every_bag().split(), scorer.predictor, unit)
     spill.write_table(path := files.join(work, "tilts"), table_of(tilts=tilts))
     return prediction.Conditioning(folder, config, path)
 

@@ -12,6 +12,7 @@ from pipelines.runs.folder import open_run
 from pipelines.runs.records import Metrics
 from pipelines.scoring.evaluation import EvaluationFile
 from pipelines.stages.evaluate import evaluate
+from pipelines.stages.own_network import build_function
 from pipelines.stages.prepare import prepare, require_prepared
 from pipelines.stages.solve import solve, weights_for
 from pipelines.stages.train import train
@@ -29,7 +30,9 @@ def run_all(
         raise InputError(
             "A template or dry run holds one graph. Use `genbags prepare` or `genbags predict` for it."
         )
-    EvaluationFile.of(config)  # a mistake there should not wait for the end of training
+    # A mistake in either should not wait for the stage that reads it.
+    EvaluationFile.of(config)
+    build_function(config.model)
     with open_run(config, out, beam_arguments) as run:
         prepared = prepare(run, force) or require_prepared(run)
         train(

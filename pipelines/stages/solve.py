@@ -50,7 +50,7 @@ def _moments(run: Run, prepared: Prepared, raw: bool) -> Moments:
         return prepared.moments
     from llp_core.training.fit import stored_moments
 
-    config, (encoding, space) = run.config, prepared.encoding
+    config, encoding = run.config, prepared.encoding[0]
     with prepared.stored_bags() as stored:
         # Distributions that are packed by a column really differ. The others take their grouping's number.
         groupings = np.zeros(len(stored.bag_files), int)
@@ -59,8 +59,8 @@ def _moments(run: Run, prepared: Prepared, raw: bool) -> Moments:
             index for index, one in enumerate(config.bags) if one.distributions and one.distributions.by
         ]
         dealt_from = np.where(np.isin(groupings, packed), -1 - np.arange(len(groupings)), groupings)
-        counts, skip = prepared.proxy_counts, encoding.skip(space.width)
-        return stored_moments(stored, counts, config.proxy.buckets, raw, dealt_from, config.seed, skip)
+        counts = prepared.proxy_counts
+        return stored_moments(stored, counts, config.proxy.buckets, raw, dealt_from, config.seed, encoding)
 
 
 def _describe(certificate: dict[str, Any], warnings: Sequence[str]) -> None:

@@ -11,8 +11,8 @@ import numpy as np
 
 from llp_core.encoding.bands import Bands
 from llp_core.formats import SCORER
-from llp_core.models import LINEAR
-from llp_core.models.network import Network
+from llp_core.models import KERAS, LINEAR, MLP
+from llp_core.models.predictor import Predictor
 from llp_core.team import ALONE, Team
 from pipelines import progress
 from pipelines.config.schema import Config
@@ -31,9 +31,10 @@ from pipelines.runs.layout import (
     TRAINING,
 )
 from pipelines.runs.records import BEFORE_REFIT
-from pipelines.runs.scorer import Description, Scorer
+from pipelines.runs.scorer import CheckedDescription, Scorer
 from pipelines.scoring.held_out import held_out_bag_figures
 from pipelines.stages.checkpoints import Checkpoint, delete_checkpoints, train_fingerprint, training_in_force
+from pipelines.stages.own_network import build_checksum, build_function
 from pipelines.stages.prepare import add_bag_records
 from pipelines.stages.workers import agree, from_chief
 from pipelines.storage import files
@@ -75,7 +76,7 @@ def train(
     prepared: Prepared,
     weights: np.ndarray | None,
     force: bool = False,
-    initial: Network | None = None,
+    initial: Predictor | None = None,
     refit: bool = False,
     team: Team = ALONE,
 ) -> None:
@@ -84,7 +85,12 @@ def train(
     To `refit` is to measure the model on the held-out bags and then fit it to those too.
     """
     _publish_model(run)
-    if not force and is_trained(run, prepared):
+    built = {"build": build_checksum(run.config.model)} if run.config.model.build else {}
+    if (
+        not force
+        and is_trained(run, prepared)
+        and built.items() <= files.read_json(run.path(TRAINING)).items()
+    ):
         delete_checkpoints(run)  # a run killed at the very end of training leaves one
         LOG.info("train: up to date")
         from_chief(team, None)
@@ -98,21 +104,21 @@ def train(
     prepared = _with_records(run, prepared, config, refit)
     order = {"weights": None if weights is None else weights.tolist(), "refit": refit}
     from_chief(team, order | {"train": settings.model_dump(exclude_defaults=True)})
-    _agree_on_bags(team, prepared)
+    _agree_on_job(team, prepared, config)
     LOG.info(
         "train: %s model by %s%s",
-        config.model.type,
+        config.model.type or LINEAR,
         config.train.method,
         ", resumed" * files.exists(checkpoints[0].path),
     )
     with run.stage("train", wanted, TRAINING, MODEL):
         fitted, measured = _fit(config, prepared, weights, team, refit, initial, checkpoints)
         encoding, space = prepared.encoding
-        about = Description.of(config, encoding, prepared.fingerprint)
+        about = CheckedDescription.of(config, encoding, prepared.fingerprint)
         about.odd_cells = prepared.summary.get("odd_cells", {})
-        _export(run, Scorer(about, space.item_table, fitted.network))
+        _export(run, Scorer(about, space.item_table, fitted.predictor))
         files.write_json(
-            run.path(NEXT_MODEL, _COMPLETE), fitted.summary | measured | {"warnings": fitted.warnings}
+            run.path(NEXT_MODEL, _COMPLETE), fitted.summary | measured | built | {"warnings": fitted.warnings}
         )
         _publish_model(run)
     delete_checkpoints(run)
@@ -126,15 +132,18 @@ def help_train(config: Config, folder: str, team: Team) -> None:
         LOG.info("train: up to date")
         return
     prepared = Prepared.open(files.absolute(folder))
-    _agree_on_bags(team, prepared)
+    _agree_on_job(team, prepared, config)
     weights = order["weights"] and np.array(order["weights"])
     _fit(config.replace("train", **order["train"]), cast(Prepared, prepared), weights, team, order["refit"])
 
 
-def _agree_on_bags(team: Team, prepared: Prepared | None) -> None:
+def _agree_on_job(team: Team, prepared: Prepared | None, config: Config) -> None:
     checksum = prepared and fingerprint(prepared.fingerprint, prepared.summary["shards"])
     cure = "Give every worker the same --out, on storage that all of them can read."
     agree(team, {"the data, by the checksum of its bags": checksum}, cure)
+    if config.model.build:
+        code = {"model.build, by the checksum of its file": build_checksum(config.model)}
+        agree(team, code, "Give every worker the same file.")
 
 
 def _fit(
@@ -143,34 +152,36 @@ def _fit(
     weights: np.ndarray | None,
     team: Team,
     refit: bool,
-    initial: Network | None = None,
+    initial: Predictor | None = None,
     checkpoints: Sequence[Checkpoint | None] = (None, None),
 ) -> tuple["Fitted", dict[str, object]]:
     """The model, and what was measured before any refit. Every member of the team runs this."""
     from llp_core.training.fit import fit
 
-    skip = prepared.encoding[0].skip(prepared.encoding[1].width)
+    model, encoding, build = config.model, prepared.encoding[0], build_function(config.model)
     fit_to = partial(
-        fit, model=config.model, train=config.train, weights=weights, seed=config.seed, skip=skip
+        fit, train=config.train, weights=weights, seed=config.seed, encoding=encoding, build=build
     )
     first, second = checkpoints
     with prepared.stored_bags(team) as stored:
         stored = stored.shelved() if refit else stored  # both fits read the same rows
         shelf, fitted = (
             stored.shelf,
-            fit_to(stored, initial=initial, checkpoints=first, on_epoch=_epoch_meter()),
+            fit_to(stored, model=model, initial=initial, checkpoints=first, on_epoch=_epoch_meter()),
         )
         if not refit:
             return fitted, {}
-        measured = held_out_bag_figures(stored, fitted.network, prepared.held_out_bags)
-    # `auto` judges a network on bags that it has not seen, so there the refit starts afresh.
-    initial = (
-        None if config.method.tuned and config.model.type != LINEAR else fitted.network.astype(np.float64)
-    )
+        measured = held_out_bag_figures(stored, fitted.predictor, prepared.held_out_bags)
+    # A network that is judged on bags that it has not seen must start afresh.
+    is_judged = model.type == KERAS or (model.type == MLP and config.method.tuned)
+    initial = None if is_judged else fitted.predictor.linear_part or fitted.predictor
+    has_no_trees = model.type is None and fitted.summary.get("rounds") == 0
+    if has_no_trees:  # they have had their try
+        model = model.model_copy(update={"type": LINEAR})
     with prepared.stored_bags(team, refit=True) as stored:
-        return fit_to(
-            replace(stored, shelf=shelf), initial=initial, checkpoints=second, on_epoch=_epoch_meter()
-        ), {BEFORE_REFIT: measured}
+        stored = replace(stored, shelf=shelf)
+        fitted = fit_to(stored, model=model, initial=initial, checkpoints=second, on_epoch=_epoch_meter())
+    return fitted, {BEFORE_REFIT: measured} | ({"rounds": 0} if has_no_trees else {})
 
 
 def _with_records(run: Run, prepared: Prepared, config: Config, refit: bool) -> Prepared:
@@ -178,7 +189,7 @@ def _with_records(run: Run, prepared: Prepared, config: Config, refit: bool) -> 
 
     for kind in (BAGS, HELD_OUT_BAGS)[: 1 + refit]:
         with prepared.stored_bags(refit=kind == HELD_OUT_BAGS) as stored:
-            streams = takes_minibatches(stored, config.model.type == LINEAR, config.train)
+            streams = takes_minibatches(stored, config.model, config.train)
         if streams and not config.method.needs_row_labels:
             prepared = add_bag_records(run, add_bag_records(run, prepared), kind)
     return prepared
@@ -205,7 +216,7 @@ def _export(run: Run, scorer: Scorer) -> None:
     }
     with tempfile.TemporaryDirectory(prefix="genbags-") as local:
         bare = scorer.bare
-        model = bare.encoding, bare.space, scorer.network, derived, run.manifest.get("date_order")
+        model = bare.encoding, bare.space, scorer.predictor, derived, run.manifest.get("date_order")
         call_aside("llp_core.encoding.serving", "export_saved_model", local, *model)
         files.write(files.join(local, SCORER), scorer.to_bytes())
         for file in files.under(local):

@@ -30,6 +30,7 @@ def agree_on_config(team: Team, config: Config) -> None:
     if team.size == 1:
         return
     settings = with_paths(config.model_dump(mode="json"), os.path.basename)
+    settings["model"].pop("build")  # `train` compares the files themselves
     facts = dict(_leaves(settings)) | {"the version of genbags": version("genbags")}
     agree(team, facts, "Give every worker the same config, options and image.")
 

@@ -4,14 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from benchmarks.recovery.stored import store_bags, write_file
+from llp_core.data.design import Design
 from llp_core.data.features import Features, FeatureSpace
+from llp_core.data.in_memory import store_bags
 from llp_core.data.parts import Part, Parts
+from llp_core.data.pieces import RecordFiles
 from llp_core.data.problem import membership_of
 from llp_core.data.records import Rows, encode_chunks
+from llp_core.data.tfrecord import write_records
 from llp_core.data.totals import Totals
 from llp_core.families.classes import probabilities
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.joint import JointLoss
 
 
@@ -24,10 +27,10 @@ class Planted:
     bags: np.ndarray
     totals: Totals
 
-    def miss(self, network):
+    def miss(self, predictor):
         """The mean distance of the model's chances from the true ones, as a share of the constant's."""
         truth = probabilities(self.logits)
-        predicted = probabilities(network.logits(self.features, self.space))
+        predicted = probabilities(predictor.logits(Design(self.features, self.space)))
         return np.abs(predicted - truth).mean() / np.abs(truth.mean(axis=0) - truth).mean()
 
 
@@ -44,7 +47,7 @@ def plant(rows=6000, bags=100, reports=3, outputs=1, columns=2, levels=6, items=
 
     def score(width):
         kernel = random.normal(size=(space.width, width)) * np.sqrt(3 / (columns + 1))
-        return Network((kernel,), (np.zeros(width),)).logits(features, space)
+        return Predictor.linear(kernel, np.zeros(width)).logits(Design(features, space))
 
     logits = score(outputs) - 0.7
     every_class = np.column_stack([0 * logits, logits]) if outputs == 1 else logits
@@ -70,11 +73,23 @@ def joint_loss(membership, totals, overlap, weights=1.0):
     return on_one_part(JointLoss(Parts([Part(membership, weights)], overlap), totals))
 
 
+class FolderFiles(RecordFiles):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+
+    def write(self, name, records):
+        self.folder.mkdir(exist_ok=True)
+        with (self.folder / name).open("wb") as file:
+            write_records(file, records)
+        return str(self.folder / name)
+
+
 def store(planted, folder, held_out=None, record_rows=1 << 30):
     parts = planted.space, planted.features, planted.bags, planted.totals
     labelled = encode_chunks(Rows(planted.features, labels=planted.labels))
     return replace(
-        store_bags(folder, *parts, held_out, record_rows),
-        labelled_files=write_file(folder / "labelled.tfrecord", labelled),
+        store_bags(FolderFiles(folder), *parts, held_out, record_rows),
+        labelled_files=[FolderFiles(folder).write("labelled.tfrecord", labelled)],
         labelled_rows=len(planted.labels),
     )

@@ -39,7 +39,7 @@ def prepared_from(config, out, *beam_arguments):
 def trained(config, prepared):
     """The network alone, without the export that the stage `train` makes."""
     with prepared.stored_bags() as stored:
-        return fit(stored, config.model, config.train).network
+        return fit(stored, config.model, config.train).predictor
 
 
 def bag_frame(prepared):

@@ -7,6 +7,7 @@
   Zeng, Ahmed and Van den Broeck, 2023).
 - elections: fastei's method mvn_pdf_sym, in the supplement to "An Accurate, Fast, and Scalable Ecological
   Inference Algorithm for the RxC Case" (Ubilla, Hermosilla and Thraves).
+- fashion-mnist: LLP-PVC (Ma, Wang, Li, Niu and Sugiyama, 2026), as a third party's notes give it.
 """
 
 from importlib.resources import files

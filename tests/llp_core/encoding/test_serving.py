@@ -4,7 +4,7 @@ import pytest
 from llp_core.encoding.encoders import Encoding, Standardised
 from llp_core.encoding.serving import _time_part, export_saved_model, input_names
 from llp_core.encoding.times import TimePart
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.tensors.framework import tf
 
 NAMES = {
@@ -17,8 +17,8 @@ NAMES = {
 def test_any_column_name_can_be_exported_and_served(tmp_path):
     encoding = Encoding(slotted=[], standardised=[Standardised(column=n, mean=0, deviation=1) for n in NAMES])
     kernel, values = np.random.default_rng(0).normal(0, 0.5, (2, len(NAMES))).astype(np.float32)
-    network = Network((kernel[:, None],), (np.zeros(1),))
-    export_saved_model(str(tmp_path), encoding, encoding.space(np.zeros((0, 0))), network, {}, None)
+    predictor = Predictor.linear(kernel[:, None], np.zeros(1))
+    export_saved_model(str(tmp_path), encoding, encoding.space(np.zeros((0, 0))), predictor, {}, None)
     model = tf.saved_model.load(str(tmp_path))
     inputs = {name: tf.constant([value]) for name, value in zip(NAMES.values(), values, strict=True)}
     score = model.signatures["serving_default"](**inputs)["score"]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from llp_core.data.design import Design
 from llp_core.data.problem import membership_of
 from llp_core.data.published import true_count
 from llp_core.data.totals import Totals
@@ -42,7 +43,7 @@ def with_amounts(link, flaw="exact", unit=1.0):
 
 def explained(fitted, planted, means):
     """The share of the true means' variance."""
-    predicted = fitted.network.predict(planted.features, planted.space)[:, 0]
+    predicted = fitted.predictor.predict(planted.features, planted.space)[:, 0]
     return 1 - np.mean((predicted - means) ** 2) / means.var()
 
 
@@ -55,7 +56,7 @@ def test_auto_recovers_the_means(tmp_path, link, least, flaw):
     assert explained(fitted, planted, means) > least
     assert stored.totals.rate[0] == pytest.approx(planted.labels.mean(), abs=0.15 * means.std())
     sums = (
-        stored.with_every_bag().split().sums(fitted.network.layers)[0],
+        stored.with_every_bag().split().sums(fitted.predictor.logits)[0],
         membership_of(planted.bags, 400) @ means[:, None],
     )
     skill, true_skill = (BagError.of(stored.totals, one, stored.totals.rate).skill for one in sums)
@@ -68,11 +69,11 @@ def test_the_currency_changes_nothing_and_conditioned_scores_add_up(tmp_path, li
     for unit in (1, 1e-4):
         planted, _ = with_amounts(link, unit=unit)
         stored = store(planted, tmp_path / str(unit))
-        network = fit(stored, ModelSettings(), TrainSettings(method="joint")).network
-        found.append(network.predict(planted.features, planted.space) / unit)
+        predictor = fit(stored, ModelSettings(), TrainSettings(method="joint")).predictor
+        found.append(predictor.predict(planted.features, planted.space) / unit)
     assert found[0] == pytest.approx(found[1], rel=1e-3)
-    logits = network.logits(planted.features, planted.space) + condition(
-        stored.with_every_bag().split(), network
+    logits = predictor.logits(Design(planted.features, planted.space)) + condition(
+        stored.with_every_bag().split(), predictor
     )[planted.bags].sum(1)
     sums = membership_of(planted.bags, 400) @ (logits if link == "identity" else np.exp(logits))
     assert sums == pytest.approx(stored.totals.low, abs=0.002 * stored.totals.low.std())

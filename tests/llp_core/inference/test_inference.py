@@ -17,7 +17,7 @@ from llp_core.inference.posterior import Posterior
 from llp_core.inference.uncertainty import uncertainty
 from llp_core.linearisation.blocks import block_products
 from llp_core.linearisation.sums import BagSums, SubgroupSums
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.penalty import Penalty
 
 
@@ -36,8 +36,8 @@ class World:
         outputs = 1 if classes == 2 else classes
         self.kinds = np.arange(rows) % kinds
         self.design = sparse.csr_array(indicators(self.kinds).T)
-        self.network = Network.linear(random.normal(size=(kinds, outputs)), np.zeros(outputs))
-        self.logits = self.network.layers(self.design)[-1]
+        self.predictor = Predictor.linear(random.normal(size=(kinds, outputs)), np.zeros(outputs))
+        self.logits = self.predictor.logits(self.design)
         self.weights = random.integers(1, 4, rows) * 1.0 if weighted else np.ones(rows)
         codes = [
             (random.integers(bags, size=rows) + self.kinds * random.integers(2, size=rows))
@@ -60,7 +60,7 @@ class World:
 
     def gather(self, subgroups, parts=None):
         parts = parts or [np.arange(len(subgroups))]
-        fit = Fit.of(self.network, Penalty.of(1.0, self.design.shape[1], ()), self.totals, self.design)
+        fit = Fit.of(self.predictor, Penalty.of(1.0, self.design.shape[1], ()), self.totals, self.design)
         chunks = [
             fit.chunk(self.design[p], self.weights[p], self.membership[:, p], subgroups[p]) for p in parts
         ]

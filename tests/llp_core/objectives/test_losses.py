@@ -58,7 +58,7 @@ def loss_of(problem, method):
 )
 def test_the_slope_of_a_scaled_loss_matches_finite_differences(method, outputs, flaw):
     problem, logits = two_reports(outputs, flaw)
-    sums, variances = replace(problem, design=logits).split().sums(lambda design: [design])
+    sums, variances = replace(problem, design=logits).split().sums(lambda design: design)
     counts = scaled_counts(problem.totals, sums, variances, in_tuples=True)
     loss = on_one_part(split_loss(problem.split(), objective_of(method, problem.totals, W, counts), seed=0))
     step = 1e-5 * np.random.default_rng(1).normal(size=logits.shape)

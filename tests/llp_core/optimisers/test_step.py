@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from llp_core.models.network import Network
+from llp_core.data.design import Design
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.batch import Counts
 from llp_core.objectives.losses import objective_of
 from llp_core.objectives.penalty import Penalty
@@ -37,7 +38,10 @@ def test_a_window_of_a_bag_keeps_each_rows_tokens(tmp_path):
     planted = with_tokens(plant(rows=1000, bags=10, reports=1))
     features = planted.features
     features.values[:, 0] = features.tokens @ np.arange(20)
-    stored, start = store(planted, tmp_path), Network.initial(planted.space.width, (), planted.totals.rate, 0)
+    stored, start = (
+        store(planted, tmp_path),
+        Predictor.initial(planted.space.width, (), planted.totals.rate, 0),
+    )
     plan = Schedule.of(stored, objective_of("bag_l2", stored.totals), start, TrainSettings(tuples=10))
     minibatch = next(iter(minibatches(stored, replace(plan, window=30), seed=0)))
     rows, slots, values = (part.numpy().ravel() for part in minibatch.tokens)
@@ -57,7 +61,7 @@ def test_a_step_follows_the_gradient_of_the_loss(tmp_path, change, units):
     planted = change(plant(rows=1000, bags=10, reports=1, items=700))  # several chunks of items
     stored, space, train = store(planted, tmp_path), planted.space, TrainSettings(tuples=10)
     objective = objective_of("bag_l2", stored.totals)
-    start = Network.initial(space.width, (units,), stored.totals.rate, seed=0)
+    start = Predictor.initial(space.width, (units,), stored.totals.rate, seed=0)
     plan = Schedule.of(stored, objective, start, train)
     stepper = Stepper(start, space, objective, Penalty.of(0, space.width, ()), plan, train, seed=0)
     stepper.step(
@@ -65,13 +69,15 @@ def test_a_step_follows_the_gradient_of_the_loss(tmp_path, change, units):
         bag_table(Counts.of(stored.totals), stored, plan),
     )
 
+    first, *others = start.model.parameters
+
     def loss(nudge):
-        network = replace(start, kernels=(start.kernels[0] + nudge, start.kernels[1]))
-        chances = 1 / (1 + np.exp(-network.logits(planted.features, space)[:, 0]))
+        predictor = start.with_parameters([first + nudge, *others])
+        chances = 1 / (1 + np.exp(-predictor.logits(Design(planted.features, space))[:, 0]))
         residuals = np.bincount(planted.bags[:, 0], chances - planted.labels)
         return np.mean(residuals**2) / objective.unit
 
-    nudges = 1e-6 * np.eye(start.kernels[0].size).reshape(-1, *start.kernels[0].shape)
+    nudges = 1e-6 * np.eye(first.size).reshape(-1, *first.shape)
     gradient = np.array([(loss(nudge) - loss(-nudge)) / 2e-6 for nudge in nudges])
     first_momentum = stepper.variables[4].numpy().ravel()
     np.testing.assert_allclose(first_momentum, 0.1 * gradient, rtol=1e-3, atol=1e-5)

@@ -14,7 +14,7 @@ from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
 from llp_core.linearisation import evidence
 from llp_core.linearisation.evidence import Linearised
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.penalty import Penalty
 from llp_core.selection import auto
 from llp_core.selection.auto import choose_linear
@@ -35,8 +35,8 @@ def problem_of(planted):
 def linearised():
     planted = plant(rows=300, bags=12, reports=2)
     problem = problem_of(planted)
-    network = Network.linear(np.linalg.lstsq(problem.design.toarray(), planted.logits)[0], np.zeros(1))
-    view = Linearised.at(problem, network, 0, Penalty.of(1, planted.space.width, ()))
+    predictor = Predictor.linear(np.linalg.lstsq(problem.design.toarray(), planted.logits)[0], np.zeros(1))
+    view = Linearised.at(problem, predictor, 0, Penalty.of(1, planted.space.width, ()))
     return view, np.full(planted.space.width, 0.5), np.full(24, 0.1)
 
 
@@ -66,7 +66,7 @@ def test_auto_finds_the_useless_column_and_the_untrustworthy_report():
     problem = Problem(
         design, problem.membership, replace(problem.totals, low=counts, high=counts), (), sources
     )
-    summary = choose_linear(problem, Network.initial(43, (), problem.totals.rate, 0), None, 0).summary
+    summary = choose_linear(problem, Predictor.initial(43, (), problem.totals.rate, 0), None, 0).summary
     assert summary["column_penalties"][1] > 5 * summary["column_penalties"][0]
     assert summary["bag_shifts"][0] < 0.1
     assert 0.5 < summary["bag_shifts"][1] < 1
@@ -111,13 +111,13 @@ def test_many_reports_get_slack_and_lose_no_accuracy_by_it(monkeypatch):
     planted = plant(rows=6000, bags=30, reports=24)
     membership = membership_of(planted.bags, len(planted.totals)).tocsr()
     source = InMemory(Problem(design_of(planted.features, planted.space), membership, planted.totals))
-    start = Network.initial(planted.space.width, (), planted.totals.rate, 0)
+    start = Predictor.initial(planted.space.width, (), planted.totals.rate, 0)
     assert auto.choose_linear(source.problem, start, None, 0).slack == pytest.approx(0.6)
-    with_slack = planted.miss(train(source, start, TrainSettings(), 0, cautious=False).network)
+    with_slack = planted.miss(train(source, start, TrainSettings(), 0, cautious=False).predictor)
     monkeypatch.setattr(auto, "_SLACK_PER_REPORT", 0)
     assert (
         with_slack
-        < 1.1 * planted.miss(train(source, start, TrainSettings(), 0, cautious=False).network)
+        < 1.1 * planted.miss(train(source, start, TrainSettings(), 0, cautious=False).predictor)
         < 0.1
     )
 

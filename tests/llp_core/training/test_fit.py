@@ -10,13 +10,13 @@ from scipy import special
 from sklearn.linear_model import LogisticRegression
 
 from llp_core.data import loading
-from llp_core.data.design import design_of
+from llp_core.data.design import Design, design_of
 from llp_core.data.loading import load_bags, sample_bags
 from llp_core.data.problem import membership_of
 from llp_core.data.totals import Totals
 from llp_core.errors import InputError
 from llp_core.families.classes import probabilities
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.losses import objective_of
 from llp_core.optimisers.conditioning import condition
 from llp_core.optimisers.schedule import Schedule
@@ -34,7 +34,7 @@ def streaming(method, **settings):
 
 
 def chances_of(fitted, planted):
-    return probabilities(fitted.network.logits(planted.features, planted.space))
+    return probabilities(fitted.predictor.logits(Design(planted.features, planted.space)))
 
 
 class Memory:
@@ -70,7 +70,7 @@ def slow(*values):
 def test_streaming_recovers_a_planted_model(tmp_path, method, outputs, settings):
     planted = plant(bags=200, outputs=outputs, items=20)
     fitted = fit(store(planted, tmp_path), LINEAR, streaming(method, **settings), weights=W)
-    assert planted.miss(fitted.network) < 0.25
+    assert planted.miss(fitted.predictor) < 0.25
     assert chances_of(fitted, planted).mean(axis=0) == pytest.approx(planted.totals.rate, abs=0.005)
     assert 2 <= len(json.loads(json.dumps(fitted.summary, allow_nan=False))["history"]) < 100
     assert not any("still improving" in warning for warning in fitted.warnings)
@@ -80,7 +80,7 @@ def test_streaming_recovers_a_planted_model(tmp_path, method, outputs, settings)
 def test_losses_for_random_bags_stream(tmp_path, method):
     planted = plant(rows=12_000, bags=3000, reports=1, sorting=0)
     fitted = fit(store(planted, tmp_path), LINEAR, streaming(method, tuples=128))
-    assert planted.miss(fitted.network) < 0.25
+    assert planted.miss(fitted.predictor) < 0.25
 
 
 def test_streamed_joint_agrees_with_the_one_in_memory_and_not_with_separate_reports(tmp_path):
@@ -128,13 +128,13 @@ def test_a_setting_of_minibatches_streams_what_does_not_fit_in_memory(tmp_path, 
     planted = plant(bags=600, reports=1, sorting=0.3)
     fitted = fit(store(planted, tmp_path), LINEAR, TrainSettings(min_steps=300, tuples=32))
     assert fitted.summary["optimiser"] == "streaming"
-    assert planted.miss(fitted.network) < 0.4
+    assert planted.miss(fitted.predictor) < 0.4
 
 
 def test_bags_that_span_records_and_a_distribution_with_no_bags(tmp_path):
     planted = plant(rows=30_000, bags=60, levels=3, columns=1)
     stored = store(planted, tmp_path, planted.totals.distribution == 1, record_rows=300)
-    assert planted.miss(fit(stored, LINEAR, streaming("genbags", tuples=4), weights=W).network) < 0.2
+    assert planted.miss(fit(stored, LINEAR, streaming("genbags", tuples=4), weights=W).predictor) < 0.2
 
 
 def test_a_damaged_file_is_named(tmp_path):
@@ -163,9 +163,9 @@ def test_row_labels_or_pure_bags_give_logistic_regression(tmp_path, monkeypatch,
 def test_a_warm_start_is_used_and_checked(tmp_path):
     stored, train = store(plant(rows=2000, bags=40), tmp_path), TrainSettings(method="joint")
     cold = fit(stored, LINEAR, train)
-    assert fit(stored, LINEAR, train, initial=cold.network).summary["steps"] < cold.summary["steps"]
+    assert fit(stored, LINEAR, train, initial=cold.predictor).summary["steps"] < cold.summary["steps"]
     with pytest.raises(InputError, match="has layers"):
-        fit(stored, MLP, train, initial=cold.network)
+        fit(stored, MLP, train, initial=cold.predictor)
 
 
 @pytest.mark.parametrize("outputs", [1, 3])
@@ -174,13 +174,13 @@ def test_conditioned_scores_add_up_to_every_total(tmp_path, monkeypatch, outputs
     monkeypatch.setattr("llp_core.data.stored._ENTRIES_PER_PART", 1)
     planted = plant(rows=3000, bags=30, outputs=outputs, reports=reports)
     stored = store(planted, tmp_path, np.arange(30 * reports) % 4 == 0)
-    network = Network.initial(planted.space.width, (4,), planted.totals.rate, seed=0)
+    predictor = Predictor.initial(planted.space.width, (4,), planted.totals.rate, seed=0)
     membership = membership_of(planted.bags, len(planted.totals))
-    logits = network.logits(planted.features, planted.space)
+    logits = predictor.logits(Design(planted.features, planted.space))
     whole = stored.with_every_bag().split()
     assert len(whole.designs) > 1
-    assert whole.sums(network.layers)[0] == pytest.approx(membership @ probabilities(logits))
-    conditioned = probabilities(logits + condition(whole, network)[planted.bags].sum(axis=1))
+    assert whole.sums(predictor.logits)[0] == pytest.approx(membership @ probabilities(logits))
+    conditioned = probabilities(logits + condition(whole, predictor)[planted.bags].sum(axis=1))
     assert membership @ conditioned == pytest.approx(planted.totals.low, abs=0.02)
 
 
@@ -226,7 +226,7 @@ print(sorted({"tensorflow", "apache_beam", "cvxpy"} & set(sys.modules)))
 )
 def test_epochs_are_dropped_only_for_max_steps(tmp_path, settings, hidden, epochs):
     stored = store(plant(rows=4000, bags=1000, reports=1), tmp_path)
-    start = Network.initial(stored.space.width, hidden, stored.totals.rate, 0)
+    start = Predictor.initial(stored.space.width, hidden, stored.totals.rate, 0)
     objective = objective_of("joint", stored.totals)
     plan = Schedule.of(stored, objective, start, TrainSettings(tuples=1, **settings))
     assert 900 < plan.steps_per_epoch <= 1000
@@ -243,7 +243,7 @@ def test_auto_recovers_the_model_from_a_small_pilot_and_three_epochs(tmp_path, m
     assert loading.pilot_rows(stored) < stored.rows / 2
     fitted = fit(stored, LINEAR, TrainSettings(min_steps=600, max_steps=1, tuples=16))
     assert (fitted.summary["optimiser"], len(fitted.summary["history"])) == ("streaming", 3)
-    assert planted.miss(fitted.network) < 0.25
+    assert planted.miss(fitted.predictor) < 0.25
 
 
 def test_the_linear_model_that_replaces_a_network_is_fitted_to_all_the_rows(tmp_path, monkeypatch):
@@ -252,4 +252,4 @@ def test_the_linear_model_that_replaces_a_network_is_fitted_to_all_the_rows(tmp_
     monkeypatch.setattr(loading, "_MOST_ROWS", stored.rows // 4)
     fitted = fit(stored, MLP, TrainSettings(min_steps=300, tuples=16), checkpoints=Memory())
     assert (fitted.summary["model"], fitted.summary["optimiser"]) == ("linear", "streaming")
-    assert planted.miss(fitted.network) < 0.25
+    assert planted.miss(fitted.predictor) < 0.25

@@ -7,7 +7,7 @@ from scipy import sparse, special, stats
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
 from llp_core.linearisation import curvature
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from llp_core.objectives.losses import objective_of
 from llp_core.objectives.penalty import Penalty
 from llp_core.optimisers.full_batch import fit_full_batch
@@ -21,12 +21,12 @@ def test_coupling_the_classes_reaches_the_same_fit_in_far_fewer_steps(monkeypatc
     membership = membership_of(bags[:, None], 40).tocsr()
     totals = Totals.exact(membership @ people, 1.0 * membership @ random.multinomial(people, truth[kinds]))
     problem = Problem(sparse.eye_array(5, format="csr")[kinds], membership, totals, weights=1.0 * people)
-    start, penalty = Network.initial(5, (), totals.rate, 0), Penalty.of(1.0, 5, ())
+    start, penalty = Predictor.initial(5, (), totals.rate, 0), Penalty.of(1.0, 5, ())
 
     coupled = fit_full_batch(problem, objective_of("joint", totals), penalty, start)
     monkeypatch.setattr(curvature, "_can_couple_classes", lambda *_: False)
     apart = fit_full_batch(problem, objective_of("joint", totals), penalty, start)
-    found = [special.softmax(one.network.layers(np.eye(5))[-1], axis=1) for one in (coupled, apart)]
+    found = [special.softmax(one.predictor.logits(np.eye(5)), axis=1) for one in (coupled, apart)]
     assert found[0] == pytest.approx(found[1], abs=0.01)
     assert found[0][:2] == pytest.approx(truth[:2], abs=0.05)
     assert 2 * coupled.steps < apart.steps

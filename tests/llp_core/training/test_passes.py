@@ -54,8 +54,8 @@ def test_passes_reach_the_model_of_a_fit_in_memory(tmp_path, monkeypatch, output
     assert not [warning for warning in fitted.warnings if "converged" in warning]
     # A weight that is a tenth of its posterior deviation from the optimum costs 0.005 in log likelihood.
     ours, theirs = (one.summary["history"][-1]["loss"] * np.sum(~held_out) for one in (fitted, expected))
-    assert ours == pytest.approx(theirs, abs=(0.03 if wide else 0.002) * fitted.network.vector().size)
-    assert planted.miss(fitted.network) == pytest.approx(planted.miss(expected.network), abs=0.02)
+    assert ours == pytest.approx(theirs, abs=(0.03 if wide else 0.002) * fitted.predictor.vector().size)
+    assert planted.miss(fitted.predictor) == pytest.approx(planted.miss(expected.predictor), abs=0.02)
 
 
 @pytest.mark.parametrize("wide", [False, True])
@@ -67,4 +67,4 @@ def test_a_resumed_fit_equals_an_unbroken_one(tmp_path, monkeypatch, wide):
     memory.state, steps = states[1], []
     resumed = fit(*arguments, checkpoints=memory, on_epoch=lambda step, *_: steps.append(step))
     assert steps == list(range(3, len(states) + 1)) != []
-    np.testing.assert_array_equal(resumed.network.vector(), unbroken.network.vector())
+    np.testing.assert_array_equal(resumed.predictor.vector(), unbroken.predictor.vector())

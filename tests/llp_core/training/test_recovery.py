@@ -11,6 +11,7 @@ from benchmarks.recovery.verdicts import fit_cell, judge
 from benchmarks.recovery.worlds import Cell, worlds
 from llp_core.data.problem import Problem, membership_of
 from llp_core.data.totals import Totals
+from llp_core.models.predictor import Predictor
 from llp_core.selection.calibration import intercept_shift
 from llp_core.selection.cautions import cautions, doubted_effects
 from llp_core.settings import ModelSettings, TrainSettings
@@ -45,10 +46,12 @@ def test_a_cell_whose_totals_raise_no_warning_gets_a_good_model(label, place):
 def test_the_verdict_fails_a_model_that_is_flat_reversed_or_off_level(label):
     cell = replace(PLAIN, label=label, rate=0.3)
     fitted = fit_cell(cell, worlds(cell)[0])
-    network, last = fitted.network, np.eye(cell.outputs)[-1]
-    wrong = [network.with_parameters([factor * network.kernels[0], *network.biases]) for factor in (0, -1)]
-    models = [network, *wrong, network.rescaled(2 * last)]
-    verdicts = [judge(cell, lambda *_, model=model: replace(fitted, network=model)).good for model in models]
+    predictor, last = fitted.predictor, np.eye(cell.outputs)[-1]
+    wrong = [Predictor.linear(factor * predictor.weights, predictor.level) for factor in (0, -1)]
+    models = [predictor, *wrong, predictor.rescaled(2 * last)]
+    verdicts = [
+        judge(cell, lambda *_, model=model: replace(fitted, predictor=model)).good for model in models
+    ]
     assert verdicts == [True, False, False, False]
 
 
@@ -102,7 +105,7 @@ def test_auto_keeps_a_network_that_clearly_is_better(tmp_path):
     )
     assert fitted.summary["model"] == "mlp"
     assert "held_out_error" in fitted.summary["history"][0]
-    assert planted.miss(fitted.network) < 0.4
+    assert planted.miss(fitted.predictor) < 0.4
 
 
 def test_a_class_that_no_bag_holds_keeps_half_a_row():

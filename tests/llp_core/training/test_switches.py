@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.recovery.stored import store_bags
 from llp_core.data import loading
+from llp_core.data.design import Design
 from llp_core.data.features import Features, FeatureSpace
+from llp_core.data.in_memory import MemoryFiles, store_bags
 from llp_core.data.totals import Totals
 from llp_core.linearisation import curvature
 from llp_core.selection import auto
@@ -48,8 +49,10 @@ def test_the_level_and_the_effects_hold_on_uneven_bags_with_shifts(tmp_path, mon
     features = Features(ids.astype(SPACE.id_dtype), nothing, nothing.astype(np.int32))
     totals = Totals.exact(np.bincount(rows.group), np.bincount(rows.group, labels)[:, None])
     totals = replace(totals, distribution=np.arange(len(totals)) % 2)
-    stored = store_bags(tmp_path, SPACE, features, rows[["group"]].to_numpy(np.int32), totals)
+    stored = store_bags(MemoryFiles(), SPACE, features, rows[["group"]].to_numpy(np.int32), totals)
 
-    network = fit(stored, ModelSettings(), TrainSettings(method=method), weights=np.eye(2)).network
-    assert network.predict(features, SPACE).sum() == pytest.approx(labels.sum(), rel=0.01)
-    assert np.polyfit(effects, network.logits(features, SPACE)[:, 0], 1)[0] == pytest.approx(0.9, abs=0.25)
+    predictor = fit(stored, ModelSettings(), TrainSettings(method=method), weights=np.eye(2)).predictor
+    assert predictor.predict(features, SPACE).sum() == pytest.approx(labels.sum(), rel=0.01)
+    assert np.polyfit(effects, predictor.logits(Design(features, SPACE))[:, 0], 1)[0] == pytest.approx(
+        0.9, abs=0.25
+    )

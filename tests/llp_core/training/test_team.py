@@ -38,6 +38,12 @@ def together(size, work):
         return list(pool.map(work, [Member(index, parts, barrier) for index in range(size)]))
 
 
+def unlock_cached_properties(monkeypatch):
+    """Python shares each one's lock between the members' threads."""
+    for cached in (Dual._blocks, _Curvature.sums, _Curvature.noise, _Curvature.scales):
+        monkeypatch.setattr(cached, "lock", nullcontext())
+
+
 def written(path, seed):
     """Records begin as a tf.Example does. Their many zeros and tens look like the end of a header."""
     random = np.random.default_rng(seed)
@@ -70,14 +76,17 @@ def test_a_damaged_byte_is_noticed_in_some_piece(tmp_path, seed):
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_a_teams_fit_sums_and_tilts_are_those_of_one_trainer(tmp_path, monkeypatch, outputs, most_rows):
     monkeypatch.setattr("llp_core.data.loading._MOST_ROWS", most_rows)
-    for cached in (Dual._blocks, _Curvature.sums, _Curvature.noise, _Curvature.scales):
-        monkeypatch.setattr(cached, "lock", nullcontext())  # Python shares it between the members' threads
+    unlock_cached_properties(monkeypatch)
     stored = store(plant(rows=20_000, bags=30, outputs=outputs), tmp_path)
 
     def work(team):
         own = replace(stored, team=team)
-        network = fit(own, ModelSettings(), TrainSettings(method="joint")).network
-        return network.vector(), own.split().sums(network.layers)[0], stand_alone(own, network, True).low
+        predictor = fit(own, ModelSettings(), TrainSettings(method="joint")).predictor
+        return (
+            predictor.vector(),
+            own.split().sums(predictor.logits)[0],
+            stand_alone(own, predictor, True).low,
+        )
 
     alone = work(Team())
     for found in together(3, work):

@@ -29,8 +29,8 @@ def both_forms(tmp_path, outputs, hidden_below=0):
 
 
 def scores(stored, planted, **settings):
-    network = fit(stored, ModelSettings(), TrainSettings(**settings)).network
-    return network.predict(planted.features, planted.space)
+    predictor = fit(stored, ModelSettings(), TrainSettings(**settings)).predictor
+    return predictor.predict(planted.features, planted.space)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_streaming(tmp_path, method):
 
 def test_conditioning(tmp_path):
     weighted, repeated, _ = both_forms(tmp_path, 1)
-    network = fit(weighted, ModelSettings(), TrainSettings(method="joint")).network
-    assert condition(weighted.split(), network) == pytest.approx(
-        condition(repeated.split(), network), abs=1e-3
+    predictor = fit(weighted, ModelSettings(), TrainSettings(method="joint")).predictor
+    assert condition(weighted.split(), predictor) == pytest.approx(
+        condition(repeated.split(), predictor), abs=1e-3
     )

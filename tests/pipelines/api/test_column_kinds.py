@@ -198,8 +198,8 @@ def test_an_amount_is_learned_from_them_too(table):
 
 def test_a_new_vocabulary_starts_from_the_old_model(table):
     old, new = fitted(table, method="joint"), fitted(table[:1500], method="joint")
-    moved = carry_over(old.network_, old.columns_.encoding, new.columns_.encoding)
-    logits = moved.layers(new.columns_.transform(table[["review", "genres", "embedding"]]))[-1][:, 0]
+    moved = carry_over(old.predictor_, old.columns_.encoding, new.columns_.encoding)
+    logits = moved.logits(new.columns_.transform(table[["review", "genres", "embedding"]]))[:, 0]
     assert np.abs(logits - old.decision_function(table)).mean() < 0.05
 
 
@@ -280,7 +280,7 @@ def test_a_side_tables_vectors_are_encoded_as_the_rows_own(table, tmp_path):
         config = config_of(path, "evaluate.folds=0", features=own)
         prepared = prepared_from(config, tmp_path / str(place))
         assert prepared.encoding[1].wide == ((0, 6),)
-        kernels.append(trained(config, prepared).kernels[0])
+        kernels.append(trained(config, prepared).weights)
     np.testing.assert_allclose(kernels[1:], [kernels[0]] * 2, atol=1e-3)
 
 

@@ -73,7 +73,7 @@ def test_one_row_scores_as_it_does_in_a_table(model, data):
 
 
 def test_a_number_on_a_cut_falls_in_the_same_bucket(model):
-    [cuts] = [encoder.cuts for encoder in model.scorer.encoding.slotted if encoder.kind == "buckets"]
+    [cuts] = [encoder.cuts for encoder in model.model_.encoding.slotted if encoder.kind == "buckets"]
     rows = [ROW | {"price": float(f"{cut:.7g}")} for cut in cuts]
     np.testing.assert_allclose(
         [model.predict_proba(row)[0] for row in rows], model.predict_proba(rows), atol=1e-7

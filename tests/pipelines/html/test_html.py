@@ -14,7 +14,8 @@ import pytest
 
 from llp_core.data.features import Features
 from llp_core.encoding.encoders import Buckets, Encoding, Standardised, Vocabulary
-from llp_core.models.network import Network
+from llp_core.models.dense import Dense
+from llp_core.models.predictor import Predictor
 from pipelines.scoring.influence import influences
 from pipelines.stages.compare import compare
 from pipelines.stages.run import run_all
@@ -108,13 +109,13 @@ def test_influence_is_the_spread_of_what_a_column_adds_to_the_logit(hidden):
     slotted = [Vocabulary(column="city", values=["Oslo", "Rome"]), Buckets(column="age", cuts=[30, 50])]
     encoding = Encoding(slotted=slotted, standardised=[Standardised(column="pay", mean=0, deviation=8)])
     kernel = np.array([[9, 9, 1, 3, 9, 0, 4, 4, 0.25]]).T
-    network = Network((kernel,), (np.zeros(1),))
+    predictor = Predictor.linear(kernel, np.zeros(1))
     if hidden:  # the same function: one unit is always on, the other always off
-        network = Network(
-            (np.hstack([kernel / 2, kernel]), np.array([[2], [5]])), (np.array([50, -50]), np.zeros(1))
+        predictor = Predictor(
+            Dense((np.hstack([kernel / 2, kernel]), np.array([[2], [5]])), (np.array([50, -50]), np.zeros(1)))
         )
     rows = Features(np.array([[2, 5], [3, 6]]), np.array([[-1.0], [1.0]]), np.zeros((2, 0), int))
-    age, city, pay = influences(encoding, encoding.space(np.zeros((0, 0))), network, rows)
+    age, city, pay = influences(encoding, encoding.space(np.zeros((0, 0))), predictor, rows)
     spreads = [(one["column"], one["spread"]) for one in (age, city, pay)]
     assert spreads == [("age", 2), ("city", 1), ("pay", 0.25)]
     assert [(age[way]["value"], age[way]["change"]) for way in ("raises", "lowers")] == [

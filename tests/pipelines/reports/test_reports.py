@@ -71,7 +71,7 @@ def test_scrambling_the_rows_labels_changes_nothing(shop, by_store, tmp_path):
         rows = saved(shop.assign(bought=labels), tmp_path / name / "rows.csv")
         metrics = run_all(reported(rows, report, "train.method=auto", count="sales"), tmp_path / name / "run")
         scorer = Scorer.load(str(tmp_path / name / "run/model/assets.extra/genbags.npz"))
-        outcomes.append((metrics, scorer.network.kernels[0].tolist()))
+        outcomes.append((metrics, scorer.predictor.weights.tolist()))
     assert outcomes[0] == outcomes[1]
     assert "auc" not in metrics
     assert metrics["held_out_bags"]["error"] < metrics["held_out_bags"]["constant_error"] / 2

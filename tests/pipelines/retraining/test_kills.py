@@ -17,7 +17,7 @@ from tests.pipelines.retraining.dying import retrain_and_die
 
 
 def weights(folder):
-    return StoredModel.find(str(folder)).load().network.kernels[0]
+    return StoredModel.find(str(folder)).load().predictor.weights
 
 
 def february_until(config, start, name, fatal_change):

@@ -9,10 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from llp_core.data.design import Design
 from llp_core.encoding.columns import Columns, Text
 from llp_core.encoding.encoders import Buckets, Encoding, Hashed, Standardised, Vocabulary
 from llp_core.errors import InputError
-from llp_core.models.network import Network
+from llp_core.models.dense import Dense
+from llp_core.models.predictor import Predictor
 from pipelines.config.load import check_config
 from pipelines.retraining.retrain import look_back
 from pipelines.retraining.warm_start import carry_over
@@ -115,10 +117,12 @@ def test_a_warm_start_scores_as_the_old_model_did(values, hidden):
     x, z = random.normal(0, 2, (2, 200)).astype(np.float32)
     x[:5] = np.nan
     rows = Columns(200, {"kind": kinds, "added": kinds}, {"x": x, "z": z})
-    start = Network.initial(old.space(no_items).width, hidden, np.array([0.3]), seed=0)
-    network = Network(tuple(random.normal(size=kernel.shape) for kernel in start.kernels), start.biases)
-    carried = carry_over(network, old, new).logits(new.encode(rows), new.space(no_items))
-    assert carried == pytest.approx(network.logits(old.encode(rows), old.space(no_items)), abs=1e-4)
+    start = Predictor.initial(old.space(no_items).width, hidden, np.array([0.3]), seed=0)
+    predictor = Predictor(
+        Dense(tuple(random.normal(size=one.shape) for one in start.model.kernels), start.model.biases)
+    )
+    carried = carry_over(predictor, old, new).logits(Design(new.encode(rows), new.space(no_items)))
+    assert carried == pytest.approx(predictor.logits(Design(old.encode(rows), old.space(no_items))), abs=1e-4)
 
 
 def promote(folder, *days):

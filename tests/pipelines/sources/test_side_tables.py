@@ -6,13 +6,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from llp_core.data.design import design_of
+from llp_core.data.design import Design, design_of
 from llp_core.data.loading import load_bags
 from llp_core.encoding.columns import Columns, Text
 from llp_core.encoding.encoders import Encoding
 from llp_core.encoding.hashing import hash_text
 from llp_core.errors import InputError
-from llp_core.models.network import Network
+from llp_core.models.predictor import Predictor
 from pipelines.config.sections import Data, SideTable
 from pipelines.prepare.output import Prepared
 from pipelines.retraining.retrain import retrain
@@ -131,11 +131,11 @@ def test_a_warm_start_scores_as_before_under_a_refitted_side_table(shop, tmp_pat
     columns = Columns(
         len(rows), {name: Text.of(pa.array(rows[name].astype(str).tolist())) for name in old.text_columns}, {}
     )
-    network = Network((RANDOM.normal(size=(before.width, 1)),), (np.zeros(1),))
+    predictor = Predictor.linear(RANDOM.normal(size=(before.width, 1)), np.zeros(1))
     assert old.scales != new.scales
     np.testing.assert_allclose(
-        carry_over(network, old, new).logits(new.encode(columns), after),
-        network.logits(old.encode(columns), before),
+        carry_over(predictor, old, new).logits(Design(new.encode(columns), after)),
+        predictor.logits(Design(old.encode(columns), before)),
         atol=1e-4,
     )
 

@@ -82,9 +82,9 @@ def wait_for(condition, is_alive):
 
 
 def outcome(run):
-    network = Scorer.load(str(run / "model" / SCORER)).network
+    predictor = Scorer.load(str(run / "model" / SCORER)).predictor
     names = sorted(str(path.relative_to(run)) for path in run.rglob("*"))
-    return network.kernels[0].tolist(), (run / "metrics.json").read_text(), names
+    return predictor.weights.tolist(), (run / "metrics.json").read_text(), names
 
 
 @pytest.fixture(scope="module")

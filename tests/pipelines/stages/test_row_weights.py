@@ -57,7 +57,7 @@ def test_the_scores_are_those_of_the_rows_repeated(both, method, most):
     networks = [trained(config.replace("train", method=method), prepared) for config, prepared in both]
     with both[1][1].stored_bags() as stored:
         rows = stored.read(stored.row_files)[0].features
-    gaps = np.abs(np.subtract(*(network.predict(rows, stored.space) for network in networks)))
+    gaps = np.abs(np.subtract(*(predictor.predict(rows, stored.space) for predictor in networks)))
     assert (gaps.mean() if method == "auto" else gaps.max()) < most
 
 

@@ -72,7 +72,7 @@ def finished(logs, *commands, status=0, **options):
 
 
 def weights_in(run):
-    return Scorer.load(f"{run}/model/{SCORER}").network.vector()
+    return Scorer.load(f"{run}/model/{SCORER}").predictor.vector()
 
 
 @pytest.fixture(scope="module")

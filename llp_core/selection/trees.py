@@ -1,0 +1,124 @@
+"""Trees on top of a linear fit, for as many rounds as held-out bags favour."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+
+from llp_core.arrays import NUMPY
+from llp_core.data.problem import Problem
+from llp_core.methods import METHODS
+from llp_core.models.dense import Dense
+from llp_core.models.predictor import Predictor
+from llp_core.models.trees import Trees
+from llp_core.objectives.deviations import counts_near
+from llp_core.objectives.losses import objective_of
+from llp_core.objectives.objective import Objective
+from llp_core.objectives.whole import WholeLoss
+from llp_core.optimisers.binning import Binned
+from llp_core.optimisers.boosting import Boosting
+from llp_core.optimisers.full_batch import fit_full_batch
+from llp_core.selection.auto import Choice
+from llp_core.selection.errors import bag_errors, clearly_lower
+from llp_core.selection.held_out import FLEXIBLE_SHIFTS, Unseen, judging_bags
+from llp_core.settings import TrainSettings
+
+_MOST_STAGES, _UNJUDGED_STAGES = 60, 10
+_PATIENCE = 4
+"""Boosting ends this many stages after the best one, plus a fifth of the stages before it."""
+_MARGIN = 1.5
+"""Trees must gain this many standard errors, and so a deviance of 9, which chance gives once in a hundred."""
+_CLEAR_SHIFT = 0.25
+"""Where shifts add this much to the variance of a report's totals, trees may learn its groups by heart."""
+
+
+@dataclass(frozen=True)
+class TreeFit:
+    """`choice` is the linear model's, and `weights` is W."""
+
+    choice: Choice
+    settings: TrainSettings
+    weights: np.ndarray | None
+    seed: int
+
+    def boosted(
+        self, problem: Problem, linear: Predictor, regardless: bool
+    ) -> tuple[Predictor, Unseen | None]:
+        """The model, with trees if they help or are wanted `regardless`, and the bags that judged them."""
+        linear = linear.as_start()
+        binned, logits = Binned.of(problem, linear.weights), linear.logits(problem.design)
+        held_out = judging_bags(len(problem.totals), self.seed)
+        if not len(binned.bins) or not (regardless or held_out.any()):
+            return linear, None
+        boosting = Boosting(binned, problem.totals.outputs, float(np.mean(problem.row_weights)))
+        scored, unseen, stages = problem.scored(lambda _: logits), None, _UNJUDGED_STAGES
+        if held_out.any():
+            rest = problem.take(np.flatnonzero(~held_out))
+            rival = self._refitted(rest, linear).logits(problem.design)
+            helps = self._grow_while_better(boosting, replace(scored, design=rival), held_out)
+            if not (helps or regardless):
+                return linear, None
+            unseen = Unseen(
+                replace(scored, design=rival + boosting.grown.added).take(np.flatnonzero(held_out)).covered()
+            )
+            stages = max(
+                math.ceil(len(boosting.grown.stages) / 4), 1
+            )  # the held-out bags' share of the rounds
+        loss = self._loss(scored)
+        for _ in range(stages):
+            boosting.grow(*loss.derivatives(logits + boosting.grown.added))
+        if not boosting.grown.added.any():
+            return linear, None
+        shifted = np.bincount(problem.totals.grouping, self._inflation(scored) - 1 - _CLEAR_SHIFT) > 0
+        tables = *boosting.tables(), *binned.key_pairs(problem, np.flatnonzero(shifted))
+        return linear.of(Trees(cast(Dense, linear.model), binned.binning, *tables)), unseen
+
+    def _grow_while_better(self, boosting: Boosting, scored: Problem, held_out: np.ndarray) -> bool:
+        """Leaves the trees at their best stage, and says whether that clearly beats having none."""
+        rest, judging = (scored.take(np.flatnonzero(mask)) for mask in (~held_out, held_out))
+        loss, inflation, errors = self._loss(rest), self._inflation(judging), []
+        best, least = boosting.grown, np.inf
+        for stage in range(_MOST_STAGES + 1):
+            logits = scored.design + boosting.grown.added
+            gradient, curvature = loss.derivatives(logits)
+            # Other reports cover the held-out bags' rows too, and trees can learn those rows by heart. So the
+            # predictions are first made to agree with those reports, as the joint gradient does.
+            means = scored.totals.family.mean(NUMPY, logits)
+            means = means - gradient / scored.row_weights if METHODS[self.settings.method].joint else means
+            errors.append(bag_errors(judging.totals, judging.total(means)) / inflation)
+            if errors[-1].sum() < least:
+                best, least = boosting.grown, errors[-1].sum()
+            is_over = stage >= min(1.2 * len(best.stages) + _PATIENCE, _MOST_STAGES)
+            if is_over or not boosting.grow(gradient, curvature):
+                break
+        boosting.rewind(best)
+        return clearly_lower(errors[len(best.stages)], errors[0], _MARGIN)
+
+    def _refitted(self, problem: Problem, linear: Predictor) -> Predictor:
+        """Fitted to the held-out bags too, the linear model would be hard to beat on them."""
+        widened, objective = self._objective(problem.scored(linear.logits), 1.0)
+        problem = replace(problem, totals=widened.totals)
+        return fit_full_batch(
+            problem, objective, self.choice.penalty, linear, tolerance=0.1, rough=True
+        ).predictor
+
+    def _loss(self, scored: Problem) -> WholeLoss:
+        return WholeLoss(*self._objective(scored, FLEXIBLE_SHIFTS), self.seed, tolerance=0.01, rough=True)
+
+    def _objective(self, scored: Problem, share: float) -> tuple[Problem, Objective]:
+        """With that `share` of the bags' shifts."""
+        sums, variances = scored.sums()
+        totals = replace(self.choice, shifts=share * self.choice.shifts).widen(scored.totals, variances)
+        counts = counts_near(totals, sums, variances, self.settings)
+        return replace(scored, totals=totals), objective_of(
+            self.settings.method, totals, self.weights, counts
+        )
+
+    def _inflation(self, scored: Problem) -> np.ndarray:
+        """[bags]: the factor by which the linear model's shifts raise the variance of each total."""
+        totals, variances = scored.totals, scored.sums()[1].mean(axis=1) + 1e-12
+        shifts = self.choice.shifts.take(totals.grouping, mode="clip")
+        return 1 + shifts * variances**2 / (variances + totals.noise)
