@@ -19,6 +19,7 @@ from benchmarks.speed.default_run import (
     three_groupings,
 )
 from benchmarks.speed.measure import Bench, Command, Line, genbags, measure, python
+from benchmarks.speed.models import helpful_trees, own_network, trying_trees
 from benchmarks.speed.reports import long_report
 from benchmarks.speed.trainers import two_trainers
 from benchmarks.speed.wide_columns import text, vectors
@@ -247,6 +248,9 @@ SUITES: dict[str, Callable[[Bench], Iterator[Line]]] = {
         default_run,
         many_bags,
         generalized_bags,
+        trying_trees,
+        helpful_trees,
+        own_network,
         store_traffic,
         plan,
         estimate,

@@ -162,7 +162,7 @@ class KerasNetwork(_Network):
             variable.assign(value)
 
         def score(*rows: Array) -> Array:
-            return tf.cast(network(self._tensors(PlainRows(*rows)), training=False)[0], tf.float32)
+            return tf.cast(network(self.tensors(PlainRows(*rows)), training=False)[0], tf.float32)
 
         archive.track(network)
         archive.add_endpoint("score", score, self._signature)
@@ -206,12 +206,13 @@ class KerasNetwork(_Network):
         arrays = list(map(tf.convert_to_tensor, parameters))
         learned, state = arrays[: self.learned], arrays[self.learned :]
         (logits, *_), new, losses = self.network.stateless_call(
-            learned, state, self._tensors(rows), training=training, return_losses=True
+            learned, state, self.tensors(rows), training=training, return_losses=True
         )
         changed = [None if after is before else after for before, after in zip(state, new, strict=True)]
         return TrainingStep(tf.cast(logits, tf.float32), sum(map(tf.reduce_sum, losses), 0.0), changed)
 
-    def _tensors(self, rows: PlainRows) -> list[Array]:
+    def tensors(self, rows: PlainRows) -> list[Array]:
+        """The network's inputs."""
         return [_tensor(one, rows) for one in self.inputs]
 
 

@@ -31,12 +31,18 @@ class Binning:
     projection: Array
     """[width, columns]: the design times this is a number for each column."""
     cuts: Array
-    """[columns, bins - 1], padded with infinity. A row's bin is the number of cuts that it reaches."""
+    """[columns, most cuts], padded with infinity. A row's bin is the number of cuts that it reaches.
+
+    In a column with no cut, the number itself is the bin.
+    """
 
     def bins(self, design: Array, xp: Any = NUMPY) -> list[Array]:
         """For each column, [rows]."""
-        numbers = xp.single(design @ self.projection)
-        return [xp.searchsorted(self.cuts[column], numbers[:, column]) for column in range(numbers.shape[1])]
+        numbers = xp.columns(design @ self.projection)
+        return [
+            xp.searchsorted(cuts, numbers[place]) if np.isfinite(cuts).any() else xp.whole(numbers[place])
+            for place, cuts in enumerate(self.cuts)
+        ]
 
 
 @dataclass(frozen=True)

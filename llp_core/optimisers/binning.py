@@ -10,14 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from llp_core.data.parts import in_threads
 from llp_core.data.problem import Problem
+from llp_core.encoding.fitting import between_values, quantile_cuts
 from llp_core.models.trees import Binning
 
 _MOST_BINS, _BINS_OF_A_NUMBER = 128, 32
 _MOST_COLUMNS, _MOST_PROJECTION_ENTRIES = 64, 1 << 25
 _FEW_CATEGORIES = 32
 """A tree may split this many in any way. More are ordered by their linear weights, or they would overfit."""
-_SAMPLED_ROWS = 20_000
+_SAMPLED_ROWS, _ROWS_AT_ONCE = 20_000, 16_384
 _MOST_KEYS, _FEWEST_ROWS = 8, 5
 
 
@@ -37,6 +39,8 @@ class Binned:
 
     binning: Binning
     categorical: list[int]
+    count: int
+    """The most bins in a column."""
     bins: np.ndarray
     """uint8 [columns, rows]"""
 
@@ -55,12 +59,14 @@ class Binned:
             )
         categorical = [place for place, column in enumerate(columns) if column.is_categorical]
         binning = Binning(projection, cuts)
-        return Binned(binning, categorical, np.array(binning.bins(problem.design), np.uint8))
+        count = max((len(one.cuts) or int(one.coefficients.max()) for one in columns), default=0) + 1
 
-    @property
-    def count(self) -> int:
-        """The most bins in a column."""
-        return self.binning.cuts.shape[1] + 1
+        def of_run(first: int) -> np.ndarray:
+            run = problem.design[first : first + _ROWS_AT_ONCE]
+            return np.array(binning.bins(run), np.uint8).reshape(len(columns), run.shape[0])
+
+        bins = np.hstack(list(in_threads(of_run, range(0, problem.design.shape[0], _ROWS_AT_ONCE))))
+        return Binned(binning, categorical, count, bins)
 
     def key_pairs(self, problem: Problem, groupings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`Trees.key_pairs` and `seen_keys` for these `groupings`. A key is constant in every bag."""
@@ -103,22 +109,16 @@ def _columns(problem: Problem, weights: np.ndarray) -> Iterator[_Column]:
         else:  # a number, or all that a text, a list or a vector adds to the linear model
             coefficients = weights[inputs, output] if len(inputs) > 1 else np.ones(1)
             column = _Column(inputs, coefficients, _cuts(own @ coefficients), influence)
-        if np.ptp(sample[:, column.inputs] @ column.coefficients):
+        if np.ptp((sample[:, column.inputs] @ column.coefficients).astype(np.float32)):
             yield column
 
 
 def _levels(slots: np.ndarray, levels: np.ndarray, influence: float) -> _Column:
     """Bin 0 is for the column's other slots: a missing number, or a rare or new category."""
-    levels = 1 + levels.astype(int)
-    return _Column(slots, levels, np.arange(levels.max()) + 0.5, influence)
+    return _Column(slots, 1 + levels.astype(int), np.zeros(0), influence)
 
 
 def _cuts(numbers: np.ndarray) -> np.ndarray:
-    """Between quantiles, so that no cut is a row's value, and rounding moves no row across a cut."""
-    shares = np.linspace(0, 1, 2 * _BINS_OF_A_NUMBER + 1)[1::2]
-    centres = np.unique(np.quantile(numbers.astype(np.float32), shares, method="inverted_cdf"))
-    values = np.unique(numbers.astype(np.float32))
-    above = np.minimum(np.searchsorted(values, (centres[:-1] + centres[1:]) / 2, "right"), len(values) - 1)
-    if len(values) <= _BINS_OF_A_NUMBER:
-        above = np.arange(1, len(values))
-    return np.unique((values[above - 1] + values[above]) / 2)
+    """At quantiles. Each lies between two values, so it is no row's, and rounding moves no row across it."""
+    numbers = numbers.astype(np.float32)
+    return np.array(between_values(quantile_cuts(numbers, _BINS_OF_A_NUMBER), numbers))

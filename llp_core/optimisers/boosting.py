@@ -9,24 +9,28 @@ import numpy as np
 
 from llp_core.models.trees import MOST_LEAVES
 from llp_core.optimisers.binning import Binned
+from llp_core.optimisers.pairs import PairScan
 
 ROUNDS_PER_STAGE = 4
 """A loss on totals costs more than a tree, so this many rounds follow one quadratic bound on it."""
 _OVERSHOOT = 1.5
 """Totals tell less than labels, so the bound is loose. A step of up to twice its length still gains."""
+_STAGES_PER_SCAN = 8
 _ROWS_PER_LEAF = 50
+_ROWS_PER_TREE, _LEAST_FRACTION = 100_000, 0.1
+"""On a larger table, each stage grows on other random rows."""
 _SETTINGS = {
     "objective": "none",
     "learning_rate": 0.3,
     "num_leaves": MOST_LEAVES,
+    "max_depth": 10,
     "lambda_l2": 20,
     "min_data_in_bin": 1,
     "bin_construct_sample_cnt": 20_000,
     "feature_pre_filter": False,
     "use_missing": False,
-    # With these two the trees do not depend on the number of threads.
     "deterministic": True,
-    "force_col_wise": True,
+    "force_row_wise": True,
     "verbosity": -1,
 }
 """The rate, the leaves and the penalty were set on the jobs of docs/accuracy.md, at other seeds."""
@@ -54,9 +58,13 @@ class Boosting:
         rows, fewest = binned.bins.shape[1], math.ceil(_ROWS_PER_LEAF / max(mean_weight, 1))
         settings = _SETTINGS | {"num_class": outputs, "min_data_in_leaf": fewest}
         settings["min_data_per_group"] = 2 * fewest
+        if rows > _ROWS_PER_TREE:
+            fraction = max(_ROWS_PER_TREE / rows, _LEAST_FRACTION)
+            settings |= {"bagging_fraction": fraction, "bagging_freq": ROUNDS_PER_STAGE}
         bins = binned.bins.T.astype(np.float32)
         data = lightgbm.Dataset(bins, np.zeros(rows), categorical_feature=binned.categorical, params=settings)
         self._booster, self._binned = lightgbm.Booster(settings, data), binned
+        self._scan, self._pairs = PairScan(binned), list[tuple[int, ...]]()
         self._scores = np.zeros((rows, outputs))
         """The sum of all the booster's trees, including any that `rewind` has dropped."""
         self.grown = Grown((), self._scores)
@@ -74,7 +82,15 @@ class Boosting:
             self._scores = scores.reshape(start.shape).copy()
             return "", 0, False
 
-        for _ in range(ROUNDS_PER_STAGE):
+        stage, columns = len(self.grown.stages), range(len(self._binned.bins))
+        if not stage or (self._pairs and stage % _STAGES_PER_SCAN == 0):
+            self._pairs = self._scan.strongest(gradient, curvature)
+        if self._pairs:  # the first tree may split only one pair's columns
+            pair = self._pairs[stage % len(self._pairs)]
+            booster.reset_parameter({"feature_contri": [float(column in pair) for column in columns]})
+            booster.update(fobj=bound)
+            booster.reset_parameter({"feature_contri": [1.0] * len(columns)})
+        for _ in range(ROUNDS_PER_STAGE - bool(self._pairs)):
             booster.update(fobj=bound)
         booster.eval_train(read)
         change = self._scores - start

@@ -38,14 +38,15 @@ def errors_on(problem: Problem, predictor: Predictor) -> np.ndarray:
     return bag_errors(problem.totals, problem.total(predictor.means(problem.design)))
 
 
-def clearly_lower(errors: np.ndarray, others: np.ndarray, margin: float = 2) -> bool:
+def clearly_lower(errors: np.ndarray, others: np.ndarray, margin: float = 2, least: float = 0) -> bool:
     """On the same bags, by `margin` standard errors.
 
     With a rare label a few bags make all the difference and may be missing, so their spread understates the
-    error. The gain must therefore be as large as it would have to be if the deviances had their usual spread.
+    error. The gain must therefore be as large as it would have to be if the deviances had their usual spread,
+    unless `least` states that floor.
     """
     gains = others - errors
-    return bool(gains.sum() > max(margin * gains.std() * np.sqrt(len(gains)), 4 * margin**2))
+    return bool(gains.sum() > max(margin * gains.std() * np.sqrt(len(gains)), least or 4 * margin**2))
 
 
 def rate_ratio(totals: Totals, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -26,11 +26,12 @@ from llp_core.selection.errors import bag_errors, clearly_lower
 from llp_core.selection.held_out import FLEXIBLE_SHIFTS, Unseen, judging_bags
 from llp_core.settings import TrainSettings
 
-_MOST_STAGES, _UNJUDGED_STAGES = 60, 10
+_MOST_STAGES, _UNJUDGED_STAGES = 100, 10
 _PATIENCE = 4
 """Boosting ends this many stages after the best one, plus a fifth of the stages before it."""
-_MARGIN = 1.5
-"""Trees must gain this many standard errors, and so a deviance of 9, which chance gives once in a hundred."""
+_LEAST_GAIN = 9.0
+"""In deviance, besides two standard errors. At its best stage, chance gains this much once in a hundred."""
+_MOST_REFITTED_ROWS = 150_000
 _CLEAR_SHIFT = 0.25
 """Where shifts add this much to the variance of a report's totals, trees may learn its groups by heart."""
 
@@ -53,11 +54,12 @@ class TreeFit:
         held_out = judging_bags(len(problem.totals), self.seed)
         if not len(binned.bins) or not (regardless or held_out.any()):
             return linear, None
-        boosting = Boosting(binned, problem.totals.outputs, float(np.mean(problem.row_weights)))
         scored, unseen, stages = problem.scored(lambda _: logits), None, _UNJUDGED_STAGES
+        boosting = Boosting(binned, problem.totals.outputs, float(np.mean(problem.row_weights)))
         if held_out.any():
-            rest = problem.take(np.flatnonzero(~held_out))
-            rival = self._refitted(rest, linear).logits(problem.design)
+            rival = logits
+            if len(logits) <= _MOST_REFITTED_ROWS:
+                rival = self._refitted(problem.take(np.flatnonzero(~held_out)), linear).logits(problem.design)
             helps = self._grow_while_better(boosting, replace(scored, design=rival), held_out)
             if not (helps or regardless):
                 return linear, None
@@ -95,10 +97,10 @@ class TreeFit:
             if is_over or not boosting.grow(gradient, curvature):
                 break
         boosting.rewind(best)
-        return clearly_lower(errors[len(best.stages)], errors[0], _MARGIN)
+        return clearly_lower(errors[len(best.stages)], errors[0], least=_LEAST_GAIN)
 
     def _refitted(self, problem: Problem, linear: Predictor) -> Predictor:
-        """Fitted to the held-out bags too, the linear model would be hard to beat on them."""
+        """The linear model has seen the held-out bags. On a small table, that edge would hide a gain."""
         widened, objective = self._objective(problem.scored(linear.logits), 1.0)
         problem = replace(problem, totals=widened.totals)
         return fit_full_batch(
