@@ -19,7 +19,7 @@ from scipy import special
 from benchmarks.speed.default_run import config_of
 from benchmarks.speed.measure import Bench, Line, genbags, measure, python
 
-_COLUMNS, _BAG_SIZE, _TURNS, _EPOCHS = 16, 16, 3, 5
+_COLUMNS, _BAG_SIZE, _EPOCHS = 16, 16, 5
 
 
 def trying_trees(bench: Bench) -> Iterator[Line]:
@@ -74,10 +74,10 @@ def _table(rows: int, interacts: bool) -> tuple[pd.DataFrame, np.ndarray, np.nda
     return table, random.random(rows) < special.expit(logits), np.arange(rows) // _BAG_SIZE
 
 
-def _seconds(runs: dict[str, Callable[[], object]]) -> dict[str, float]:
+def _seconds(runs: dict[str, Callable[[], object]], turns: int) -> dict[str, float]:
     """Medians of runs that take turns."""
     times: dict[str, list[float]] = {name: [] for name in runs}
-    for name, run in list(runs.items()) * _TURNS:
+    for name, run in list(runs.items()) * turns:
         began = time.perf_counter()
         run()
         times[name].append(time.perf_counter() - began)
@@ -99,7 +99,7 @@ def _trees(rows: int, interacts: bool) -> dict[str, float]:
         runs["LightGBM"] = lambda: lightgbm.train(
             settings, lightgbm.Dataset(table, labels), models["default"].summary_["rounds"]
         )
-    return _seconds(runs) | {"rounds": models["default"].summary_["rounds"]}
+    return _seconds(runs, 3 if rows < 1_000_000 else 1) | {"rounds": models["default"].summary_["rounds"]}
 
 
 def _wide_and_deep(inputs: dict[str, Any], sizes: dict[str, int], outputs: int) -> Any:

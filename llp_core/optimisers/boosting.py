@@ -17,8 +17,6 @@ _OVERSHOOT = 1.5
 """Totals tell less than labels, so the bound is loose. A step of up to twice its length still gains."""
 _STAGES_PER_SCAN = 8
 _ROWS_PER_LEAF = 50
-_ROWS_PER_TREE, _LEAST_FRACTION = 100_000, 0.1
-"""On a larger table, each stage grows on other random rows."""
 _SETTINGS = {
     "objective": "none",
     "learning_rate": 0.3,
@@ -58,9 +56,6 @@ class Boosting:
         rows, fewest = binned.bins.shape[1], math.ceil(_ROWS_PER_LEAF / max(mean_weight, 1))
         settings = _SETTINGS | {"num_class": outputs, "min_data_in_leaf": fewest}
         settings["min_data_per_group"] = 2 * fewest
-        if rows > _ROWS_PER_TREE:
-            fraction = max(_ROWS_PER_TREE / rows, _LEAST_FRACTION)
-            settings |= {"bagging_fraction": fraction, "bagging_freq": ROUNDS_PER_STAGE}
         bins = binned.bins.T.astype(np.float32)
         data = lightgbm.Dataset(bins, np.zeros(rows), categorical_feature=binned.categorical, params=settings)
         self._booster, self._binned = lightgbm.Booster(settings, data), binned

@@ -27,11 +27,12 @@ from llp_core.selection.held_out import FLEXIBLE_SHIFTS, Unseen, judging_bags
 from llp_core.settings import TrainSettings
 
 _MOST_STAGES, _UNJUDGED_STAGES = 100, 10
-_PATIENCE = 4
+_PATIENCE, _PATIENCE_IF_LARGE = 4, 2
 """Boosting ends this many stages after the best one, plus a fifth of the stages before it."""
 _LEAST_GAIN = 9.0
 """In deviance, besides two standard errors. At its best stage, chance gains this much once in a hundred."""
-_MOST_REFITTED_ROWS = 150_000
+_LARGE = 150_000
+"""With more rows, a gain that matters shows at once, and against any linear model."""
 _CLEAR_SHIFT = 0.25
 """Where shifts add this much to the variance of a report's totals, trees may learn its groups by heart."""
 
@@ -58,7 +59,7 @@ class TreeFit:
         boosting = Boosting(binned, problem.totals.outputs, float(np.mean(problem.row_weights)))
         if held_out.any():
             rival = logits
-            if len(logits) <= _MOST_REFITTED_ROWS:
+            if len(logits) <= _LARGE:
                 rival = self._refitted(problem.take(np.flatnonzero(~held_out)), linear).logits(problem.design)
             helps = self._grow_while_better(boosting, replace(scored, design=rival), held_out)
             if not (helps or regardless):
@@ -83,6 +84,7 @@ class TreeFit:
         rest, judging = (scored.take(np.flatnonzero(mask)) for mask in (~held_out, held_out))
         loss, inflation, errors = self._loss(rest), self._inflation(judging), []
         best, least = boosting.grown, np.inf
+        patience = _PATIENCE if len(scored.design) <= _LARGE else _PATIENCE_IF_LARGE
         for stage in range(_MOST_STAGES + 1):
             logits = scored.design + boosting.grown.added
             gradient, curvature = loss.derivatives(logits)
@@ -93,7 +95,7 @@ class TreeFit:
             errors.append(bag_errors(judging.totals, judging.total(means)) / inflation)
             if errors[-1].sum() < least:
                 best, least = boosting.grown, errors[-1].sum()
-            is_over = stage >= min(1.2 * len(best.stages) + _PATIENCE, _MOST_STAGES)
+            is_over = stage >= min(1.2 * len(best.stages) + patience, _MOST_STAGES)
             if is_over or not boosting.grow(gradient, curvature):
                 break
         boosting.rewind(best)

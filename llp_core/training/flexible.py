@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from llp_core.models.predictor import Predictor
 from llp_core.optimisers.progress import Solution, Stopping
@@ -38,7 +39,8 @@ def with_trees(
 ) -> tuple[Predictor, Unseen | None] | None:
     """As `TreeFit.boosted`. Past memory, the trees are fitted to a sample of the bags."""
     fit, team = TreeFit(choice, settings, source.weights, seed), source.team
-    predictor, unseen = fit.boosted(source.fitting_sample(), linear, regardless)
+    with threadpool_limits(1, "blas"):  # its idle threads spin, on the cores that LightGBM needs
+        predictor, unseen = fit.boosted(source.fitting_sample(), linear, regardless)
     if team.size > 1:  # machines may round differently, and all must go on with one model
         predictor = Predictor.from_bytes(team.gather(predictor.to_bytes())[0])
     return None if predictor.is_linear else (predictor, unseen)
