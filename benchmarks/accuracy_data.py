@@ -37,18 +37,26 @@ class DataSet:
         test = np.random.default_rng(seed).permutation(len(self.labels)) % 5 == 0
         return self._take(~test), self._take(test)
 
+    def split_by_time(self) -> tuple[DataSet, DataSet]:
+        """Training rows, and the last fifth for testing. Rows with no date are in the order of time."""
+        is_dated = {"month", "day", "origin"} <= set(self.keys)
+        time = 32 * self.keys["month"] + self.keys["day"] if is_dated else np.arange(len(self.labels))
+        test = np.asarray(time > np.quantile(time, 0.8))
+        return self._take(~test), self._take(test)
+
     def _take(self, rows: np.ndarray) -> DataSet:
         return DataSet(self.features[rows], self.labels[rows], self.keys[rows], self.reports, self.min_size)
 
     def bags(self, scheme: str, seed: int) -> tuple[sparse.csr_array, Totals]:
         random = np.random.default_rng([seed, 1])
-        if scheme == "random bags of 64":
-            columns = [random.permutation(len(self.labels)) // 64]
+        if is_random := scheme.startswith("random bags of "):
+            columns = [random.permutation(len(self.labels)) // int(scheme.split()[-1])]
         else:
             reports = self.reports[: 1 if scheme == "one report" else None]
             columns = [self.keys.groupby(keys, dropna=False).ngroup().to_numpy() for keys in reports]
+        least = min(self.min_size, int(scheme.split()[-1])) if is_random else self.min_size
         reports_bags = [membership_of(bags[:, None], bags.max() + 1).tocsr() for bags in columns]
-        kept = [bags[bags.sum(axis=1) >= self.min_size] for bags in reports_bags]
+        kept = [bags[bags.sum(axis=1) >= least] for bags in reports_bags]
         membership = sparse.vstack(kept, "csr")
         report = np.repeat(np.arange(len(kept)), [bags.shape[0] for bags in kept])
         noise = np.full(len(report), NOISE if scheme == "three noisy reports" else 0)
@@ -85,10 +93,19 @@ def load(name: str, folder: Path) -> DataSet:
         )
         labels = rows.pop("y") == 1
         return DataSet(rows, labels.to_numpy(), rows, (["C14", "C7"], ["C17", "C18"], ["C23", "C13"]), 10)
+    if name in ("letter", "magic"):
+        rows = pd.read_csv(folder / f"uci-keel/{name}.dat", header=None, comment="@", skipinitialspace=True)
+        classes, rows = rows.iloc[:, -1], rows.iloc[:, :-1].add_prefix("x")
+        reports = (["x0", "x6", "x7"], ["x8", "x10", "x11"], ["x12", "x13", "x14"])
+        return DataSet(
+            rows, np.asarray(classes <= "M" if name == "letter" else classes == "g"), rows, reports, 10
+        )
     rows = flights_table()
     features = (
         rows[["carrier", "origin", "dest", "hour", "month"]].astype(str).join(rows[["dep_delay", "distance"]])
     )
+    if name == "flights before departure":
+        features = rows[["month", "day", "origin", "carrier", "dest", "hour", "distance"]]
     reports = (["month", "day", "origin"], ["carrier", "dest"], ["hour", "carrier"])
     return DataSet(
         features,

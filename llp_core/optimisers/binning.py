@@ -15,10 +15,10 @@ from llp_core.data.problem import Problem
 from llp_core.encoding.fitting import between_values, quantile_cuts
 from llp_core.models.trees import Binning
 
-_MOST_BINS, _BINS_OF_A_NUMBER = 128, 32
+_MOST_BINS, _BINS_OF_A_NUMBER, _MOST_CATEGORIES = 128, 32, 32
 _MOST_COLUMNS, _MOST_PROJECTION_ENTRIES = 64, 1 << 25
-_FEW_CATEGORIES = 32
-"""A tree may split this many in any way. More are ordered by their linear weights, or they would overfit."""
+_MOST_ENTRIES, _LEAST_FILLED = 16, 0.005
+"""Of all the texts, lists and vectors together; and the share of the rows in which a number must not be 0."""
 _SAMPLED_ROWS, _ROWS_AT_ONCE = 20_000, 16_384
 _MOST_KEYS, _FEWEST_ROWS = 8, 5
 
@@ -83,42 +83,39 @@ class Binned:
 
 
 def _columns(problem: Problem, weights: np.ndarray) -> Iterator[_Column]:
-    """One for each column of the user's table that varies."""
+    """Each category and number that varies, and some entries of the texts, lists and vectors.
+
+    No bin depends on the `weights`. They have seen every bag, and would leak the held-out totals.
+    """
     rows, width = problem.design.shape
     sample = sparse.csc_array(problem.design[:: -(-rows // _SAMPLED_ROWS)])
+    sample.eliminate_zeros()
+    means, filled = sample.mean(axis=0), np.diff(sample.indptr)
+    variances = np.maximum(sample.power(2).mean(axis=0) - means**2, 0)
+    influences, is_number = variances * np.sum(weights**2, axis=1), filled >= _LEAST_FILLED * sample.shape[0]
     sources = np.arange(width) if problem.sources is None else problem.sources
-    order, filled = np.argsort(sources, kind="stable"), np.diff(sample.indptr)
-    runs = {stop - 1: start for start, stop in problem.ordered}
-    for inputs in np.split(order, np.flatnonzero(np.diff(sources[order])) + 1):
-        if len(inputs) == 1 and width > 16 * _MOST_COLUMNS and filled[inputs[0]] < _SAMPLED_ROWS // 100:
-            continue  # one of a wide sparse matrix's many columns
+    runs, is_entry = {stop - 1: start for start, stop in problem.ordered}, np.bincount(sources)[sources] > 1
+    for source in np.unique(sources[is_entry]):
+        inputs = np.flatnonzero(sources == source)
         own = sample[:, inputs]
-        effects = own @ weights[inputs]
-        output, influence = effects.var(axis=0).argmax(), float(effects.var(axis=0).sum())
-        if last := next((one for one in inputs.tolist() if one in runs), 0):
+        if not (np.all(own.data == 1) and np.all(own.sum(axis=1) == 1)):
+            continue
+        is_number[inputs], influence = False, influences[inputs].sum()
+        if np.count_nonzero(filled[inputs]) < 2:
+            continue
+        # Bin 0 is for the column's other slots: a missing number, or a rare or new category.
+        if last := max(runs.keys() & set(inputs.tolist()), default=0):
             buckets = np.arange(runs[last], last + 1)
-            column = _levels(
-                buckets, np.arange(len(buckets)) * min(1, (_MOST_BINS - 1) / len(buckets)), influence
-            )
-        elif len(inputs) > 1 and np.all(own.data[own.data != 0] == 1) and np.all(own.sum(axis=1) == 1):
-            frequent = inputs[np.argsort(-filled[inputs], kind="stable")[: _MOST_BINS - 1]]
+            bins = np.arange(len(buckets)) * min(len(buckets), _MOST_BINS - 1) // len(buckets)
+            yield _Column(buckets, 1 + bins, np.zeros(0), influence)
+        else:
+            frequent = inputs[np.argsort(-filled[inputs], kind="stable")[:_MOST_CATEGORIES]]
             frequent = frequent[filled[frequent] > 0]
-            by_weight = frequent[np.argsort(weights[frequent, output], kind="stable")]
-            column = _levels(by_weight, np.arange(len(frequent)), influence)
-            column = column._replace(is_categorical=len(frequent) <= _FEW_CATEGORIES)
-        else:  # a number, or all that a text, a list or a vector adds to the linear model
-            coefficients = weights[inputs, output] if len(inputs) > 1 else np.ones(1)
-            column = _Column(inputs, coefficients, _cuts(own @ coefficients), influence)
-        if np.ptp((sample[:, column.inputs] @ column.coefficients).astype(np.float32)):
-            yield column
-
-
-def _levels(slots: np.ndarray, levels: np.ndarray, influence: float) -> _Column:
-    """Bin 0 is for the column's other slots: a missing number, or a rare or new category."""
-    return _Column(slots, 1 + levels.astype(int), np.zeros(0), influence)
-
-
-def _cuts(numbers: np.ndarray) -> np.ndarray:
-    """At quantiles. Each lies between two values, so it is no row's, and rounding moves no row across it."""
-    numbers = numbers.astype(np.float32)
-    return np.array(between_values(quantile_cuts(numbers, _BINS_OF_A_NUMBER), numbers))
+            yield _Column(frequent, 1 + np.arange(len(frequent)), np.zeros(0), influence, is_categorical=True)
+    for some, most in ((~is_entry, _MOST_COLUMNS), (is_entry, _MOST_ENTRIES)):
+        inputs = np.flatnonzero(some & is_number)
+        for one in inputs[np.argsort(-influences[inputs], kind="stable")[:most]]:
+            numbers = sample[:, [one]].toarray()[:, 0].astype(np.float32)
+            # A cut lies between two values, so it is no row's, and rounding moves no row across it.
+            if cuts := between_values(quantile_cuts(numbers, _BINS_OF_A_NUMBER), numbers):
+                yield _Column(np.array([one]), np.ones(1), np.array(cuts), influences[one])

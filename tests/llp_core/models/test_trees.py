@@ -187,3 +187,16 @@ def test_intervals_allow_for_shifts_that_trees_have_learned_by_heart():
         table = LLPClassifier(model=name).fit(rows, group, counts).estimate(by="kind")
         widths[name] = (table.high - table.low).mean()
     assert widths["trees"] > 0.8 * widths["linear"]
+
+
+@pytest.mark.parametrize("kind", ["categorical", "lists"])
+def test_a_wide_linear_model_does_not_leak_the_held_out_totals_to_the_trees(kind):
+    random = np.random.default_rng(0)
+    codes = random.integers(120, size=(24_000, 12))
+    rows = pd.DataFrame(codes.astype(str)).add_prefix("c")
+    labels, bags = (
+        drawn(random.normal(0, 0.4, (12, 120))[range(12), codes].sum(axis=1)),
+        np.arange(24_000) // 40,
+    )
+    model = LLPClassifier(kinds=dict.fromkeys(rows, kind)).fit(rows, bags, np.bincount(bags, labels))
+    assert model.summary_["model"] == "linear"
