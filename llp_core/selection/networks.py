@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from llp_core.arrays import NUMPY
 from llp_core.data.problem import Problem
 from llp_core.methods import JOINT
 from llp_core.models.predictor import Predictor
 from llp_core.objectives.losses import objective_of
 from llp_core.objectives.objective import Objective
 from llp_core.objectives.penalty import Penalty
-from llp_core.objectives.stand_ins import StandIns
-from llp_core.objectives.tilts import TiltedRows, solve_tilts
 from llp_core.optimisers.full_batch import fit_full_batch
 from llp_core.optimisers.progress import Solution
 from llp_core.selection.auto import Candidate, Choice
-from llp_core.selection.errors import bag_errors, clearly_lower, errors_on
+from llp_core.selection.errors import clearly_lower, errors_on
+from llp_core.selection.held_out import held_out_errors
 
 # Rising, because a network that a strong penalty has emptied does not grow back.
 _STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0)
@@ -31,21 +29,9 @@ def improved(problem: Problem, objective: Objective, penalty: Penalty, predictor
 
 
 def beats(predictor: Predictor, rival: Predictor, problem: Problem, held_out: np.ndarray) -> bool:
-    """Clearly, on the bags of that mask, which neither was fitted to.
-
-    Other reports cover those bags' rows too, and a network can learn the rows' labels by heart from them.
-    So both models' predictions are first made to agree with the other bags, which leaves that no advantage.
-    """
-    judging, rest = (problem.take(np.flatnonzero(mask)) for mask in (held_out, ~held_out))
-    family, errors = problem.totals.family, []
-    for model in (predictor, rival):
-        logits = model.logits(problem.design)
-        if problem.overlap:
-            rows = TiltedRows.of(rest.split().scored(model.logits))
-            dual, _ = solve_tilts(rows, StandIns.of(rest.totals), np.zeros(rest.totals.low.shape), 1e-2)
-            logits = logits + rest.membership.T @ dual.tilts
-        errors.append(bag_errors(judging.totals, judging.total(family.mean(NUMPY, logits))))
-    return clearly_lower(errors[0], errors[1])
+    """Clearly, on the bags of that mask, which neither was fitted to."""
+    ours, theirs = (held_out_errors(problem.scored(one.logits), held_out) for one in (predictor, rival))
+    return clearly_lower(ours, theirs)
 
 
 def choose_network(training: Problem, judging: Problem, start: Predictor, strength: float | None) -> Choice:

@@ -8,9 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from llp_core.arrays import NUMPY
 from llp_core.data.problem import Problem
-from llp_core.methods import METHODS
 from llp_core.models.dense import Dense
 from llp_core.models.predictor import Predictor
 from llp_core.models.trees import Trees
@@ -23,7 +21,7 @@ from llp_core.optimisers.boosting import Boosting
 from llp_core.optimisers.full_batch import fit_full_batch
 from llp_core.selection.auto import Choice
 from llp_core.selection.errors import bag_errors, clearly_lower
-from llp_core.selection.held_out import FLEXIBLE_SHIFTS, Unseen, judging_bags
+from llp_core.selection.held_out import FLEXIBLE_SHIFTS, Unseen, held_out_errors, judging_bags
 from llp_core.settings import TrainSettings
 
 _MOST_STAGES, _UNJUDGED_STAGES = 100, 10
@@ -82,24 +80,26 @@ class TreeFit:
     def _grow_while_better(self, boosting: Boosting, scored: Problem, held_out: np.ndarray) -> bool:
         """Leaves the trees at their best stage, and says whether that clearly beats having none."""
         rest, judging = (scored.take(np.flatnonzero(mask)) for mask in (~held_out, held_out))
-        loss, inflation, errors = self._loss(rest), self._inflation(judging), []
-        best, least = boosting.grown, np.inf
+        loss, inflation = self._loss(rest), self._inflation(judging)
         patience = _PATIENCE if len(scored.design) <= _LARGE else _PATIENCE_IF_LARGE
-        for stage in range(_MOST_STAGES + 1):
-            logits = scored.design + boosting.grown.added
-            gradient, curvature = loss.derivatives(logits)
-            # Other reports cover the held-out bags' rows too, and trees can learn those rows by heart. So the
-            # predictions are first made to agree with those reports, as the joint gradient does.
-            means = scored.totals.family.mean(NUMPY, logits)
-            means = means - gradient / scored.row_weights if METHODS[self.settings.method].joint else means
-            errors.append(bag_errors(judging.totals, judging.total(means)) / inflation)
-            if errors[-1].sum() < least:
-                best, least = boosting.grown, errors[-1].sum()
-            is_over = stage >= min(1.2 * len(best.stages) + patience, _MOST_STAGES)
-            if is_over or not boosting.grow(gradient, curvature):
+
+        def with_trees(problem: Problem) -> Problem:
+            return replace(problem, design=scored.design + boosting.grown.added)
+
+        def error() -> float:
+            return float(np.sum(bag_errors(judging.totals, with_trees(judging).sums()[0]) / inflation))
+
+        best, least = boosting.grown, (first := error())
+        while len(boosting.grown.stages) < min(1.2 * len(best.stages) + patience, _MOST_STAGES):
+            if not boosting.grow(*loss.derivatives(with_trees(scored).design)):
                 break
+            if (now := error()) < least:
+                best, least = boosting.grown, now
         boosting.rewind(best)
-        return clearly_lower(errors[len(best.stages)], errors[0], least=_LEAST_GAIN)
+        if first - least < _LEAST_GAIN:
+            return False
+        ours, theirs = (held_out_errors(one, held_out) / inflation for one in (with_trees(scored), scored))
+        return clearly_lower(ours, theirs, least=_LEAST_GAIN)
 
     def _refitted(self, problem: Problem, linear: Predictor) -> Predictor:
         """The linear model has seen the held-out bags. On a small table, that edge would hide a gain."""

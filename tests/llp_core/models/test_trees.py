@@ -200,3 +200,22 @@ def test_a_wide_linear_model_does_not_leak_the_held_out_totals_to_the_trees(kind
     )
     model = LLPClassifier(kinds=dict.fromkeys(rows, kind)).fit(rows, bags, np.bincount(bags, labels))
     assert model.summary_["model"] == "linear"
+
+
+def test_labels_that_small_overlapping_bags_give_away_are_no_evidence_for_trees():
+    rows, logits = crossed(4000, strength=0)
+    random = np.random.default_rng(3)
+    members = np.column_stack([random.permutation(4000) // 2 + 2000 * report for report in range(3)])
+    bags = membership_of(members, 6000).tocsr()
+    counts = bags @ drawn(logits - 1)
+    model = LLPClassifier().fit(
+        rows, bags, counts * (counts > 1), upper=counts.clip(1), groupings=np.arange(6000) // 2000
+    )
+    assert model.summary_["model"] == "linear"
+
+
+def test_an_interaction_with_no_effect_of_its_own_columns_is_found_among_many():
+    rows = np.random.default_rng(0).normal(size=(30_000, 12))
+    logits, bags = 2 * rows[:, 4] * rows[:, 9] + rows[:, 0], np.arange(20_000) // 8
+    model = LLPClassifier().fit(rows[:20_000], bags, np.bincount(bags, drawn(logits)[:20_000]))
+    assert roc_auc_score(drawn(logits)[20_000:], model.decision_function(rows[20_000:])) > 0.8
