@@ -10,6 +10,8 @@ FROM gcr.io/dataflow-templates-base/python311-template-launcher-base AS launcher
 FROM docker.io/library/python:3.11-slim AS genbags
 ARG BEAM_VERSION
 COPY --from=beam /opt/apache/beam /opt/apache/beam
+# LightGBM needs OpenMP.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 WORKDIR /opt/genbags
 COPY setup.py pyproject.toml README.md LICENSE constraints.txt ./
 COPY configs configs

@@ -66,7 +66,7 @@ NUMPY = SimpleNamespace(
     logsumexp=_logsumexp,
     constant=np.asarray,
     columns=lambda matrix: np.array(matrix.T, np.float32, order="C"),
-    whole=lambda values: values.astype(np.int32),
+    whole=lambda values: np.where(np.isfinite(values), values, 0).astype(np.int32),
     take=lambda values, positions: np.take(values, positions, axis=0),
     bit_count=np.bitwise_count,
     searchsorted=lambda cuts, values: np.searchsorted(cuts, values, "right"),

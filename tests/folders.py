@@ -6,3 +6,4 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 RUNS = ROOT / "tests/released/runs"
 REGISTRIES = ROOT / "tests/released/registries"
+MODELS = ROOT / "tests/released/models"

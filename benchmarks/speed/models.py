@@ -43,7 +43,7 @@ def trying_trees(bench: Bench) -> Iterator[Line]:
 
 
 def helpful_trees(bench: Bench) -> Iterator[Line]:
-    for rows in map(bench.scaled, (40_000, 400_000, 4_500_000)):
+    for rows in map(bench.scaled, (40_000, 400_000)):
         found = _measured("interacting", rows)
         ratio = (found["default"] - found["linear"]) / found["LightGBM"]
         result = f"{ratio:.2f} times LightGBM's {found['LightGBM']:.1f} s for {found['rounds']} rounds"

@@ -127,8 +127,7 @@ def decode_rows(records: list[bytes], space: FeatureSpace) -> Rows:
     for name, dtype in (("labels", "<i4"), ("amounts", "<f4")):
         if name in fields:
             return Rows(features, labels=unpack(name, dtype)[:, 0])
-    has_ranks = "ranks" in fields  # formats 1 and 2 kept none
-    ranks = unpack("ranks", "<u4")[:, 0] if has_ranks else _ranks_by_position(records[0], rows)
+    ranks = unpack("ranks", "<u4")[:, 0] if "ranks" in fields else _ranks_by_position(records[0], rows)
     return Rows(features, bags=unpack("bags", "<i4"), ranks=ranks)
 
 

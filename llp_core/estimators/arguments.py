@@ -28,7 +28,8 @@ def checked_settings(kind: type[Checked], **parameters: Any) -> Checked:
         return kind(**parameters)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise InputError(f"{fault['loc'][0]} is {fault['input']!r}. {fault['msg']}.") from None
+        name = "model" if fault["loc"][0] == "type" else fault["loc"][0]
+        raise InputError(f"{name} is {fault['input']!r}. {fault['msg']}.") from None
 
 
 @dataclass(frozen=True)

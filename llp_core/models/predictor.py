@@ -18,6 +18,7 @@ from llp_core.families import LOGIT, Family, family_of
 from llp_core.models import KERAS, LINEAR, MLP, TREES
 from llp_core.models.dense import Dense
 from llp_core.models.protocol import Export, Model, Trainable
+from llp_core.models.trees import Trees
 
 _MODULES = {LINEAR: "dense", MLP: "dense", TREES: "trees", KERAS: "keras_network"}
 """Each has a `load`. A module is imported only for a model of its type, since one loads TensorFlow."""
@@ -122,7 +123,9 @@ class Predictor:
     @property
     def linear_part(self) -> Predictor | None:
         """A linear model itself, or the one under trees. A network has none."""
-        return self if self.is_linear else (part := getattr(self.model, "linear", None)) and self.of(part)
+        if isinstance(self.model, Trees):
+            return self.of(self.model.linear)
+        return self if self.is_linear else None
 
     @property
     def weights(self) -> np.ndarray:

@@ -94,7 +94,8 @@ def _columns(problem: Problem, weights: np.ndarray) -> Iterator[_Column]:
     variances = np.maximum(sample.power(2).mean(axis=0) - means**2, 0)
     influences, is_number = variances * np.sum(weights**2, axis=1), filled >= _LEAST_FILLED * sample.shape[0]
     sources = np.arange(width) if problem.sources is None else problem.sources
-    runs, is_entry = {stop - 1: start for start, stop in problem.ordered}, np.bincount(sources)[sources] > 1
+    runs = {stop - 1: start for start, stop in problem.ordered if filled[start:stop].any()}
+    is_entry = np.bincount(sources)[sources] > 1
     for source in np.unique(sources[is_entry]):
         inputs = np.flatnonzero(sources == source)
         own = sample[:, inputs]

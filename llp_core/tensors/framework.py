@@ -28,7 +28,7 @@ TENSORFLOW = SimpleNamespace(
     arctan2=tf.atan2,
     constant=partial(tf.constant, dtype=tf.float32),
     columns=tf.transpose,
-    whole=partial(tf.cast, dtype=tf.int32),
+    whole=lambda values: tf.cast(tf.where(tf.math.is_finite(values), values, 0.0), tf.int32),
     i0e=tf.math.bessel_i0e,
     i1e=tf.math.bessel_i1e,
     log=tf.math.log,

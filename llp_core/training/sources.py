@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from llp_core.data.problem import Problem, SplitProblem
 from llp_core.data.stored import StoredBags
 from llp_core.data.totals import Totals
 from llp_core.methods import METHODS
+from llp_core.models import KERAS
 from llp_core.models.predictor import Predictor
 from llp_core.objectives.losses import objective_of
 from llp_core.optimisers.full_batch import fit_full_batch
@@ -26,6 +27,9 @@ from llp_core.selection.cautions import cautions
 from llp_core.selection.networks import improved
 from llp_core.settings import TrainSettings
 from llp_core.team import ALONE, Team
+
+if TYPE_CHECKING:
+    from llp_core.models.keras_network import KerasNetwork
 
 _SAMPLED_BAGS = 50_000
 _MOST_PILOT_ENTRIES, _PILOT_BAGS = 8_000_000, 1000
@@ -151,8 +155,8 @@ class InMemory:
         return replace(self, problem=self.problem.take(np.flatnonzero(~np.isin(self.problem.bags, bags))))
 
     def optimise(self, choice: Choice, stopping: Stopping | None = None) -> Solution:
-        if space := getattr(choice.predictor.model, "space", None):  # a Keras network
-            stored = stored_problem(self.problem.covered(), space, self.seed)
+        if (model := choice.predictor.model).type == KERAS:  # only minibatches can train it
+            stored = stored_problem(self.problem.covered(), cast("KerasNetwork", model).space, self.seed)
             return Streamed(stored, self.settings, self.weights, self.seed).optimise(choice, stopping)
         problem, objective = (
             choice.widened(self.sample()),

@@ -55,7 +55,6 @@ def run_report(run: Run, prepared: Prepared, stamp: str) -> bytes:
         metrics=metrics,
         change=partial(change_text, config),
         rate=partial(rate_text, config),
-        # The metrics of format version 1 have no effects.
         influences=metrics.get("effects")
         or influences(scorer.encoding, scorer.space, scorer.predictor, sample_rows(prepared)),
         charts=_quality_charts(metrics, config.is_amount)

@@ -23,7 +23,7 @@ FASHION_MNIST = Experiment(
     across="method",
     decimals=2,
 )
-_PUBLISHER = "Zalando Research, or from Debian's dataset-fashion-mnist, in /usr/share/datasets"
+_PUBLISHER = "Debian's dataset-fashion-mnist, or from https://github.com/zalandoresearch/fashion-mnist"
 _BAG_SIZE, _PIXELS, _CLASSES = 128, 28 * 28, 10
 
 

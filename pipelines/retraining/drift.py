@@ -26,7 +26,7 @@ class Figures(BaseModel):
     blank: dict[str, float] = {}
     out_of_range: dict[str, float] = {}
     coverage: list[float] = []
-    """By grouping, the proportion of rows that are in a bag. Format version 1 did not keep it."""
+    """By grouping, the proportion of rows that are in a bag."""
     label_scale: float = 0
     """For an amount, the mean size of the totals for each row. Their signed mean may be near 0."""
 

@@ -270,7 +270,7 @@ def _earlier_trial(trials: Trials, current: _Current, past: Sequence[str]) -> Tr
 def _drift(trial: Trial, groupings: int, earlier: Trial | None, current: _Current) -> Drift | None:
     path = files.join(current.run_folder, GATE)
     before = Figures.model_validate(files.read_json(path)["figures"]) if files.exists(path) else None
-    if earlier and not (before and before.coverage):  # version 1 kept fewer figures
+    if earlier and not (before and before.coverage):
         before = Figures.of(earlier, groupings, CURRENT)
     if not before or not before.coverage:
         LOG.warning(

@@ -1,9 +1,11 @@
 """Stored forms of earlier format versions, made into today's once, as they are opened.
 
-Version 1 lacks figures that later versions keep, and code that reads those takes them as optional.
+Some figures cannot be made up here, so their readers take them as optional. Version 1 lacks the `effects` in
+the metrics and the `coverage` in a gate's figures. Before version 3, stored rows have no `ranks`.
 """
 
 import io
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from llp_core.laws import EXACT, GAUSSIAN, LAPLACE
 from llp_core.models import LINEAR, MLP
 from llp_core.models.dense import Dense
 from llp_core.models.predictor import Predictor
+from llp_core.settings import TrainSettings
 from pipelines.config.schema import Config, RowSettings
 
 
@@ -28,6 +31,31 @@ def current_settings(settings: dict[str, Any], version: int) -> dict[str, Any]:
         for name, rule in settings.get("derived", {}).items()
     }
     return settings | {"derived": derived}
+
+
+def earlier_training(config: Config) -> TrainSettings:
+    """What the config meant before version 4: raw residuals, and a fixed number of epochs."""
+    changes: dict[str, object] = {"residuals": "raw"}
+    if not (config.train.epochs or (config.model.starts_linear and config.train.takes_passes)):
+        changes["epochs"] = 20
+        if config.method.tuned and config.model.starts_linear:
+            changes["max_steps"] = config.train.max_steps or 4000
+    return config.train.model_copy(update=changes)
+
+
+def has_earlier_residuals(training: dict[str, Any]) -> bool:
+    """Whether `training.json` is of a model on raw residuals, as all were before version 4."""
+    return training.get("residuals") != "scaled"
+
+
+def current_fingerprints(stored: dict[str, str], wanted: dict[str, str]) -> dict[str, str]:
+    """Version 1 kept no checksum of the inputs' content, which is then taken to be unchanged."""
+    return {"content": wanted["content"]} | stored
+
+
+def lacks_checksums(stage: Mapping[str, Any]) -> bool:
+    """Version 1 kept none of a stage's outputs. They are recorded once the outputs have been checked."""
+    return "checksums" not in stage
 
 
 def current_encoding(encoding: dict[str, Any]) -> dict[str, Any]:

@@ -9,10 +9,9 @@ from llp_core.team import ALONE, Team
 from pipelines.prepare.output import Prepared
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.layout import CHECKPOINT, TRAINING
+from pipelines.runs.migrations import earlier_training, has_earlier_residuals
 from pipelines.stages.own_network import build_checksum
 from pipelines.storage import files
-
-_EPOCHS_IN_VERSION_3, _TUNED_STEPS_IN_VERSION_3 = 20, 4000
 
 
 @dataclass(frozen=True)
@@ -32,27 +31,19 @@ def solve_fingerprint(run: Run, prepared: Prepared) -> str:
     return fingerprint(prepared.fingerprint, run.config.solve.model_dump(exclude_defaults=True))
 
 
-def train_fingerprint(run: Run, prepared: Prepared) -> str:
+def train_fingerprint(run: Run, prepared: Prepared, typed: bool = True) -> str:
+    """Unless `typed`, that of the same config with no `model.type`."""
     config = run.config
     weights = solve_fingerprint(run, prepared) if config.method.needs_weights or config.method.tuned else None
-    settings = config.model_dump(mode="json", include={"model", "train"}, exclude_defaults=True)
-    settings.get("model", {}).pop("build", None)  # `train` alone looks at that file, which may be gone
-
-    def of_settings() -> str:
-        return fingerprint(prepared.fingerprint, weights, {key: one for key, one in settings.items() if one})
-
-    stated = of_settings()
-    if config.model.type != LINEAR:
-        return stated
-    # A model that is linear with no `type` stated is what `linear` asks for too.
-    del settings["model"]["type"]
-    is_there = run.manifest["stages"].get("train", {}).get("fingerprint") == of_settings()
-    is_linear = (
-        is_there
-        and files.exists(run.path(TRAINING))
-        and not files.read_json(run.path(TRAINING)).get("rounds")
+    typed &= config.model.type != LINEAR or config.method.tuned  # only `auto` tries trees by default
+    # Only `train` looks at the file of `build`, which may be gone by now.
+    unused = {"model": {"build"} if typed else {"build", "type"}}
+    settings = config.model_dump(
+        mode="json", include={"model", "train"}, exclude=unused, exclude_defaults=True
     )
-    return of_settings() if is_linear or not config.method.tuned else stated
+    return fingerprint(
+        prepared.fingerprint, weights, {name: value for name, value in settings.items() if value}
+    )
 
 
 def training_in_force(
@@ -60,8 +51,7 @@ def training_in_force(
 ) -> tuple[TrainSettings, list[Checkpoint]]:
     """The settings to train by, and the checkpoints of the fit and of the refit.
 
-    Before format version 4 residuals were raw and epochs were fixed. A model of that time stands, and a
-    checkpoint of that time goes on under those rules, unless training is forced.
+    An earlier release's model stands, and its checkpoint goes on under its rules, unless training is forced.
     """
     config, wanted = run.config, train_fingerprint(run, prepared)
     # The steps depend on the number of workers, so a team of another size starts anew.
@@ -71,19 +61,15 @@ def training_in_force(
         [Checkpoint(run.path(f"checkpoint-{one}.npz")) for one in (first, fingerprint(first, "refit"))]
         for first in (name, fingerprint(name, "version 4"))
     )
-    if force or not (files.exists(earlier[0].path) or _has_raw_model(run, wanted)):
+    if force:
         return config.train, present
-    changes: dict[str, object] = {"residuals": "raw"}
-    if not (config.train.epochs or (config.model.starts_linear and config.train.takes_passes)):
-        changes["epochs"] = _EPOCHS_IN_VERSION_3
-        if config.method.tuned and config.model.starts_linear:
-            changes["max_steps"] = config.train.max_steps or _TUNED_STEPS_IN_VERSION_3
-    return config.train.model_copy(update=changes), earlier
-
-
-def _has_raw_model(run: Run, wanted: str) -> bool:
-    is_there = run.config.method.scaled and run.is_current("train", wanted, TRAINING)
-    return is_there and files.read_json(run.path(TRAINING)).get("residuals") != "scaled"
+    is_trained = config.method.scaled and run.is_current("train", wanted, TRAINING)
+    is_earlier = is_trained and has_earlier_residuals(files.read_json(run.path(TRAINING)))
+    return (
+        (earlier_training(config), earlier)
+        if is_earlier or files.exists(earlier[0].path)
+        else (config.train, present)
+    )
 
 
 def delete_checkpoints(run: Run) -> None:

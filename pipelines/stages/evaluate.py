@@ -18,7 +18,7 @@ from pipelines.scoring.held_out import held_out_bag_figures
 from pipelines.scoring.influence import influences, sample_rows
 from pipelines.scoring.model_posterior import ModelPosterior
 from pipelines.scoring.stored_model import StoredModel
-from pipelines.stages.train import is_trained, train_fingerprint
+from pipelines.stages.train import is_trained
 from pipelines.storage import files
 
 
@@ -32,7 +32,7 @@ def evaluate(run: Run, prepared: Prepared, force: bool = False) -> Metrics:
     settings = config.model_dump(
         mode="json", include={"label": True, "evaluate": {"format", "columns"}}, exclude_defaults=True
     )
-    wanted = fingerprint(train_fingerprint(run, prepared), file and file.identity, settings)
+    wanted = fingerprint(run.manifest["stages"]["train"]["fingerprint"], file and file.identity, settings)
     if not force and run.is_current("evaluate", wanted, METRICS):
         LOG.info("evaluate: up to date")
         _update_report(run, prepared)

@@ -20,7 +20,7 @@ from pipelines.progress import LOG
 from pipelines.runs.contents import any_differ, checksum
 from pipelines.runs.folder import Run, fingerprint
 from pipelines.runs.layout import BAGS, MARKER, PREPARED_FILES, ROWS, SHARD_FOLDERS, SHARD_NAME, WEIGHTS
-from pipelines.runs.migrations import current_settings
+from pipelines.runs.migrations import current_fingerprints, current_settings
 from pipelines.runs.records import Manifest
 from pipelines.storage import files
 
@@ -182,8 +182,7 @@ def _inputs_fingerprints(run: Run, inputs: Inputs) -> dict[str, str]:
 
 
 def _is_made_from(prepared: Prepared, wanted: dict[str, str]) -> bool:
-    stored = {"content": wanted["content"]} | prepared.summary["fingerprints"]  # version 1 kept no checksum
-    return stored.items() >= wanted.items()
+    return current_fingerprints(prepared.summary["fingerprints"], wanted).items() >= wanted.items()
 
 
 def _size_of(inputs: Inputs) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from llp_core.encoding.bands import Bands
 from llp_core.formats import SCORER
-from llp_core.models import KERAS, LINEAR, MLP
+from llp_core.models import KERAS, LINEAR, MLP, TREES
 from llp_core.models.predictor import Predictor
 from llp_core.team import ALONE, Team
 from pipelines import progress
@@ -30,6 +30,7 @@ from pipelines.runs.layout import (
     REPORT,
     TRAINING,
 )
+from pipelines.runs.migrations import lacks_checksums
 from pipelines.runs.records import BEFORE_REFIT
 from pipelines.runs.scorer import CheckedDescription, Scorer
 from pipelines.scoring.held_out import held_out_bag_figures
@@ -48,8 +49,12 @@ _COMPLETE = "complete"
 def is_trained(run: Run, prepared: Prepared) -> bool:
     outputs = TRAINING, f"{MODEL}/{SCORER}", f"{MODEL}/{GRAPH}"
     if not run.is_current("train", train_fingerprint(run, prepared), *outputs):
-        return False
-    if "checksums" not in run.manifest["stages"]["train"]:  # format version 1 kept none
+        # A default model that has no trees is what `linear` asks for too.
+        untyped = train_fingerprint(run, prepared, typed=False)
+        is_default = run.config.model.type == LINEAR and run.is_current("train", untyped, *outputs)
+        if not is_default or files.read_json(run.path(TRAINING)).get("rounds"):
+            return False
+    if lacks_checksums(run.manifest["stages"]["train"]):
         if not _loads(run):
             LOG.warning("%s is damaged, so `train` must run again.", run.path(MODEL))
             return False
@@ -175,13 +180,14 @@ def _fit(
     # A network that is judged on bags that it has not seen must start afresh.
     is_judged = model.type == KERAS or (model.type == MLP and config.method.tuned)
     initial = None if is_judged else fitted.predictor.linear_part or fitted.predictor
-    has_no_trees = model.type is None and fitted.summary.get("rounds") == 0
-    if has_no_trees:  # they have had their try
-        model = model.model_copy(update={"type": LINEAR})
+    if model.type is None:  # the figures are for the type of model that the first fit chose
+        model = model.model_copy(update={"type": TREES if fitted.summary.get("rounds") else LINEAR})
     with prepared.stored_bags(team, refit=True) as stored:
         stored = replace(stored, shelf=shelf)
-        fitted = fit_to(stored, model=model, initial=initial, checkpoints=second, on_epoch=_epoch_meter())
-    return fitted, {BEFORE_REFIT: measured} | ({"rounds": 0} if has_no_trees else {})
+        refitted = fit_to(stored, model=model, initial=initial, checkpoints=second, on_epoch=_epoch_meter())
+    if "rounds" in fitted.summary:
+        refitted.summary.setdefault("rounds", 0)
+    return refitted, {BEFORE_REFIT: measured}
 
 
 def _with_records(run: Run, prepared: Prepared, config: Config, refit: bool) -> Prepared:

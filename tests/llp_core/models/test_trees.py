@@ -219,3 +219,14 @@ def test_an_interaction_with_no_effect_of_its_own_columns_is_found_among_many():
     logits, bags = 2 * rows[:, 4] * rows[:, 9] + rows[:, 0], np.arange(20_000) // 8
     model = LLPClassifier().fit(rows[:20_000], bags, np.bincount(bags, drawn(logits)[:20_000]))
     assert roc_auc_score(drawn(logits)[20_000:], model.decision_function(rows[20_000:])) > 0.8
+
+
+def test_a_number_too_large_to_standardise_leaves_the_other_rows_their_scores():
+    rows, logits = crossed()
+    model = LLPClassifier(numeric="scaled").fit(
+        rows := rows.assign(a=rows.a / 1000), BAGS, np.bincount(BAGS, drawn(logits))
+    )
+    with np.errstate(all="ignore"):
+        scores = model.predict_proba(rows[:2].assign(a=[3e38, rows.a[1]]))
+    assert model.summary_["model"] == "trees" and np.isfinite(scores).all()
+    np.testing.assert_allclose(scores[1], model.predict_proba(rows[:2])[1])

@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from pipelines.cli.reproduce import TableName, reproduce
 from pipelines.reproduce.adult import draw_bags, reproduce_adult
 from pipelines.reproduce.datasets import DATASETS
 from pipelines.reproduce.experiments import EXPERIMENTS
+from pipelines.reproduce.fashion_mnist import reproduce_fashion_mnist
 from pipelines.reproduce.large_sets import CRITEO_SET, MOVIELENS_SET
 from pipelines.reproduce.mean_map import TASKS, deal, reproduce_mean_map
 from pipelines.reproduce.published import published
@@ -191,3 +194,24 @@ def test_the_large_tables_run_on_samples_and_say_so(shared_data, large_set, dist
     assert sum(ours[f"W_{index}_{index}"] for index in range(1, distributions + 1)) == pytest.approx(
         1, abs=1e-3
     )
+
+
+@pytest.mark.slow
+def test_the_convolutional_network_learns_planted_pictures_from_their_bags(tmp_path):
+    """Each class is a bright band at its own height, which flips and small shifts leave there."""
+    random = np.random.default_rng(0)
+    (tmp_path / "fashion-mnist").mkdir()
+    for part, count in (("train", 7680), ("t10k", 500)):
+        labels = random.integers(3, size=count, dtype=np.uint8)
+        pictures = (
+            random.integers(50, size=(count, 28, 28))
+            + 200 * (np.arange(28) // 10 == labels[:, None])[:, :, None]
+        )
+        for kind, header, array in (("images-idx3", 16, pictures), ("labels-idx1", 8, labels)):
+            content = gzip.compress(bytes(header) + array.astype(np.uint8).tobytes(), 1)
+            (tmp_path / f"fashion-mnist/{part}-{kind}-ubyte.gz").write_bytes(content)
+    table = reproduce_fashion_mnist(tmp_path, 1, 1, ["train.epochs=2", "train.min_steps=300"])
+    assert table.published.tolist() == [87.17] and table.ours[0] > 90
+    (tmp_path / "fashion-mnist/t10k-labels-idx1-ubyte.gz").write_bytes(b"not gzip")
+    with pytest.raises(InputError, match="are not Fashion-MNIST's files"):
+        reproduce_fashion_mnist(tmp_path, 1, 1)

@@ -1,5 +1,6 @@
 """Run folders as released versions wrote them, from synthetic rows. Never regenerate one: add another."""
 
+import io
 import json
 import logging
 import shutil
@@ -8,12 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import genbags
 from llp_core.formats import SCORER
 from pipelines.config.load import load_config
 from pipelines.runs.records import Metrics
 from pipelines.stages.predict import predict
 from pipelines.stages.run import run_stage
-from tests.folders import RUNS
+from tests.folders import MODELS, RUNS
 
 
 @pytest.fixture(params=sorted(folder.name for folder in RUNS.iterdir()))
@@ -68,3 +70,22 @@ def test_it_is_up_to_date_and_a_run_that_goes_on_from_it_keeps_every_key(release
     for model in ("run", "alone"):
         predict(released / model, released / "new_rows.csv", released / f"{model}.csv")
     assert (released / "alone.csv").read_text() == (released / "run.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "path", sorted(MODELS.glob("*/*/")), ids=lambda path: f"{path.parent.name}-{path.name}"
+)
+def test_a_model_of_each_type_gives_the_same_scores(path):
+    rows, model = pd.read_csv(path.parent / "scores.csv"), genbags.load(path)
+    assert model.predictor_.model.type == path.name
+    np.testing.assert_allclose(model.predict_proba(rows)[:, 1], rows[path.name], atol=1e-5)
+
+
+def test_a_model_with_an_activation_of_the_users_own_says_what_to_do(tmp_path):
+    folder = shutil.copytree(RUNS / "version-3/run/model", tmp_path / "model")
+    stored = dict(np.load(folder / SCORER))
+    layers = dict(np.load(io.BytesIO(stored["network"].tobytes()))) | {"type": "quadratic"}
+    np.savez(file := io.BytesIO(), **layers)
+    np.savez(folder / SCORER, **stored | {"network": np.frombuffer(file.getvalue(), np.uint8)})
+    with pytest.raises(genbags.InputError, match=r"activation 'quadratic'.*SavedModel still scores"):
+        genbags.load(folder)

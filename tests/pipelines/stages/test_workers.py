@@ -119,6 +119,32 @@ def test_after_either_trainer_is_killed_a_rerun_gives_the_undisturbed_model(conf
         np.testing.assert_array_equal(weights_in(run), undisturbed)
 
 
+NETWORK = """
+from keras import layers
+
+
+def build(inputs, sizes, outputs):
+    units = layers.Concatenate()([layers.Embedding(sizes[name], 2)(one) for name, one in inputs.items()])
+    units = layers.Dropout(0.1)(layers.ReLU()(layers.BatchNormalization()(layers.Dense(16)(units))))
+    return layers.Dense(outputs)(units)
+"""
+
+
+def test_two_trainers_fit_a_users_network_and_resume_it(config, tmp_path):
+    (tmp_path / "network.py").write_text(NETWORK)
+    settings, run = ["model.type=keras", f"model.build={tmp_path}/network.py:build"], tmp_path / "run"
+    command = ["train", config, f"--out={run}", *(f"--set={one}" for one in settings)]
+    run_stage("prepare", load_config(config, settings), run)
+    with trainers(tmp_path, command, command) as started:
+        wait_for(lambda: list(run.glob("checkpoint-*.npz")))
+        started[1].kill()
+        assert started[0].wait(120) == 1
+    assert "resumed" in finished(tmp_path, command, command)[0]
+    run_stage("evaluate", load_config(config, settings), run)
+    training, metrics = (files.read_json(f"{run}/{name}.json") for name in ("training", "metrics"))
+    assert (training["model"], training["workers"]) == ("keras", 2) and metrics["auc"] > 0.75
+
+
 def test_kubeflows_master_is_the_first_trainer(config, tmp_path):
     run_stage("prepare", load_config(config), tmp_path / "run")
     command = ["train", config, f"--out={tmp_path / 'run'}"]
