@@ -85,14 +85,16 @@ def load_labelled(stored: StoredBags, most: int | None = None) -> Loaded:
     return Loaded(stored.space, features, rows, totals, np.arange(len(labels)))
 
 
-def sample_bags(stored: StoredBags, rows: int, most_bags: int, share_rows: bool = False) -> Loaded:
+def sample_bags(
+    stored: StoredBags, rows: int, most_bags: int, share_rows: bool = False, least_bags: int = 200
+) -> Loaded:
     """A sample of about `rows` rows: the first bags of each distribution, which stand in random order.
 
-    A bag that would crowd the others out is thinned, and its rows are weighted back to its size.
+    A bag that would leave no room for `least_bags` is thinned, and its rows are weighted back to its size.
     Every bag has its own copy of its rows, unless `share_rows` asks for the true overlaps.
     """
     sizes, training = stored.row_counts, np.flatnonzero(~stored.held_out)
-    largest = max(rows // min(len(training), 200), 1)
+    largest = max(rows // min(len(training), least_bags), 1)
     share_rows &= stored.overlap > 1
     fits = (stored.rows if share_rows else sizes[training].sum()) <= rows
     kept = sizes if fits else np.minimum(sizes, largest)

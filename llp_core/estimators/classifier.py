@@ -7,11 +7,11 @@ import numpy as np
 
 from llp_core.estimators.base import BagClassifier
 from llp_core.estimators.columns import Numeric
-from llp_core.estimators.network import NetworkEstimator
+from llp_core.estimators.estimator import LLPEstimator
 from llp_core.methods import DEFAULT_METHOD
 
 
-class LLPClassifier(BagClassifier, NetworkEstimator):
+class LLPClassifier(BagClassifier, LLPEstimator):
     """A logistic model, trees or a network, fitted by any of the pipeline's losses.
 
     Args:

@@ -9,12 +9,12 @@ from sklearn.base import RegressorMixin
 from llp_core.estimators.arguments import Arguments
 from llp_core.estimators.base import ROUTED
 from llp_core.estimators.columns import Numeric
+from llp_core.estimators.estimator import LLPEstimator
 from llp_core.estimators.known import checked_link
-from llp_core.estimators.network import NetworkEstimator
 from llp_core.methods import DEFAULT_METHOD
 
 
-class LLPRegressor(RegressorMixin, NetworkEstimator):
+class LLPRegressor(RegressorMixin, LLPEstimator):
     """A model of each row's amount, such as revenue, that is fitted to the totals or means of bags.
 
     Args:

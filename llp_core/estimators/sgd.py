@@ -11,7 +11,7 @@ from llp_core.data.problem import Problem
 from llp_core.errors import InputError, SolverError
 from llp_core.estimators.base import BagClassifier
 from llp_core.estimators.columns import Numeric
-from llp_core.estimators.network import LinearTerms
+from llp_core.estimators.estimator import LinearTerms
 from llp_core.methods import METHODS
 from llp_core.models.predictor import Predictor
 from llp_core.objectives.batch import Batch

@@ -1,7 +1,7 @@
 """Trees on top of a linear model, with one forward pass for NumPy and TensorFlow.
 
 No tree is walked. For each bin of each column, a tree has a bit for every leaf that such a row can reach.
-The one bit that all of a row's columns leave set is its leaf (Lucchese and others, "QuickScorer").
+The one bit that all of a row's columns leave set is its leaf.
 """
 
 from __future__ import annotations

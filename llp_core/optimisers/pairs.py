@@ -1,8 +1,7 @@
 """Pairs of columns that act together.
 
 A tree finds an interaction only below a split that gains by itself, and the linear model has left no such
-gain. So the pairs are scanned directly, as in Lou, Caruana, Gehrke and Hooker, "Accurate Intelligible Models
-with Pairwise Interactions".
+gain. So the pairs are scanned directly.
 """
 
 from __future__ import annotations

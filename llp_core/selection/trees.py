@@ -48,10 +48,11 @@ class TreeFit:
         self, problem: Problem, linear: Predictor, regardless: bool
     ) -> tuple[Predictor, Unseen | None]:
         """The model, with trees if they help or are wanted `regardless`, and the bags that judged them."""
-        linear = linear.as_start()
+        linear, held_out = linear.as_start(), judging_bags(len(problem.totals), self.seed)
+        if not (held_out.any() or (regardless and len(held_out))):
+            return linear, None
         binned, logits = Binned.of(problem, linear.weights), linear.logits(problem.design)
-        held_out = judging_bags(len(problem.totals), self.seed)
-        if not len(binned.bins) or not (regardless or held_out.any()):
+        if not len(binned.bins):
             return linear, None
         scored, unseen, stages = problem.scored(lambda _: logits), None, _UNJUDGED_STAGES
         boosting = Boosting(binned, problem.totals.outputs, float(np.mean(problem.row_weights)))
@@ -62,12 +63,9 @@ class TreeFit:
             helps = self._grow_while_better(boosting, replace(scored, design=rival), held_out)
             if not (helps or regardless):
                 return linear, None
-            unseen = Unseen(
-                replace(scored, design=rival + boosting.grown.added).take(np.flatnonzero(held_out)).covered()
-            )
-            stages = max(
-                math.ceil(len(boosting.grown.stages) / 4), 1
-            )  # the held-out bags' share of the rounds
+            judged = replace(scored, design=rival + boosting.grown.added).take(np.flatnonzero(held_out))
+            # The held-out bags get their share of the rounds.
+            unseen, stages = Unseen(judged.covered()), max(math.ceil(len(boosting.grown.stages) / 4), 1)
         loss = self._loss(scored)
         for _ in range(stages):
             boosting.grow(*loss.derivatives(logits + boosting.grown.added))
@@ -105,9 +103,8 @@ class TreeFit:
         """The linear model has seen the held-out bags. On a small table, that edge would hide a gain."""
         widened, objective = self._objective(problem.scored(linear.logits), 1.0)
         problem = replace(problem, totals=widened.totals)
-        return fit_full_batch(
-            problem, objective, self.choice.penalty, linear, tolerance=0.1, rough=True
-        ).predictor
+        solution = fit_full_batch(problem, objective, self.choice.penalty, linear, tolerance=0.1, rough=True)
+        return solution.predictor
 
     def _loss(self, scored: Problem) -> WholeLoss:
         return WholeLoss(*self._objective(scored, FLEXIBLE_SHIFTS), self.seed, tolerance=0.01, rough=True)
@@ -117,9 +114,8 @@ class TreeFit:
         sums, variances = scored.sums()
         totals = replace(self.choice, shifts=share * self.choice.shifts).widen(scored.totals, variances)
         counts = counts_near(totals, sums, variances, self.settings)
-        return replace(scored, totals=totals), objective_of(
-            self.settings.method, totals, self.weights, counts
-        )
+        objective = objective_of(self.settings.method, totals, self.weights, counts)
+        return replace(scored, totals=totals), objective
 
     def _inflation(self, scored: Problem) -> np.ndarray:
         """[bags]: the factor by which the linear model's shifts raise the variance of each total."""

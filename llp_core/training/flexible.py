@@ -74,7 +74,7 @@ def tuned_mlp(source: TrainingBags, choice: Choice, strength: float | None, seed
 def own_network(source: TrainingBags, start: Predictor, settings: TrainSettings, seed: int) -> Trained:
     """The user's network at its best epoch on held-out bags or, if `epochs` are set, after the last one."""
     sample = None if settings.epochs or source.streams_labels else source.sample()
-    if not sample or not (held_out := judging_bags(len(sample.totals), seed)).any():
+    if sample is None or not (held_out := judging_bags(len(sample.totals), seed)).any():
         choice = choose(source, start, settings, seed)
         solution = source.in_units(choice.unit).optimise(choice)
         return Trained(choice, replace(solution, predictor=solution.predictor.as_stored()))

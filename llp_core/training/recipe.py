@@ -134,7 +134,10 @@ def train(
             if method.calibrated:
                 predictor, summary["calibration"] = _calibrated(predictor, choice, unseen, source, every_row)
         elif type == TREES:
-            warnings.append("No tree found a split with 50 rows on each side, so the model is linear.")
+            warnings.append(
+                "No tree found a split with 50 rows on each side, in bags that fit in memory. "
+                "So the model is linear."
+            )
     if not predictor.is_linear:
         summary["least_shifts"] = (unseen.shifts if unseen else (choice.linear or choice).shifts).tolist()
     is_doubtful = method.calibrated and cautious and every_row.totals.is_uncertain.any()

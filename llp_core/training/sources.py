@@ -31,7 +31,7 @@ from llp_core.team import ALONE, Team
 if TYPE_CHECKING:
     from llp_core.models.keras_network import KerasNetwork
 
-_SAMPLED_BAGS = 50_000
+_SAMPLED_BAGS, _LEAST_WHOLE_BAGS = 50_000, 50
 _MOST_PILOT_ENTRIES, _PILOT_BAGS = 8_000_000, 1000
 """Past this much text or vectors in memory, tuning takes a sample of the bags."""
 _CALIBRATION_ROWS, _CALIBRATION_BYTES = 500_000, 64_000_000
@@ -73,7 +73,7 @@ class TrainingBags(Protocol):
         """A `sample` that is no larger than tuning a linear model needs."""
 
     def fitting_sample(self) -> Problem:
-        """As much as memory holds of what the model is fitted to: bags, or labelled rows as bags of one."""
+        """What memory holds of the model's training data: whole bags, or labelled rows as bags of one."""
 
     def scored(self, predictor: Predictor) -> Problem:
         """A sample of bags whose design is their rows' logits."""
@@ -222,7 +222,10 @@ class Streamed:
         if self.streams_labels:
             problem = load_labelled(self.stored, rows_in_memory(self.stored)).problem()
             return replace(problem, totals=problem.totals.in_units(self.stored.unit))
-        return self.sample()
+        rows = rows_in_memory(self.stored)
+        problem = sample_bags(self.stored, rows, _SAMPLED_BAGS, True, _LEAST_WHOLE_BAGS).problem()
+        # Flatter scores would predict a thinned bag's total better, since they carry less error of sampling.
+        return problem.take(np.flatnonzero(problem.totals.held == 1)).covered().merged()
 
     def scored(self, predictor: Predictor) -> Problem:
         rows = min(_CALIBRATION_ROWS, _CALIBRATION_BYTES // self.stored.space.row_bytes)

@@ -20,8 +20,8 @@ from llp_core.errors import InputError
 from llp_core.estimators.base import with_every_class
 from llp_core.estimators.classifier import LLPClassifier
 from llp_core.estimators.columns import TableEncoder
+from llp_core.estimators.estimator import LLPEstimator
 from llp_core.estimators.frames import as_one_vector, as_table
-from llp_core.estimators.network import NetworkEstimator
 from llp_core.estimators.regressor import LLPRegressor
 from llp_core.formats import BINARY_CLASSES, SCORER
 from llp_core.inference.table import CLASS, Question
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 By = str | Sequence[str] | None
 
 
-class _Stored(NetworkEstimator):
+class _Stored(LLPEstimator):
     """It holds its model as a fitted estimator does. Its training rows and totals are in the run folder."""
 
     model_: Scorer

@@ -230,3 +230,11 @@ def test_a_number_too_large_to_standardise_leaves_the_other_rows_their_scores():
         scores = model.predict_proba(rows[:2].assign(a=[3e38, rows.a[1]]))
     assert model.summary_["model"] == "trees" and np.isfinite(scores).all()
     np.testing.assert_allclose(scores[1], model.predict_proba(rows[:2])[1])
+
+
+def test_trees_are_not_fitted_to_thinned_bags(monkeypatch):
+    monkeypatch.setattr(loading, "_MOST_ROWS", 4000)
+    planted = plant(rows=30_000, bags=60, reports=1)
+    stored = store_bags(MemoryFiles(), planted.space, planted.features, planted.bags, planted.totals)
+    fitted = fit(stored, ModelSettings(type="trees"), TrainSettings())
+    assert fitted.summary["model"] == "linear" and "bags that fit in memory" in fitted.warnings[-1]

@@ -82,7 +82,7 @@ class LinearTerms(BagEstimator):
         return self.predictor_.logits(design)
 
 
-class NetworkEstimator(LinearTerms):
+class LLPEstimator(LinearTerms):
     method: str
     penalty: float | None
     hidden: tuple[int, ...]
