@@ -27,6 +27,8 @@ from llp_core.settings import TrainSettings
 _MOST_STAGES, _UNJUDGED_STAGES = 100, 10
 _PATIENCE, _PATIENCE_IF_LARGE = 4, 2
 """Boosting ends this many stages after the best one, plus a fifth of the stages before it."""
+_LEAST_PROGRESS = 5e-4
+"""A better stage removes this share of the deviance. Among millions of rows, less is clear but useless."""
 _LEAST_GAIN = 9.0
 """In deviance, besides two standard errors. At its best stage, chance gains this much once in a hundred."""
 _LARGE = 150_000
@@ -91,7 +93,7 @@ class TreeFit:
         while len(boosting.grown.stages) < min(1.2 * len(best.stages) + patience, _MOST_STAGES):
             if not boosting.grow(*loss.derivatives(with_trees(scored).design)):
                 break
-            if (now := error()) < least:
+            if (now := error()) < (1 - _LEAST_PROGRESS) * least:
                 best, least = boosting.grown, now
         boosting.rewind(best)
         if first - least < _LEAST_GAIN:
