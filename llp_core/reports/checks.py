@@ -223,7 +223,9 @@ def check_threshold(lines: pa.Table, sizes: np.ndarray, legend: Legend) -> None:
     low, high, rounding = line_totals(lines, sizes, report)
     error = (reach(*line_noise(lines, sizes, report), len(lines)) + np.sqrt(3 * rounding))[:, None]
     is_zero = np.abs(low) <= error if not (report.noise and report.zeros_hidden) else low == 0
-    below = (low == high) & (low + error < report.hidden_below) & ~is_zero
+    # A hidden cell or a range can leave one count too, as in a group of one row.
+    is_shown = (low == high) & (matrix_of(lines, "low") == matrix_of(lines, "high"))
+    below = is_shown & (low + error < report.hidden_below) & ~is_zero
     for position, column in np.argwhere(below & ((low > 0) | bool(report.noise)))[:1]:
         raise InputError(
             f"{place_of(lines, position)}: the {'total' if report.is_amount else 'count'} "

@@ -248,3 +248,14 @@ def test_a_membership_table_makes_bags_that_overlap(shop, tmp_path):
     saved(shop.assign(id=shop.id.replace("00002", "00001")), tmp_path / "rows.csv")
     with pytest.raises(InputError, match="several rows have id '00001'"):
         prepared_from(config, tmp_path / "run")
+
+
+def test_a_hidden_count_in_a_group_of_one_row_does_not_contradict_the_threshold(tmp_path):
+    rows = pd.DataFrame({"town": ["a"] * 40 + ["b"] * 30 + ["c"], "x": np.arange(71) % 3})
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "report.csv").write_text("town,ill\na,12\nb,0\nc,*\n")
+    report = {"path": str(tmp_path / "report.csv"), "count": "ill", "hidden_below": 11}
+    sections = {"label": None, "features": {"categorical": ["x"]}, "proxy": {}, "evaluate": {"folds": 0}}
+    config = config_for(tmp_path / "rows.csv", bags=[{"keys": ["town"], "report": report}], **sections)
+    bags = bag_frame(prepared_from(config, tmp_path / "run"))
+    assert (bags.low["c"], bags.high["c"]) == (1, 1)
