@@ -33,7 +33,7 @@ def condition(problem: SplitProblem, predictor: Predictor, unit: float | None = 
 
 
 def stand_alone(stored: StoredBags, predictor: Predictor, together: bool) -> Counts:
-    """Gaussian counts to which each bag can be fitted alone, near `network`, in place of the totals.
+    """Gaussian counts to which each bag can be fitted alone, near `predictor`, in place of the totals.
 
     They stand in for noisy and hidden counts. Where the bags are fitted `together`, they also lack what the
     tilts of other, overlapping bags explain, to first order. A bag then takes the tilt that it has in the

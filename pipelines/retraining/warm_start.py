@@ -10,7 +10,7 @@ Slotted = Vocabulary | Buckets | Hashed
 
 
 def carry_over(predictor: Predictor, old: Encoding, new: Encoding) -> Predictor:
-    """The network that scores rows under `new` as `network` did under `old`, as nearly as `new` allows.
+    """The linear model or MLP that scores rows under `new` as this one did under `old`, as nearly as it can.
 
     A new value starts from the weight of rare values, and a bucket from the old bucket at its middle. A new
     word, item or column starts from zero.
