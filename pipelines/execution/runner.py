@@ -5,9 +5,11 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import apache_beam as beam
+import grpc
 import joblib
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, TestOptions
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
@@ -122,10 +124,18 @@ def _job_servers_stopped(runner: Any) -> Iterator[None]:
 
             def stopped_later(options: PipelineOptions) -> Any:
                 servers.callback((server := make(options)).stop)
+                servers.callback(ignore_lost_connections)
                 return server
 
             runner.default_job_server = stopped_later
         yield
+
+
+@cache
+def ignore_lost_connections() -> None:
+    """A local worker's thread may still read from a job server that stops, and would print its error."""
+    report = threading.excepthook
+    threading.excepthook = lambda fault: None if isinstance(fault.exc_value, grpc.RpcError) else report(fault)
 
 
 def _wait_for_remote(running: PipelineResult, started: Callable[[str], None]) -> str:
